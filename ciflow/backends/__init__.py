@@ -1,0 +1,1 @@
+"""Where a case executes: always in another process than the judge."""

@@ -1,0 +1,62 @@
+"""The entry point: it names the commands, and turns errors into messages and exit statuses."""
+
+import importlib
+import io
+import pkgutil
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from ciflow import __version__
+from ciflow.cli import commands
+from ciflow.cli.output import say, say_finding
+from ciflow.spec.errors import CannotRun, CiflowError, Finding, InvalidFile
+
+_RUN_EXTRA = ("numpy", "playwright", "psutil", "torch", "wgpu")
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for module in pkgutil.iter_modules(commands.__path__):
+    app.command()(getattr(importlib.import_module(f"{commands.__name__}.{module.name}"), module.name))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"ciflow {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _ciflow(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """CI for GPU and WebGPU kernels.
+
+    Exit status: 0 green; 1 red, incomplete or drifted; 2 bad input; 3 this machine cannot run it.
+    """
+
+
+def main() -> None:
+    # SIGTERM unwinds like Ctrl-C, so that results are kept and browsers are closed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            app(prog_name="ciflow")
+        except ModuleNotFoundError as error:
+            if error.name not in _RUN_EXTRA:
+                raise
+            help = "install ciflow with its extra `run`; in a checkout: pip install '.[run]'"
+            raise CannotRun(f"this needs the package {error.name}, which is not installed", help) from error
+    except InvalidFile as error:
+        for finding in error.findings:
+            say_finding("error", finding)
+        sys.exit(error.exit_status)
+    except CiflowError as error:
+        say_finding("error", Finding(message=error.message, help=error.help))
+        sys.exit(error.exit_status)

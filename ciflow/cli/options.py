@@ -1,0 +1,61 @@
+"""Options that several commands take, and turning them into a matrix and a plan."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ciflow.cli.output import say_finding
+from ciflow.matrix.load import FILE_NAME, find_matrix, load_matrix
+from ciflow.matrix.model import Matrix
+from ciflow.plan.planner import EVERYTHING, Plan, Selection, make_plan, plan_warnings
+from ciflow.spec.errors import BadInput
+
+MatrixOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--matrix", metavar="FILE", help="The matrix file; by default the nearest matrix.toml above."
+    ),
+]
+FlowOption = Annotated[str | None, typer.Option("--flow", metavar="FLOW", help="Only this flow.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+SuiteOption = Annotated[list[str] | None, typer.Option("--suite", metavar="SUITE", help="Only these suites.")]
+OpOption = Annotated[
+    list[str] | None,
+    typer.Option("--op", metavar="OP", help="An op, a family, a glob or an !exclusion. May be repeated."),
+]
+DtypeOption = Annotated[
+    list[str] | None,
+    typer.Option("--dtype", metavar="DTYPE", help="A dtype; by default f32. May be repeated."),
+]
+
+
+def words(values: Iterable[str] | None) -> tuple[str, ...]:
+    """`--op add --op mul` and `--op "add, mul"` say the same."""
+    return tuple(word for value in values or () for word in value.replace(",", " ").split())
+
+
+def selection_of(suites: Iterable[str] | None, ops: Iterable[str] | None) -> Selection:
+    """The flags, or else the variables through which a workflow narrows all of its jobs alike."""
+    return Selection(
+        suites=words(suites or [os.environ.get("CIFLOW_SUITES", "")]),
+        ops=words(ops or [os.environ.get("CIFLOW_OPS", "")]),
+    )
+
+
+def open_matrix(path: Path | None) -> Matrix:
+    if path is None:
+        if (found := find_matrix(Path.cwd())) is None:
+            raise BadInput(f"no {FILE_NAME} in this folder or above it", "name one with --matrix FILE")
+        path = Path(os.path.relpath(found))
+    return load_matrix(path)
+
+
+def open_plan(path: Path | None, selection: Selection = EVERYTHING) -> tuple[Matrix, Plan]:
+    matrix = open_matrix(path)
+    plan = make_plan(matrix)
+    for finding in matrix.source.findings(plan_warnings(matrix, plan)):
+        say_finding("warning", finding)
+    return matrix, plan if selection == EVERYTHING else make_plan(matrix, selection)

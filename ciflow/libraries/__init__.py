@@ -1,0 +1,1 @@
+"""The code under test that ships with ciflow."""

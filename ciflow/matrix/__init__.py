@@ -1,0 +1,1 @@
+"""From the text of matrix.toml to a frozen, checked model."""

@@ -1,0 +1,43 @@
+"""Mistakes that only show between tables."""
+
+from collections.abc import Iterator
+
+from ciflow.matrix.flow import Flow
+from ciflow.matrix.model import Matrix
+from ciflow.matrix.source import Mistake
+from ciflow.spec.names import glob_matches, quoted, suggestion
+
+MAX_SHARDS = 20_000
+
+# Combinations that drop out make no shard, but they take as long to look at.
+_MAX_COMBINATIONS = 10 * MAX_SHARDS
+
+
+def check_flows(matrix: Matrix) -> Iterator[Mistake]:
+    """`matrix` may lack the tables that were too wrong to keep; flows that name those are passed over."""
+    combinations = shards = 0
+    for name, flow in matrix.flows.items():
+        if not (matrix.suites.keys() >= set(flow.suites) and matrix.machines.keys() >= set(flow.machines)):
+            continue
+        for combination in matrix.combinations(flow):
+            combinations += 1
+            shards += 0 if combination.dropped_from(flow) else matrix.suites[combination.suite].shards
+            if shards > MAX_SHARDS or combinations > _MAX_COMBINATIONS:
+                yield Mistake(
+                    ("suites", combination.suite, "shards"),
+                    f"the plan is too large: the limit is {MAX_SHARDS:,} shards over all flows",
+                    "lower `shards`, or give the flows fewer suites and machines",
+                )
+                return
+        yield from _check_jobs(matrix, name, flow)
+
+
+def _check_jobs(matrix: Matrix, name: str, flow: Flow) -> Iterator[Mistake]:
+    dropped = {combination.id: combination.dropped_from(flow) for combination in matrix.combinations(flow)}
+    for pattern in flow.exclude:
+        if not any(glob_matches(pattern, job) for job in dropped):
+            message = f"{quoted(pattern)} matches no job of this flow"
+            yield Mistake(("flows", name, "exclude"), message, suggestion(pattern, dropped))
+    if all(dropped.values()):
+        reasons = "; ".join(f"{job}: {reason}" for job, reason in list(dropped.items())[:5])
+        yield Mistake(("flows", name), f"the flow {quoted(name)} is left with no jobs", reasons, on_key=True)

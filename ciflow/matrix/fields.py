@@ -1,0 +1,139 @@
+"""The base of every table in matrix.toml, and the kinds of value that several tables share."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
+
+from ciflow.matrix.source import Mistake
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import Vocabulary, quoted
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """What a validator may know of the rest of the file, even where that has mistakes of its own."""
+
+    folder: Path
+    names: Mapping[str, Vocabulary[str]]
+    """The names that the file defines, by section."""
+
+
+def context_of(info: ValidationInfo) -> Context:
+    assert isinstance(info.context, Context)
+    return info.context
+
+
+def folded_key(key: str) -> str:
+    return key.lower().replace("-", "_")
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fold_keys(cls, raw: Any) -> Any:
+        """`OS` is `os` and `timeout-minutes` is `timeout_minutes`. A second spelling stays unknown."""
+        if not isinstance(raw, dict):
+            return raw
+        table: dict[str, Any] = {}
+        for key, value in raw.items():
+            folded = folded_key(key)
+            table[folded if folded in cls.model_fields and folded not in raw | table else key] = value
+        return table
+
+    def mistakes(self) -> Iterator[Mistake]:
+        """What is wrong between this table's keys, each of which is right alone."""
+        return iter(())
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _not_empty(items: tuple[Item, ...]) -> tuple[Item, ...]:
+    if not items:
+        raise BadInput("this list is empty", "name at least one")
+    return items
+
+
+def _ordered(items: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(sorted(set(items)))
+
+
+Many = Annotated[tuple[Item, ...], BeforeValidator(_listed)]
+"""A list whose order matters. One value stands for a list of one."""
+
+Set = Annotated[Many[Item], AfterValidator(_ordered)]
+"""A list whose order and repeats do not matter."""
+
+NOT_EMPTY = AfterValidator(_not_empty)
+
+
+def spelled(vocabulary: Vocabulary[Any]) -> BeforeValidator:
+    return BeforeValidator(vocabulary.parse)
+
+
+def defined_in(section: str) -> AfterValidator:
+    def resolve(name: str, info: ValidationInfo) -> str:
+        return context_of(info).names[section].parse(name)
+
+    return AfterValidator(resolve)
+
+
+def _number(value: Any) -> float:
+    try:
+        number = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise BadInput(f"expected a finite number, found {quoted(value)}")
+    return number
+
+
+def _not_negative(value: Any) -> float:
+    if (number := _number(value)) < 0:
+        raise BadInput(f"{value} is negative", "use 0 or more")
+    return number
+
+
+def whole_number(value: Any, least: int) -> int:
+    number = _number(value)
+    if number < least or not number.is_integer():
+        raise BadInput(f"expected a whole number of at least {least}, found {value}")
+    return int(number)
+
+
+def _text(text: str) -> str:
+    if not text.strip():
+        raise BadInput("this text is empty")
+    if control := re.search(r"[\x00-\x08\x0b-\x1f\x7f]", text):
+        raise BadInput(f"this text holds the control character U+{ord(control[0]):04X}")
+    return text
+
+
+def _line(text: str) -> str:
+    if "\n" in text.strip():
+        raise BadInput("this text must be one line")
+    return text.strip()
+
+
+def _relative_path(text: str) -> str:
+    path = PurePosixPath(text.replace("\\", "/"))
+    if path.is_absolute() or re.match("[A-Za-z]:|~", text):
+        raise BadInput(f"{quoted(text)} is an absolute path", "write it relative to matrix.toml")
+    return str(path)
+
+
+Amount = Annotated[float, BeforeValidator(_not_negative)]
+Count = Annotated[int, BeforeValidator(lambda value: whole_number(value, 1))]
+Text = Annotated[str, AfterValidator(_text)]
+Line = Annotated[Text, AfterValidator(_line)]
+RelativePath = Annotated[Line, AfterValidator(_relative_path)]

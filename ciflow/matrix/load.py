@@ -1,0 +1,143 @@
+"""Loading matrix.toml: every table is checked, whatever is wrong with the others."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ciflow.matrix.build import Build
+from ciflow.matrix.checks import check_flows
+from ciflow.matrix.fields import Context, folded_key, whole_number
+from ciflow.matrix.flow import Flow
+from ciflow.matrix.machine import Machine
+from ciflow.matrix.model import VERSION, Matrix
+from ciflow.matrix.project import Project
+from ciflow.matrix.rules import ExceptionTable, ToleranceTable
+from ciflow.matrix.source import KeyPath, Mistake, Source
+from ciflow.matrix.suites import model_of
+from ciflow.matrix.validation import Model, check_table, unknown_key
+from ciflow.spec.errors import BadInput, InvalidFile
+from ciflow.spec.names import Vocabulary, closest, quoted
+from ciflow.spec.rules import Rules
+
+FILE_NAME = "matrix.toml"
+
+_NAMED_SECTIONS = ("machines", "builds", "suites", "flows")
+_SECTIONS = ["version", "project", *_NAMED_SECTIONS, "tolerance", "skip", "xfail"]
+
+# A name becomes part of file names, git tags, image tags, labels and job ids, whose parts dots separate.
+_SAFE_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_-]{0,38}[A-Za-z0-9])?")
+_WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)[0-9]", re.IGNORECASE)
+
+
+def find_matrix(start: Path) -> Path | None:
+    """The nearest matrix.toml in `start` or above it."""
+    return next((path for folder in (start, *start.parents) if (path := folder / FILE_NAME).is_file()), None)
+
+
+def load_matrix(path: Path) -> Matrix:
+    return parse_matrix(Source.read(path), path)
+
+
+def parse_matrix(source: Source, path: Path) -> Matrix:
+    """Raises InvalidFile with every mistake."""
+    path = path.absolute()
+    reader = _Reader(source.parse(), path.parent)
+    if reader.read_version():
+        matrix = Matrix(
+            path=path,
+            source=source,
+            project=reader.table(Project, reader.sections.get("project", {}), ("project",)) or Project(),
+            machines=reader.named("machines", lambda _: Machine),
+            builds=reader.named("builds", lambda _: Build),
+            suites=reader.named("suites", model_of),
+            flows=reader.named("flows", lambda _: Flow),
+            rules=Rules(
+                tolerance=tuple(
+                    table.rule(name) for name, table in reader.listed("tolerance", ToleranceTable)
+                ),
+                skip=tuple(table.rule(name) for name, table in reader.listed("skip", ExceptionTable)),
+                xfail=tuple(table.rule(name) for name, table in reader.listed("xfail", ExceptionTable)),
+            ),
+        )
+        if not (mistakes := [*reader.mistakes, *check_flows(matrix)]):
+            return matrix
+        raise InvalidFile(source.findings(mistakes))
+    raise InvalidFile(source.findings(reader.mistakes))
+
+
+class _Reader:
+    def __init__(self, document: dict[str, Any], folder: Path) -> None:
+        self.mistakes: list[Mistake] = []
+        self.sections: dict[str, Any] = {}
+        for key, value in document.items():
+            if folded_key(key) in _SECTIONS and folded_key(key) not in self.sections:
+                self.sections[folded_key(key)] = value
+            else:
+                self.mistakes.append(unknown_key((key,), _SECTIONS))
+        self._misspelled = {closest(str(mistake.at[0]), _SECTIONS) for mistake in self.mistakes}
+        self._entries = {section: self._entries_of(section) for section in _NAMED_SECTIONS}
+        names = {
+            section: Vocabulary(section.removesuffix("s"), [name.lower() for name in entries])
+            for section, entries in self._entries.items()
+        }
+        self._context = Context(folder=folder, names=names)
+        if self.sections.get("flows", {}) == {} and "flows" not in self._misspelled:
+            help = "add a table such as [flows.webgpu], with `suites` and `machines`"
+            self.mistakes.append(Mistake(("flows",), "the file has no flows, so nothing would run", help))
+
+    def read_version(self) -> bool:
+        """False for a newer format, whose keys would only draw misleading errors."""
+        try:
+            version = whole_number(self.sections.get("version", VERSION), 1)
+        except BadInput as error:
+            self.mistakes.append(Mistake(("version",), error.message, f"write version = {VERSION}"))
+            return True
+        if version > VERSION:
+            message = f"this file is version {version}, and this ciflow reads version {VERSION}"
+            self.mistakes = [Mistake(("version",), message, "upgrade ciflow")]
+        return version <= VERSION
+
+    def table(self, model: type[Model], raw: Any, at: KeyPath) -> Model | None:
+        checked = check_table(model, raw, at, self._context)
+        self.mistakes += checked.mistakes
+        return checked.table
+
+    def named(self, section: str, choose: Callable[[Any], type[Model]]) -> dict[str, Model]:
+        tables: dict[str, Model] = {}
+        for name, raw in self._entries[section].items():
+            try:
+                model = choose(raw)
+            except BadInput as error:
+                self.mistakes.append(Mistake((section, name, "kind"), error.message, error.help))
+                continue
+            if (table := self.table(model, raw, (section, name))) is not None:
+                tables[name.lower()] = table
+        return dict(sorted(tables.items()))
+
+    def listed(self, section: str, model: type[Model]) -> Iterator[tuple[str, Model]]:
+        raw = self.sections.get(section, [])
+        for index, entry in enumerate(raw if isinstance(raw, list) else [raw]):
+            at: KeyPath = (section, index) if isinstance(raw, list) else (section,)
+            if (table := self.table(model, entry, at)) is not None:
+                yield f"[[{section}]] {index + 1}", table
+
+    def _entries_of(self, section: str) -> dict[str, Any]:
+        entries = self.sections.get(section, {})
+        if not isinstance(entries, dict):
+            help = f"write [{section}.NAME] for each"
+            self.mistakes.append(Mistake((section,), f"{section} must hold named tables", help, on_key=True))
+            return {}
+        seen: dict[str, str] = {}
+        for name in entries:
+            twin = seen.setdefault(re.sub(r"[^a-z0-9]+", "-", name.lower()), name)
+            if not _SAFE_NAME.fullmatch(name) or _WINDOWS_DEVICE.fullmatch(name):
+                message = f"the name {quoted(name)} is not safe in file names, labels and job ids"
+                help = "use up to 40 letters and digits, with - or _ between them, and no Windows device name"
+            elif twin != name:
+                message = f"the name {quoted(name)} collides with {quoted(twin)}"
+                help = "names must differ by more than letter case, - and _"
+            else:
+                continue
+            self.mistakes.append(Mistake((section, name), message, help, on_key=True))
+        return entries

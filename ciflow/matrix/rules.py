@@ -1,0 +1,86 @@
+"""[[tolerance]], [[skip]] and [[xfail]]."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, ValidationInfo
+
+from ciflow.matrix.fields import NOT_EMPTY, Amount, Context, Line, Many, Table, Text, context_of
+from ciflow.matrix.source import Mistake
+from ciflow.spec.dtypes import DTYPES
+from ciflow.spec.libraries import parse_library
+from ciflow.spec.names import is_glob
+from ciflow.spec.platforms import ARCHES, BACKENDS, GPUS, SYSTEMS
+from ciflow.spec.rules import Rule, Tolerance
+from ciflow.spec.units import ops_named
+
+_EXPANSIONS: dict[str, Callable[[str, Context], Iterable[str]]] = {
+    "op": lambda pattern, _: ops_named(pattern),
+    "dtype": lambda pattern, _: DTYPES.select(pattern),
+    "os": lambda pattern, _: SYSTEMS.select(pattern),
+    "arch": lambda pattern, _: ARCHES.select(pattern),
+    "gpu": lambda pattern, _: GPUS.select(pattern),
+    "backend": lambda pattern, _: BACKENDS.select(pattern),
+    "library": lambda pattern, _: [pattern if is_glob(pattern) else parse_library(pattern)],
+    "suite": lambda pattern, context: context.names["suites"].select(pattern),
+    "machine": lambda pattern, context: context.names["machines"].select(pattern),
+    "case": lambda pattern, _: [pattern],
+}
+
+
+def _expanded(pattern: str, info: ValidationInfo) -> frozenset[str]:
+    return frozenset(map(str, _EXPANSIONS[str(info.field_name)](pattern, context_of(info))))
+
+
+def _merged(groups: Iterable[Iterable[str]]) -> tuple[str, ...]:
+    return tuple(sorted({name for group in groups for name in group}))
+
+
+Selector = Annotated[Many[Annotated[Line, AfterValidator(_expanded)]], NOT_EMPTY, AfterValidator(_merged)]
+
+
+class RuleTable(Table):
+    op: Selector = ()
+    dtype: Selector = ()
+    os: Selector = ()
+    arch: Selector = ()
+    gpu: Selector = ()
+    backend: Selector = ()
+    library: Selector = ()
+    suite: Selector = ()
+    machine: Selector = ()
+    case: Selector = ()
+
+    @property
+    def selectors(self) -> dict[str, tuple[str, ...]]:
+        return {key: patterns for key in _EXPANSIONS if (patterns := getattr(self, key))}
+
+
+class ExceptionTable(RuleTable):
+    """A skip or an xfail."""
+
+    reason: Text = Field(description="say why, in a sentence or with a link: reports show it")
+
+    def rule(self, name: str) -> Rule:
+        return Rule(name=name, selectors=self.selectors, reason=self.reason.strip())
+
+
+class ToleranceTable(RuleTable):
+    atol: Amount = 0.0
+    rtol: Amount = 0.0
+    strict: bool = False
+    reason: Text = ""
+
+    def mistakes(self) -> Iterator[Mistake]:
+        if not self.model_fields_set & {"atol", "rtol"}:
+            yield Mistake((), "this rule sets neither atol nor rtol", on_key=True, given=("atol", "rtol"))
+
+    def rule(self, name: str) -> Tolerance:
+        return Tolerance(
+            name=name,
+            selectors=self.selectors,
+            reason=self.reason.strip(),
+            atol=self.atol,
+            rtol=self.rtol,
+            strict=self.strict,
+        )

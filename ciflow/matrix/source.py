@@ -1,0 +1,87 @@
+"""Reading a TOML file, and pointing at the place in it that a mistake concerns."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ciflow.spec.errors import BadInput, Finding, InvalidFile, Place
+
+if TYPE_CHECKING:
+    from ciflow.matrix.positions import Positions
+
+MAX_BYTES = 1 << 20
+
+KeyPath = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """A finding that knows its key, and not yet its line."""
+
+    at: KeyPath
+    message: str
+    help: str | None = None
+    on_key: bool = False
+    given: tuple[str, ...] = ()
+    """Other keys of the table that this rests on. It is withheld if one of them is itself wrong."""
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    text: str
+
+    @classmethod
+    def read(cls, path: Path) -> "Source":
+        try:
+            with path.open("rb") as file:
+                data = file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise BadInput(f"cannot read {path}: {error.strerror}") from error
+        if len(data) > MAX_BYTES:
+            raise BadInput(f"{path} is over the limit of 1 MiB")
+        try:
+            return cls(str(path), data.decode("utf-8-sig").replace("\r\n", "\n"))
+        except UnicodeDecodeError as error:
+            line = data.count(b"\n", 0, error.start) + 1
+            raise BadInput(
+                f"{path}:{line}: the file is not UTF-8", "save it as UTF-8, as TOML requires"
+            ) from error
+
+    def parse(self) -> dict[str, Any]:
+        try:
+            return tomllib.loads(self.text)
+        except RecursionError as error:
+            raise BadInput(f"{self.name} nests its values too deeply") from error
+        except ValueError as error:
+            match = re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", str(error), re.DOTALL)
+            line, column = (
+                (int(match[2]), int(match[3])) if match else (self.text.rstrip().count("\n") + 1, 1)
+            )
+            message = f"invalid TOML: {match[1] if match else error}"
+            raise InvalidFile([Finding(message=message, place=self._place(line, column, 1))]) from error
+
+    def findings(self, mistakes: Iterable[Mistake]) -> list[Finding]:
+        """The mistakes with their places, in the order of the file."""
+        located = [(self._positions.find(mistake.at, mistake.on_key), mistake) for mistake in mistakes]
+        return [
+            Finding(message=mistake.message, help=mistake.help, place=self._place(*span))
+            for span, mistake in sorted(located, key=lambda pair: pair[0])
+        ]
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    @cached_property
+    def _positions(self) -> "Positions":
+        from ciflow.matrix.positions import Positions  # a second parser, which a sound file never needs
+
+        return Positions(self.text)
+
+    def _place(self, line: int, column: int, width: int) -> Place:
+        return Place(file=self.name, line=line, column=column, width=width, text=self._lines[line - 1])

@@ -1,0 +1,112 @@
+"""A suite of kind `ops`: the catalogue's cases, and fixtures, against a library."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, Field
+
+from ciflow.matrix.fields import NOT_EMPTY, Count, Line, RelativePath, Set, spelled
+from ciflow.matrix.machine import Machine
+from ciflow.matrix.source import Mistake
+from ciflow.matrix.suites.base import Suite
+from ciflow.spec.dtypes import DEFAULT_DTYPES, DTYPES, DType
+from ciflow.spec.libraries import backends_of, parse_library
+from ciflow.spec.ops import OPS
+from ciflow.spec.platforms import BACKENDS, Backend, runs_on
+from ciflow.spec.rules import Facts
+from ciflow.spec.units import (
+    ARITHMETICS,
+    DEPTHS,
+    OP_NAMES,
+    Arithmetic,
+    Depth,
+    ops_named,
+    select_ops,
+    split_exclusion,
+    units_of,
+)
+
+DEFAULT_CASE_TIMEOUT_SECONDS = 60
+
+
+def _op_pattern(pattern: str) -> str:
+    ops_named(split_exclusion(pattern)[1])
+    return pattern
+
+
+class OpsSuite(Suite):
+    backends: Annotated[Set[Annotated[Backend, spelled(BACKENDS)]], NOT_EMPTY] = Field(
+        description='say where the cases run, such as backends = ["chromium", "torch"]'
+    )
+    library: Annotated[Line, AfterValidator(parse_library)] = Field(
+        description='name the code under test: the path of your adapter, or "builtin"'
+    )
+    ops: Set[Annotated[str, AfterValidator(_op_pattern)]] = ("*",)
+    dtypes: Annotated[Set[Annotated[DType, spelled(DTYPES)]], NOT_EMPTY] = DEFAULT_DTYPES
+    depth: Annotated[Depth, spelled(DEPTHS)] = Depth.SMOKE
+    arithmetic: Annotated[Arithmetic, spelled(ARITHMETICS)] = Arithmetic.F32
+    nonfinite: bool | None = None
+    fixtures: Set[RelativePath] = ()
+    case_timeout_seconds: Count = DEFAULT_CASE_TIMEOUT_SECONDS
+
+    needs_oracle: ClassVar[bool] = True
+
+    def backend_choices(self) -> Sequence[Backend]:
+        return self.backends
+
+    def obstacle(self, machine: Machine, backend: Backend | None) -> str | None:
+        assert backend is not None
+        if not runs_on(backend, machine.os):
+            return f"{backend} does not run on {machine.os}"
+        if backend is Backend.TORCH and machine.torch_device is None:
+            return f"torch has no default device for gpu {machine.gpu}, and the machine names no `device`"
+        return None
+
+    def units(self, ops: Sequence[str] = ()) -> tuple[str, ...] | None:
+        if not self.ops and self.fixtures:
+            return None
+        return units_of(set(select_ops(self.ops)) & set(select_ops(ops)) if self.ops else (), self.dtypes)
+
+    def facts(self) -> Facts:
+        return {"library": self.library}
+
+    def unit_facts(self, unit: str) -> Facts:
+        op, dtype = unit.split("/")
+        return {"op": op, "dtype": dtype}
+
+    def content(self) -> dict[str, Any]:
+        # The units stand for the patterns, however those were spelled.
+        return {key: value for key, value in super().content().items() if key not in ("ops", "backends")}
+
+    def mistakes(self) -> Iterator[Mistake]:
+        yield from super().mistakes()
+        if self.units() == ():
+            yield Mistake(
+                ("ops",),
+                f"no op that this suite selects has a dtype among {', '.join(self.dtypes)}",
+                "`ciflow ops` lists the dtypes of each op",
+                given=("dtypes", "fixtures"),
+            )
+        able = backends_of(self.library)
+        if unable := [backend for backend in self.backends if backend not in able]:
+            yield Mistake(
+                ("backends",),
+                f"the library {self.library} cannot run on {', '.join(unable)}",
+                f"it runs on: {', '.join(sorted(able))}",
+            )
+        if Backend.MANUAL in self.backends:
+            yield Mistake(
+                ("backends",),
+                "the backend manual waits for a person, so no workflow can run it",
+                "use `ciflow run --backend manual`",
+            )
+        if self.arithmetic is Arithmetic.F16 and DType.F16 not in self.dtypes:
+            yield Mistake(
+                ("arithmetic",), "arithmetic concerns f16, which this suite lacks", given=("dtypes",)
+            )
+
+    def warnings(self) -> Iterator[Mistake]:
+        for op in filter(None, map(OP_NAMES.find, self.ops)):
+            if not units_of([op], self.dtypes):
+                help = f"its dtypes are {', '.join(OPS[op].dtypes)}"
+                yield Mistake(("ops",), f"{op} has none of this suite's dtypes, so it is not tested", help)

@@ -1,0 +1,1 @@
+"""From the plan to workflows, Dockerfiles and shard scripts."""

@@ -1,0 +1,1 @@
+"""Merging results, and one module an output."""

@@ -1,0 +1,39 @@
+"""Naming the code under test, and which backends can run it."""
+
+from enum import StrEnum
+from pathlib import PurePosixPath
+
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import Vocabulary, quoted, suggestion
+from ciflow.spec.platforms import Backend
+
+
+class Shipped(StrEnum):
+    BUILTIN = "builtin"
+
+
+SHIPPED = Vocabulary("library", Shipped)
+
+_SHIPPED_BACKENDS = {Shipped.BUILTIN: frozenset(Backend)}
+_SUFFIX_BACKENDS = {".py": frozenset({Backend.TORCH})}
+
+
+def parse_library(text: str) -> str:
+    """The name of a shipped library, or the path of an adapter with forward slashes."""
+    if name := SHIPPED.find(text):
+        return name.value
+    path = PurePosixPath(text.strip().replace("\\", "/"))
+    if path.suffix.lower() not in _SUFFIX_BACKENDS:
+        paths = f"or give the path of an adapter that ends in {' or '.join(_SUFFIX_BACKENDS)}"
+        raise BadInput(f"unknown library {quoted(text)}", f"{suggestion(text, SHIPPED.names)} ({paths})")
+    return str(path)
+
+
+def is_shipped(library: str) -> bool:
+    return library in SHIPPED.names
+
+
+def backends_of(library: str) -> frozenset[Backend]:
+    if is_shipped(library):
+        return _SHIPPED_BACKENDS[Shipped(library)]
+    return _SUFFIX_BACKENDS[PurePosixPath(library).suffix.lower()]

@@ -1,0 +1,92 @@
+"""Reading names as people spell them, and suggesting what a wrong one meant."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Generic, TypeVar
+
+from ciflow.spec.errors import BadInput
+
+Name = TypeVar("Name", bound=str)
+
+_MOST_LISTED = 16
+
+
+def quoted(text: object) -> str:
+    """A user's value for a message: in quotes, on one line, and not endless."""
+    shown = str(text)
+    return json.dumps(shown if len(shown) <= 120 else f"{shown[:117]}...", ensure_ascii=False)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def closest(text: str, known: Iterable[str]) -> str | None:
+    def likeness(name: str) -> tuple[float, bool]:
+        return difflib.SequenceMatcher(None, name, text.lower()).ratio(), name[:1] == text[:1].lower()
+
+    return max(difflib.get_close_matches(text.lower(), sorted(known)), key=likeness, default=None)
+
+
+def suggestion(text: str, known: Iterable[str], spellings: Iterable[str] = ()) -> str | None:
+    """The help line for an unknown name: the nearest spelling, or else a short list of all names."""
+    names = sorted(known)
+    if match := closest(text, [*names, *spellings]):
+        return f"did you mean {quoted(match)}?"
+    return f"expected one of: {', '.join(names)}" if 0 < len(names) <= _MOST_LISTED else None
+
+
+def is_glob(text: str) -> bool:
+    return "*" in text or "?" in text
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    # Atomic groups keep a pattern with many stars from backtracking without end.
+    first, *rest = (re.escape(part).replace(r"\?", ".") for part in pattern.split("*"))
+    middle = "".join(f"(?>.*?{part})" for part in rest[:-1])
+    return re.compile(first + middle + (f".*{rest[-1]}" if rest else ""), re.IGNORECASE | re.DOTALL)
+
+
+def glob_matches(pattern: str, text: str) -> bool:
+    """Only `*` and `?` are special, so that a pytest id with brackets matches itself."""
+    return _compiled(pattern).fullmatch(text) is not None
+
+
+def _folded(text: str) -> str:
+    # A final underscore is kept: `abs_` is another op than `abs`.
+    return re.sub(r"[-_ ]+(?=.)", "", text.strip().lower())
+
+
+class Vocabulary(Generic[Name]):
+    """A closed set of names. Letter case and inner separators do not matter."""
+
+    def __init__(self, noun: str, names: Iterable[Name], spellings: Mapping[str, Name] | None = None) -> None:
+        self.noun = noun
+        self.names = tuple(names)
+        self._spellings: dict[str, Name] = {**(spellings or {}), **{name: name for name in self.names}}
+        self._folded = {_folded(spelling): name for spelling, name in self._spellings.items()}
+
+    def find(self, text: str) -> Name | None:
+        return self._spellings.get(text.lower()) or self._folded.get(_folded(text))
+
+    def parse(self, text: object) -> Name:
+        if not isinstance(text, str):
+            raise BadInput(f"expected the name of a {self.noun}, found {quoted(text)}")
+        if (name := self.find(text)) is None:
+            raise BadInput(
+                f"unknown {self.noun} {quoted(text)}", suggestion(text, self.names, self._spellings)
+            )
+        return name
+
+    def select(self, pattern: str) -> frozenset[Name]:
+        """The names that a name or a glob stands for; never none."""
+        if not is_glob(pattern):
+            return frozenset([self.parse(pattern)])
+        found = frozenset(name for name in self.names if glob_matches(pattern.strip(), name))
+        if not found:
+            raise BadInput(f"no {self.noun} matches {quoted(pattern)}", suggestion(pattern, self.names))
+        return found

@@ -1,0 +1,101 @@
+"""Systems, GPUs and backends, and which of them can meet."""
+
+from enum import StrEnum
+
+from ciflow.spec.names import Vocabulary
+
+
+class OS(StrEnum):
+    LINUX = "linux"
+    WINDOWS = "windows"
+    MACOS = "macos"
+    ANDROID = "android"
+    IOS = "ios"
+
+
+class Arch(StrEnum):
+    X86_64 = "x86_64"
+    ARM64 = "arm64"
+
+
+class Gpu(StrEnum):
+    NVIDIA = "nvidia"
+    AMD = "amd"
+    INTEL = "intel"
+    APPLE = "apple"
+    QUALCOMM = "qualcomm"
+    ARM = "arm"
+    OTHER = "other"
+    SOFTWARE = "software"
+
+
+class Backend(StrEnum):
+    CHROMIUM = "chromium"
+    CHROME = "chrome"
+    EDGE = "edge"
+    FIREFOX = "firefox"
+    SAFARI = "safari"
+    MANUAL = "manual"
+    WGPU = "wgpu"
+    TORCH = "torch"
+
+    @property
+    def is_browser(self) -> bool:
+        return self not in (Backend.WGPU, Backend.TORCH)
+
+    @property
+    def is_webgpu(self) -> bool:
+        return self is not Backend.TORCH
+
+
+SYSTEMS = Vocabulary(
+    "OS",
+    OS,
+    {
+        **dict.fromkeys(["mac", "osx", "macosx", "darwin"], OS.MACOS),
+        **dict.fromkeys(["win", "win32", "win64"], OS.WINDOWS),
+        "ubuntu": OS.LINUX,
+    },
+)
+ARCHES = Vocabulary("arch", Arch, {"x64": Arch.X86_64, "amd64": Arch.X86_64, "aarch64": Arch.ARM64})
+GPUS = Vocabulary(
+    "GPU vendor",
+    Gpu,
+    {
+        **dict.fromkeys(["cpu", "none", "swiftshader", "llvmpipe", "lavapipe"], Gpu.SOFTWARE),
+        "cuda": Gpu.NVIDIA,
+        "rocm": Gpu.AMD,
+        "radeon": Gpu.AMD,
+        "adreno": Gpu.QUALCOMM,
+        "mali": Gpu.ARM,
+    },
+)
+BACKENDS = Vocabulary(
+    "backend",
+    Backend,
+    {
+        "pytorch": Backend.TORCH,
+        "msedge": Backend.EDGE,
+        "google-chrome": Backend.CHROME,
+        "wgpu-py": Backend.WGPU,
+    },
+)
+
+DESKTOPS = frozenset({OS.LINUX, OS.WINDOWS, OS.MACOS})
+
+_SYSTEMS_OF = {
+    Backend.CHROME: DESKTOPS | {OS.ANDROID},
+    Backend.SAFARI: frozenset({OS.MACOS, OS.IOS}),
+}
+
+TORCH_DEVICES = {
+    Gpu.NVIDIA: "cuda",
+    Gpu.AMD: "cuda",
+    Gpu.INTEL: "xpu",
+    Gpu.APPLE: "mps",
+    Gpu.SOFTWARE: "cpu",
+}
+
+
+def runs_on(backend: Backend, os: OS) -> bool:
+    return os in _SYSTEMS_OF.get(backend, DESKTOPS)

@@ -1,0 +1,88 @@
+"""The lines of a results file. docs/results.md describes the format."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import quoted
+
+FORMAT = 1
+
+
+class Status(StrEnum):
+    PASS = "pass"
+    SKIP = "skip"
+    XFAIL = "xfail"
+    FLAKY = "flaky"
+    FAIL = "fail"
+    ERROR = "error"
+    FALLBACK = "fallback"
+    XPASS = "xpass"
+
+
+FAILED = frozenset({Status.FAIL, Status.ERROR, Status.FALLBACK})
+RED_STATUSES = FAILED | {Status.XPASS}
+
+
+@dataclass(frozen=True, order=True)
+class Shard:
+    """Shard `index` of `count`, counted from 1."""
+
+    index: int
+    count: int
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Shard":
+        match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
+        if not match or not 1 <= int(match[1]) <= int(match[2]):
+            raise BadInput(f"{quoted(text)} is not a shard", "write I/N, counted from 1, such as 2/4")
+        return cls(int(match[1]), int(match[2]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    format: int = FORMAT
+    job: str
+    shard: int
+    shards: int
+    attempt: int
+    commit: str | None
+    seed: int
+    plan: str
+    versions: Mapping[str, str] = field(default_factory=dict)
+    adapter: Mapping[str, Any] = field(default_factory=dict)
+    library: str | None = None
+    collection: str | None = None
+    """A digest of what only the shard could list, such as fixtures. A job's shards must agree on it."""
+    units: Sequence[str]
+    planned: Sequence[str]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class CaseResult:
+    case: str
+    op: str | None = None
+    dtype: str | None = None
+    elements: int | None = None
+    status: Status
+    reason: str | None = None
+    rule: str | None = None
+    """The xfail rule that covers this case, whether it failed or not."""
+    detail: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class End:
+    end: bool = True
+    cases: int
+    seconds: float
+    durations: Mapping[str, float] = field(default_factory=dict)
+    """Seconds by unit."""
+    problems: Sequence[str] = ()
+    """What makes the shard red though no single case is to blame."""

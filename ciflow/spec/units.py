@@ -1,0 +1,87 @@
+"""Choosing ops, and the units `op/dtype` that they make."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+from ciflow.spec.dtypes import DTYPES, DType
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import Vocabulary, is_glob, quoted
+from ciflow.spec.ops import OPS, Family
+
+
+class Depth(StrEnum):
+    SMOKE = "smoke"
+    FULL = "full"
+
+
+class Arithmetic(StrEnum):
+    """The precision in which the code under test computes on f16 tensors."""
+
+    F32 = "f32"
+    F16 = "f16"
+
+
+DEPTHS = Vocabulary("depth", Depth)
+ARITHMETICS = Vocabulary("arithmetic", Arithmetic, {"float32": Arithmetic.F32, "float16": Arithmetic.F16})
+
+_OP_SPELLINGS = {
+    **dict.fromkeys(["attention", "sdpa"], "scaled_dot_product_attention"),
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "div",
+    "negative": "neg",
+    "absolute": "abs",
+    "swish": "silu",
+    "clip": "clamp",
+    "concat": "cat",
+    "to": "cast",
+}
+_FAMILY_SPELLINGS = {
+    **{f"{family}s": family.value for family in (Family.REDUCTION, Family.COMPARISON, Family.CONVOLUTION)},
+    "norm": Family.NORMALIZATION.value,
+    "conv": Family.CONVOLUTION.value,
+}
+
+OP_NAMES = Vocabulary("op", OPS, _OP_SPELLINGS)
+_OPS_AND_FAMILIES = Vocabulary("op", [*OPS, *map(str, Family)], _OP_SPELLINGS | _FAMILY_SPELLINGS)
+
+
+def ops_named(pattern: str) -> frozenset[str]:
+    """The ops that a name, a family or a glob stands for."""
+    if is_glob(pattern):
+        return OP_NAMES.select(pattern)
+    name = _OPS_AND_FAMILIES.parse(pattern)
+    return frozenset(op.name for op in OPS.values() if name in (op.name, op.family))
+
+
+def split_exclusion(pattern: str) -> tuple[bool, str]:
+    """Whether a pattern starts with `!`, and the rest of it."""
+    text = pattern.strip()
+    return text.startswith("!"), text.removeprefix("!")
+
+
+def select_ops(patterns: Iterable[str]) -> tuple[str, ...]:
+    """Exclusions win wherever they stand in the list; exclusions alone start from every op."""
+    included: set[str] = set()
+    excluded: set[str] = set()
+    for excludes, pattern in map(split_exclusion, patterns):
+        (excluded if excludes else included).update(ops_named(pattern))
+    return tuple(sorted((included or set(OPS)) - excluded))
+
+
+def units_of(ops: Iterable[str], dtypes: Iterable[DType]) -> tuple[str, ...]:
+    """Pairs that do not exist, such as softmax on i32, drop out."""
+    wanted = set(dtypes)
+    return tuple(sorted({f"{op}/{dtype}" for op in ops for dtype in OPS[op].dtypes if dtype in wanted}))
+
+
+def parse_unit(text: str) -> tuple[str, DType]:
+    """The op and dtype at the start of a unit or a case id."""
+    op_text, _, rest = text.partition("/")
+    if not rest:
+        raise BadInput(f"{quoted(text)} does not start with op/dtype", "an id looks like add/f32/size-65")
+    op, dtype = OP_NAMES.parse(op_text), DTYPES.parse(rest.partition("/")[0])
+    if dtype not in OPS[op].dtypes:
+        raise BadInput(f"{op} has no {dtype} cases", f"its dtypes are {', '.join(OPS[op].dtypes)}")
+    return op, dtype

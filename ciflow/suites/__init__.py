@@ -1,0 +1,1 @@
+"""One module a kind of suite: list a shard's cases and run them."""

@@ -1,0 +1,1 @@
+"""Cases, the PyTorch oracle, error bounds and the judge."""
