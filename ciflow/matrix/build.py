@@ -1,9 +1,32 @@
 """[builds.NAME]: what is made once for a machine and handed to every shard."""
 
-from ciflow.matrix.fields import Many, RelativePath, Text
+from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from ciflow.matrix.fields import NOT_EMPTY, RelativePath, Set, Text, defined_in
+from ciflow.matrix.runners import Runner
+from ciflow.matrix.source import Mistake
 from ciflow.matrix.stage import Stage
+from ciflow.spec.errors import BadInput
+
+
+def _output(pattern: str) -> str:
+    if "**" in pattern:
+        raise BadInput("an output cannot use **", "name the folder: all that is in it is kept")
+    return pattern
 
 
 class Build(Stage):
-    run: Text
-    outputs: Many[RelativePath]
+    run: Text = Field(description="give the command that builds, in bash")
+    outputs: Annotated[Set[Annotated[RelativePath, AfterValidator(_output)]], NOT_EMPTY] = Field(
+        description='list what the shards need, such as outputs = ["dist/*.whl"]'
+    )
+    runner: Runner | None = None
+    machine: Annotated[str, defined_in("machines")] | None = None
+
+    def mistakes(self) -> Iterator[Mistake]:
+        if self.runner and self.machine:
+            message = "`runner` and `machine` both say where this is built"
+            yield Mistake(("runner",), message, "remove one of the two", on_key=True)

@@ -1,10 +1,47 @@
 """[flows.NAME]: when suites run, and on which machines."""
 
+import re
+from collections.abc import Iterator
+from enum import StrEnum
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from ciflow.matrix.fields import NOT_EMPTY, Line, Set, Table, defined_in
+from ciflow.matrix.cron import parse_cron
+from ciflow.matrix.fields import NOT_EMPTY, Line, Many, RelativePath, Set, Table, defined_in, spelled
+from ciflow.matrix.source import Mistake
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import Vocabulary, quoted
+
+
+class Trigger(StrEnum):
+    LABEL = "label"
+    LABEL_TAG = "label-tag"
+    PULL_REQUEST = "pull_request"
+    MERGE_GROUP = "merge_group"
+    PUSH = "push"
+
+
+TRIGGERS = Vocabulary("trigger", Trigger, {"pr": Trigger.PULL_REQUEST, "merge-queue": Trigger.MERGE_GROUP})
+
+
+def _ref_pattern(pattern: str) -> str:
+    form = r"!?(?![/?+])(\[[A-Za-z0-9-]+\]|[^\s~^:\\\[\]])+(?<![/.!])"
+    if not re.fullmatch(form, pattern) or re.search(r"\.\.|//|\$\{\{|[*?+][?+]", pattern):
+        help = 'write a name or one of GitHub\'s patterns, such as "release/*"'
+        raise BadInput(f"{quoted(pattern)} cannot match a branch or a tag", help)
+    return pattern
+
+
+def _not_only_exclusions(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    if all(pattern.startswith("!") for pattern in patterns):
+        raise BadInput("exclusions alone match nothing", 'put "**" before them')
+    return patterns
+
+
+RefPatterns = Annotated[
+    Many[Annotated[Line, AfterValidator(_ref_pattern)]], NOT_EMPTY, AfterValidator(_not_only_exclusions)
+]
 
 
 class Flow(Table):
@@ -14,4 +51,20 @@ class Flow(Table):
     machines: Annotated[Set[Annotated[str, defined_in("machines")]], NOT_EMPTY] = Field(
         description="list the [machines] that this flow runs on"
     )
+    on: Set[Annotated[Trigger, spelled(TRIGGERS)]] = (Trigger.LABEL,)
+    branches: RefPatterns = ("main",)
+    tags: RefPatterns = ()
+    cron: Set[Annotated[Line, AfterValidator(parse_cron)]] = ()
+    paths: Annotated[Set[RelativePath], NOT_EMPTY] = ()
     exclude: Set[Line] = ()
+
+    def mistakes(self) -> Iterator[Mistake]:
+        if "branches" in self.model_fields_set and Trigger.PUSH not in self.on:
+            message = "`branches` says which pushes start the flow, and none does"
+            yield Mistake(("branches",), message, 'add "push" to `on`', on_key=True, given=("on",))
+        if self.paths and set(self.on) <= {Trigger.LABEL_TAG}:
+            message = "`paths` filters pull requests and pushes, and this flow starts on neither"
+            help = "tags, crons and manual runs always run everything"
+            yield Mistake(("paths",), message, help, on_key=True, given=("on",))
+        if Trigger.LABEL in self.on and Trigger.LABEL_TAG in self.on:
+            yield Mistake(("on",), "with both label and label-tag, a label would start two runs", "keep one")

@@ -14,6 +14,7 @@ from ciflow.matrix.model import VERSION, Matrix
 from ciflow.matrix.project import Project
 from ciflow.matrix.rules import ExceptionTable, ToleranceTable
 from ciflow.matrix.source import KeyPath, Mistake, Source
+from ciflow.matrix.stage_checks import check_stages
 from ciflow.matrix.suites import model_of
 from ciflow.matrix.validation import Model, check_table, unknown_key
 from ciflow.spec.errors import BadInput, InvalidFile
@@ -60,7 +61,8 @@ def parse_matrix(source: Source, path: Path) -> Matrix:
                 xfail=tuple(table.rule(name) for name, table in reader.listed("xfail", ExceptionTable)),
             ),
         )
-        if not (mistakes := [*reader.mistakes, *check_flows(matrix)]):
+        between = [*check_flows(matrix), *check_stages(matrix, whole=not reader.mistakes)]
+        if not (mistakes := [*reader.mistakes, *between]):
             return matrix
         raise InvalidFile(source.findings(mistakes))
     raise InvalidFile(source.findings(reader.mistakes))

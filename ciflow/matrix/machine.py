@@ -1,24 +1,33 @@
 """[machines.NAME]: where tests run."""
 
+import re
 from collections.abc import Iterator
-from typing import Annotated
+from dataclasses import replace
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from ciflow.matrix.fields import NOT_EMPTY, Line, Many, spelled
+from ciflow.matrix.docker import Docker
+from ciflow.matrix.fields import Line, spelled
+from ciflow.matrix.runners import HOSTED, Runner
 from ciflow.matrix.source import Mistake
 from ciflow.matrix.stage import Stage
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import quoted
 from ciflow.spec.platforms import ARCHES, GPUS, OS, SYSTEMS, TORCH_DEVICES, Arch, Gpu
 
-_HOSTED = {
-    (OS.LINUX, Arch.X86_64, Gpu.SOFTWARE): "ubuntu-24.04",
-    (OS.LINUX, Arch.ARM64, Gpu.SOFTWARE): "ubuntu-24.04-arm",
-    (OS.WINDOWS, Arch.X86_64, Gpu.SOFTWARE): "windows-2025",
-    (OS.WINDOWS, Arch.ARM64, Gpu.SOFTWARE): "windows-11-arm",
-    (OS.MACOS, Arch.ARM64, Gpu.APPLE): "macos-26",
-    (OS.MACOS, Arch.ARM64, Gpu.SOFTWARE): "macos-26",
-    (OS.MACOS, Arch.X86_64, Gpu.SOFTWARE): "macos-26-intel",
-}
+
+def _switched(value: Any) -> Any:
+    return ({} if value else None) if isinstance(value, bool) else value
+
+
+def _index(text: str) -> str:
+    if not re.fullmatch(
+        r"default|(nightly/|test/)?(cpu|xpu|cu[0-9]+|rocm[0-9.]+)|https?://[\w./:%~+-]+", text
+    ):
+        help = 'name one of PyTorch\'s, such as "cu126"; give a URL; or write "default" for pip\'s own'
+        raise BadInput(f"{quoted(text)} is not a package index", help)
+    return text
 
 
 class Machine(Stage):
@@ -26,7 +35,10 @@ class Machine(Stage):
     gpu: Annotated[Gpu, spelled(GPUS)] = Field(description=f"one of: {', '.join(Gpu)}")
     arch: Annotated[Arch, spelled(ARCHES)] | None = None
     device: Line | None = None
-    runner: Annotated[Many[Line], NOT_EMPTY] | None = None
+    runner: Runner | None = None
+    docker: Annotated[Docker | None, BeforeValidator(_switched)] = None
+    own_python: bool = False
+    torch_index: Annotated[Line, AfterValidator(_index)] | None = None
 
     @property
     def architecture(self) -> Arch:
@@ -39,7 +51,11 @@ class Machine(Stage):
 
     @property
     def hosted_runner(self) -> str | None:
-        return _HOSTED.get((self.os, self.architecture, self.gpu))
+        return HOSTED.get((self.os, self.architecture, self.gpu))
+
+    @property
+    def labels(self) -> Runner:
+        return self.runner or (str(self.hosted_runner),)
 
     def mistakes(self) -> Iterator[Mistake]:
         if self.runner is None and self.hosted_runner is None:
@@ -49,3 +65,11 @@ class Machine(Stage):
                 'name your own, such as runner = ["self-hosted", "gpu"]',
                 given=("runner", "arch"),
             )
+        if self.docker is None:
+            return
+        yield from (replace(mistake, at=("docker", *mistake.at)) for mistake in self.docker.mistakes())
+        if self.os is not OS.LINUX:
+            message = f"containers run on linux only, and this machine is {self.os}"
+            yield Mistake(("docker",), message, "remove `docker`", on_key=True)
+        if self.own_python:
+            yield Mistake(("own_python",), "a Docker machine always uses its image's Python", on_key=True)

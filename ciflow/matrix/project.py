@@ -1,8 +1,81 @@
 """[project]: what every workflow needs."""
 
-from ciflow.matrix.fields import Line, Table
+import re
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+
+from ciflow.matrix.docker import shaped
+from ciflow.matrix.fields import Line, RelativePath, Table
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import quoted
+
+SOURCE_HELP = (
+    'give a URL such as "git+https://github.com/OWNER/ciflow@v1", or the path of a checkout or wheel'
+)
+
+
+@cache
+def default_pins() -> dict[str, str]:
+    return tomllib.loads(Path(__file__).with_name("pins.toml").read_text(encoding="utf-8"))
+
+
+def is_url(source: str) -> bool:
+    return re.match(r"[a-z][a-z+]+://", source) is not None
+
+
+def _source(text: str) -> str:
+    source = re.sub(r"^ciflow(\[[\w, ]*\])?\s*@\s*", "", text)
+    if is_url(source):
+        return source
+    if source != text or not re.fullmatch(r"\.\.?|[^<>=@\[]*(/[^\[]*|\.whl|\.tar\.gz)", source):
+        raise BadInput(
+            f"{quoted(text)} is neither a URL nor a path, and a package of that name would be a stranger's",
+            SOURCE_HELP,
+        )
+    return source if source.startswith((".", "/")) else f"./{source}"
+
+
+def _python(text: str) -> str:
+    match = re.fullmatch(r"3\.([0-9]{1,3})(\.[0-9]+)?", text)
+    if not match or int(match[1]) < 11:
+        raise BadInput(f"ciflow cannot run on Python {quoted(text)}", 'write "3.11" or later')
+    return text
+
+
+def _torch(value: Any) -> str | bool:
+    if isinstance(value, bool):
+        return value
+    text = value.strip() if isinstance(value, str) else ""
+    text = f"torch=={text}" if text[:1].isdigit() else text
+    if not re.fullmatch(
+        r"torch( *[=<>~!]=?=? *[0-9][\w.*+!]*( *,)?)*|torch *@ *[\w+]+://[\w./:%+#=@~-]+", text
+    ):
+        help = 'write one such as "torch==2.13.0", or false if a build or the image brings torch'
+        raise BadInput(f"{quoted(value)} is not a requirement for torch", help)
+    return text
+
+
+Pin = Annotated[
+    Line,
+    AfterValidator(lambda text: re.sub(r"\s*#\s*", " # ", text)),
+    shaped(r"[0-9a-f]{40}( # [\w./+-]+)?", "a full commit hash", "COMMIT # v1.2.3"),
+]
+Folder = Annotated[RelativePath, shaped(r"[\w.][\w./-]*", "a plain folder name", "ci/generated")]
 
 
 class Project(Table):
-    ciflow: Line | None = None
-    python: Line = "3.12"
+    ciflow: Annotated[Line, AfterValidator(_source)] | None = None
+    python: Annotated[Line, AfterValidator(_python)] = "3.12"
+    torch: Annotated[str | bool | None, PlainValidator(_torch)] = None
+    """None installs ciflow's own range, and only where a suite needs the oracle."""
+    submodules: bool = False
+    scripts_dir: Folder = ".ci"
+    docker_dir: Folder = "docker"
+    pins: dict[Annotated[str, BeforeValidator(str.lower)], Pin] = Field(default_factory=dict)
+
+    def pinned(self, action: str) -> str:
+        return f"{action}@{self.pins.get(action) or default_pins()[action]}"

@@ -1,7 +1,61 @@
 """The keys that machines, builds and suites share."""
 
-from ciflow.matrix.fields import Count, Table
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from ciflow.matrix.fields import Count, Many, Set, Table
+from ciflow.matrix.source import KeyPath
+from ciflow.matrix.steps import Step
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import quoted
+
+# Through these a workflow tells all of its jobs one plan, and a job tells its steps what to run.
+_OURS = r"CIFLOW_(SUITES|OPS|SEED|JOB|SHARD|SHARDS|OUT|IMAGE)"
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        help = "use letters, digits and _, not starting with a digit"
+        raise BadInput(f"{quoted(name)} cannot name an environment variable", help)
+    if re.fullmatch(rf"GITHUB_.*|RUNNER_.*|{_OURS}", name, re.IGNORECASE):
+        raise BadInput(f"the variable {name} belongs to the workflow", "choose another name")
+    return name
+
+
+def _value(value: Any) -> Any:
+    if isinstance(value, float):
+        raise BadInput(f"the number {value} may not be spelled as you wrote it", "put it in quotes")
+    if isinstance(value, str) and re.search("[\0\r]", value):
+        raise BadInput("a variable cannot hold a NUL or a carriage return")
+    return str(value).lower() if isinstance(value, int) else value
+
+
+def _distinct(env: dict[str, str]) -> dict[str, str]:
+    seen: dict[str, str] = {}
+    for name in env:
+        if (twin := seen.setdefault(name.upper(), name)) != name:
+            raise BadInput(f"GitHub takes {twin} and {name} for the same variable", "keep one")
+    return dict(sorted(env.items()))
+
+
+Variable = Annotated[str, AfterValidator(_variable)]
+Environment = Annotated[dict[Variable, Annotated[str, BeforeValidator(_value)]], AfterValidator(_distinct)]
 
 
 class Stage(Table):
+    env: Environment = Field(default_factory=dict)
+    secrets: Set[Variable] = ()
     timeout_minutes: Count | None = None
+    steps: Many[Step] = ()
+    after: Many[Step] = ()
+
+    @property
+    def shapes_workflow(self) -> bool:
+        return any(getattr(self, key) for key in Stage.model_fields)
+
+    def all_steps(self) -> Iterator[tuple[KeyPath, Step]]:
+        for key, steps in (("steps", self.steps), ("after", self.after)):
+            yield from (((key, index), step) for index, step in enumerate(steps))

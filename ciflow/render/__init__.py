@@ -1,1 +1,1 @@
-"""From the plan to workflows, Dockerfiles and shard scripts."""
+"""From the plan to a map of path to text. One writer applies or compares it."""

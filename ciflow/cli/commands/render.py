@@ -1,8 +1,58 @@
 """`ciflow render`."""
 
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
 from ciflow.cli.options import MatrixOption, open_plan
+from ciflow.cli.output import say
+from ciflow.spec.errors import CiflowError
+from ciflow.spec.names import counted
+
+_COLORS = {"+": "green", "-": "red", "@": "cyan"}
 
 
-def render(matrix: MatrixOption = None) -> None:
-    """Check the matrix file."""
-    open_plan(matrix)
+def render(
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing; print the diff, and exit 1 if there is one.")
+    ] = False,
+    root: Annotated[
+        Path | None,
+        typer.Option("--root", metavar="DIR", help="Where .github goes; by default the git checkout's root."),
+    ] = None,
+    matrix: MatrixOption = None,
+) -> None:
+    """Write the workflows, Dockerfiles and scripts of the matrix."""
+    from ciflow.render.generate import generate
+    from ciflow.render.layout import Layout
+    from ciflow.render.writer import apply, changes_for
+
+    model, plan = open_plan(matrix)
+    layout = Layout.of(model, root)
+    files = generate(model, plan, layout)
+    changes = changes_for(layout, files)
+    if not changes:
+        say(f"{counted(len(files), 'generated file')}, all up to date")
+        return
+    if not check:
+        apply(layout, changes)
+        for change in changes:
+            say(f"{'wrote' if change.new else 'removed'} {change.path}")
+        return
+
+    for line in (line for change in changes for line in change.diff()):
+        say(line, color=_COLORS.get(line[:1]))
+    options = [
+        word for flag, path in (("--matrix", matrix), ("--root", root)) if path for word in (flag, path)
+    ]
+    help = f"run `{shlex.join(['ciflow', 'render', *map(str, options)])}` and commit the result"
+    if pins := {action: pin for change in changes for action, pin in change.edited_pins().items()}:
+        help += "\nto keep the versions of actions that the files have now, first put these in the matrix:"
+        help += "\n[project.pins]" + "".join(
+            f'\n"{action}" = "{pin}"' for action, pin in sorted(pins.items())
+        )
+    if scripts := [change.path for change in changes if change.only_mode]:
+        help += f"\non Windows, run `git update-index --chmod=+x {shlex.join(scripts)}`"
+    raise CiflowError(f"{layout.source} no longer matches {counted(len(changes), 'generated file')}", help)

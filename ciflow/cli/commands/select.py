@@ -1,0 +1,49 @@
+"""`ciflow select`."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ciflow.cli.options import MatrixOption, open_plan, selection_of
+from ciflow.cli.output import say, say_finding
+from ciflow.spec.errors import BadInput, CannotRun, Finding
+from ciflow.spec.names import counted, quoted
+
+
+def select(
+    flow: Annotated[str, typer.Option("--flow", metavar="FLOW", help="The flow that was started.")],
+    matrix: MatrixOption = None,
+) -> None:
+    """Choose a workflow's jobs from its event. Generated workflows call this."""
+    from ciflow.render.events import labels_behind_tag, read_event
+    from ciflow.render.layout import Layout
+    from ciflow.render.selection import decide
+
+    model, plan = open_plan(matrix)
+    name = plan.flow_name(flow)
+    if not re.fullmatch(r"\s*[0-9]*\s*", seed := os.environ.get("CIFLOW_SEED", "")):
+        raise BadInput(f"the seed {quoted(seed)} is not a whole number")
+    event = read_event(os.environ)
+    try:
+        event = replace(event, labels=event.labels | labels_behind_tag(os.environ))
+    except CannotRun as error:
+        say_finding("warning", Finding(message=error.message, help="every suite runs"))
+    decision = decide(model, Layout.of(model), name, event, selection_of(None, None))
+
+    for call in decision.calls.values():
+        say(f"{call.name}: {counted(len(call.shards), 'shard')}" if call.shards else call.name)
+    if not decision.calls:
+        say(f"no file under the `paths` of ciflow/{name} changed, so nothing runs")
+    if decision.partial:
+        say(f"this is part of the flow, so it reports as ciflow/{name} (partial)")
+    if decision.held:
+        message = f"a fork's new commit does not start self-hosted jobs: {', '.join(decision.held)}"
+        help = f"review the commit, then add the label ciflow/{name}; if it is there, remove it first"
+        say_finding("warning", Finding(message=message, help=help))
+    if path := os.environ.get("GITHUB_OUTPUT"):
+        with Path(path).open("a", encoding="utf-8") as file:
+            file.writelines(f"{key}={value}\n" for key, value in decision.outputs().items())

@@ -1,0 +1,44 @@
+"""Reading the event that started a workflow."""
+
+import json
+import re
+import urllib.request
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ciflow.render.selection import Event
+from ciflow.spec.errors import BadInput, CannotRun
+
+_API_TIMEOUT_SECONDS = 30
+
+
+def read_event(environment: Mapping[str, str]) -> Event:
+    """Outside a workflow, that of a manual run."""
+    if not (path := environment.get("GITHUB_EVENT_PATH")):
+        return Event(name="workflow_dispatch")
+    try:
+        payload = json.loads(Path(path).read_bytes())
+        labels = _labels(payload.get("pull_request") or {})
+    except (OSError, ValueError, AttributeError) as error:
+        raise BadInput(f"cannot read the event in {path}: {error}") from error
+    return Event(name=environment.get("GITHUB_EVENT_NAME", ""), payload=payload, labels=labels)
+
+
+def labels_behind_tag(environment: Mapping[str, str]) -> frozenset[str]:
+    """The push of ciflow/FLOW/NUMBER carries no labels, so they are asked of that pull request."""
+    match = re.fullmatch(r"refs/tags/ciflow/[^/]+/([0-9]+)", environment.get("GITHUB_REF", ""))
+    api, token = environment.get("GITHUB_API_URL"), environment.get("GH_TOKEN")
+    if not (match and api and token):
+        return frozenset()
+    url = f"{api}/repos/{environment.get('GITHUB_REPOSITORY')}/pulls/{match[1]}"
+    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"})
+    try:
+        with urllib.request.urlopen(request, timeout=_API_TIMEOUT_SECONDS) as response:
+            return _labels(json.load(response))
+    except (OSError, ValueError) as error:
+        raise CannotRun(f"cannot read the labels of pull request {match[1]}: {error}") from error
+
+
+def _labels(pull_request: Mapping[str, Any]) -> frozenset[str]:
+    return frozenset(label["name"].lower() for label in pull_request.get("labels", ()))

@@ -1,0 +1,68 @@
+"""What has to be installed for a job, on its runner or in its image."""
+
+from dataclasses import dataclass
+
+from ciflow.matrix.machine import Machine
+from ciflow.matrix.project import Project
+from ciflow.plan.job import Job
+from ciflow.spec.platforms import OS, Backend, Gpu
+
+_PYTORCH_WHEELS = "https://download.pytorch.org/whl"
+
+_TORCH_BUILDS = {
+    (OS.LINUX, Gpu.NVIDIA): "cu130",
+    (OS.LINUX, Gpu.AMD): "rocm7.2",
+    (OS.LINUX, Gpu.INTEL): "xpu",
+    (OS.WINDOWS, Gpu.NVIDIA): "cu130",
+    (OS.WINDOWS, Gpu.INTEL): "xpu",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    oracle: bool
+    """The packages of the extra `run`, torch aside."""
+    torch_index: str | None
+    """None where torch is not ours to install; empty for pip's own index."""
+    pytest: bool = False
+    browser: str | None = None
+    vulkan: tuple[str, ...] = ()
+    """apt packages."""
+
+
+def torch_index(machine: Machine, *, on_device: bool) -> str:
+    """The oracle alone is content with the CPU build, which is gigabytes smaller."""
+    build = _TORCH_BUILDS.get((machine.os, machine.gpu), "cpu") if on_device else "cpu"
+    name = machine.torch_index or ("default" if machine.os in (OS.MACOS, OS.IOS) else build)
+    return "" if name == "default" else name if "://" in name else f"{_PYTORCH_WHEELS}/{name}"
+
+
+def vulkan_packages(machine: Machine) -> tuple[str, ...]:
+    # Without libegl1 and libxext6, NVIDIA's driver does not load and Vulkan silently takes the CPU.
+    drivers = ("libegl1", "libxext6") if machine.gpu is Gpu.NVIDIA else ("mesa-vulkan-drivers",)
+    return ("libvulkan1", *drivers)
+
+
+def uses_webgpu(job: Job) -> bool:
+    return job.backend is not None and job.backend.is_webgpu
+
+
+def needs_of_build(project: Project, machine: Machine) -> Needs:
+    index = torch_index(machine, on_device=True) if project.torch else None
+    return Needs(oracle=bool(project.torch), torch_index=index)
+
+
+def needs_of_job(project: Project, machine: Machine, job: Job) -> Needs:
+    oracle = job.suite.needs_oracle or bool(project.torch)
+    installs_torch = oracle and project.torch is not False
+    browser = job.backend if job.backend and job.backend.is_browser else None
+    # The Chromium family carries its own software Vulkan.
+    swiftshader = machine.gpu is Gpu.SOFTWARE and job.backend not in (Backend.FIREFOX, Backend.WGPU)
+    needs_vulkan = machine.os is OS.LINUX and uses_webgpu(job) and not swiftshader
+    return Needs(
+        oracle=oracle,
+        torch_index=torch_index(machine, on_device=not uses_webgpu(job)) if installs_torch else None,
+        pytest=job.suite.kind == "pytest",
+        browser="android" if browser and machine.os is OS.ANDROID else browser and browser.value,
+        vulkan=vulkan_packages(machine) if needs_vulkan else (),
+    )
