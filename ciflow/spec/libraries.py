@@ -10,11 +10,12 @@ from ciflow.spec.platforms import Backend
 
 class Shipped(StrEnum):
     BUILTIN = "builtin"
+    INDUCTOR = "inductor"
 
 
 SHIPPED = Vocabulary("library", Shipped)
 
-_SHIPPED_BACKENDS = {Shipped.BUILTIN: frozenset(Backend)}
+_SHIPPED_BACKENDS = {Shipped.BUILTIN: frozenset(Backend), Shipped.INDUCTOR: frozenset({Backend.TORCH})}
 _SUFFIX_BACKENDS = {".py": frozenset({Backend.TORCH})}
 
 
@@ -31,6 +32,10 @@ def parse_library(text: str) -> str:
 
 def is_shipped(library: str) -> bool:
     return library in SHIPPED.names
+
+
+def is_javascript(library: str) -> bool:
+    return all(backend.is_browser for backend in backends_of(library))
 
 
 def backends_of(library: str) -> frozenset[Backend]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -74,7 +74,22 @@ class CaseResult:
     reason: str | None = None
     rule: str | None = None
     """The xfail rule that covers this case, whether it failed or not."""
+    used: float | None = None
+    """The share of its allowed error that the worst element of a passing case took."""
+    storage: str | None = None
+    tags: Sequence[str] | None = None
+    repro: str | None = None
     detail: Mapping[str, Any] | None = None
+
+
+def case_facts(case: str, op: str | None, dtype: str | None) -> dict[str, str | None]:
+    """What rules see of a case. A catalogue case is the same to them under every seed."""
+    return {"op": op, "dtype": dtype, "case": re.sub(r"@[0-9]+$", "", case) if op else case}
+
+
+def as_xpass(result: CaseResult) -> CaseResult:
+    reason = f"nothing failed under {result.rule}: remove the rule, or narrow it to where the fault remains"
+    return replace(result, status=Status.XPASS, reason=reason)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,72 @@
+"""Ops whose every output is a sum of terms."""
+
+import math
+
+import torch
+
+from ciflow.truth.bounds.problem import Bound, Problem
+
+
+def _linear(problem: Problem, terms: float | torch.Tensor) -> torch.Tensor:
+    """Applied to the squares and the sizes of its operands, the op itself sums those of its terms."""
+    squares = problem.again(*(x.square() for x in problem.inputs))
+    sizes = problem.again(*(x.abs() for x in problem.inputs))
+    return problem.summing(terms, problem.y, squares, sizes)
+
+
+def _sum(problem: Problem) -> torch.Tensor:
+    return _linear(problem, problem.x.numel() / problem.y.numel())
+
+
+def _average(problem: Problem, terms: float) -> torch.Tensor:
+    # `again` divides the squares by the number of terms once, where they need it twice.
+    fewest = 1 if problem.op != "mean" else max(1.0, terms)
+    squares = problem.again(problem.x.square()) / fewest
+    return problem.summing(terms, problem.y, squares, problem.again(problem.x.abs()))
+
+
+def _avg_pool(problem: Problem) -> torch.Tensor:
+    size = problem.attr("kernel_size")
+    return _average(problem, size**2 if isinstance(size, int) else size[0] * size[-1])
+
+
+def _adaptive_pool(problem: Problem) -> torch.Tensor:
+    spans = zip(problem.x.shape[-2:], problem.y.shape[-2:], strict=True)
+    return _average(problem, math.prod(math.ceil(before / after) + 1 for before, after in spans))
+
+
+def _cumsum(problem: Problem) -> torch.Tensor:
+    return _linear(problem, problem.again(torch.ones_like(problem.x)))
+
+
+def _product(problem: Problem, terms: int) -> torch.Tensor:
+    error = _linear(problem, terms + len(problem.inputs) - 2)
+    if len(problem.inputs) == 3:  # the product may be stored before the bias is added
+        error = error + problem.stored_eps * problem.again(*problem.inputs[:2]).abs()
+    return error
+
+
+def _convolution(problem: Problem) -> torch.Tensor:
+    return _product(problem, math.prod(problem.inputs[1].shape[1:]))
+
+
+def _rope(problem: Problem) -> torch.Tensor:
+    """Two products a result, each of which may be stored before they are added."""
+    x, cos, sin = problem.inputs
+    zero = torch.zeros_like(cos)
+    return problem.stored_eps * (problem.again(x, cos, zero).abs() + problem.again(x, zero, sin).abs())
+
+
+BOUNDS: dict[str, Bound] = {
+    "sum": _sum,
+    "mean": lambda problem: _average(problem, problem.x.numel() / problem.y.numel()),
+    "cumsum": _cumsum,
+    "prod": lambda problem: problem.eps * problem.x.numel() / problem.y.numel() * problem.y.abs(),
+    "matmul": lambda problem: _product(problem, problem.x.shape[-1]),
+    "linear": lambda problem: _product(problem, problem.x.shape[-1]),
+    "conv1d": _convolution,
+    "conv2d": _convolution,
+    "avg_pool2d": _avg_pool,
+    "adaptive_avg_pool2d": _adaptive_pool,
+    "rope": _rope,
+}

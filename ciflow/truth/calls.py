@@ -1,0 +1,92 @@
+"""What the code under test is asked, and what comes back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from ciflow.spec.dtypes import BLOCKS, DTYPES, DType
+from ciflow.spec.ops import OPS, Family, Op
+from ciflow.spec.results import Status
+from ciflow.truth.tensors import Form, Tensor
+
+
+class Layout(StrEnum):
+    """How a torch device holds an input. On WebGPU every input is contiguous."""
+
+    CONTIGUOUS = "contiguous"
+    TRANSPOSED = "transposed"
+    STRIDED = "strided"
+    OFFSET = "offset"
+    EXPANDED = "expanded"
+    """The first dimension has stride 0, so its rows must be equal."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    op: str
+    dtype: DType
+    attrs: Mapping[str, Any]
+    inputs: tuple[Tensor, ...]
+    layouts: tuple[Layout, ...] = ()
+    """One for each input, or none where all are contiguous."""
+    twice: bool = False
+    """The first two inputs are one tensor, as in x.add_(x)."""
+
+    @property
+    def elements(self) -> int:
+        return max(tensor.size for tensor in self.inputs)
+
+
+@dataclass(frozen=True)
+class Task:
+    """A call, with the form of its result for those who must allocate it."""
+
+    call: Call
+    output: Form
+
+
+@dataclass(frozen=True, kw_only=True)
+class Computed:
+    outputs: tuple[Tensor, ...]
+    faults: tuple[str, ...] = ()
+    """What it did wrong with memory or types, whatever its numbers are."""
+    storage: str | None = None
+    """How a WGSL kernel held f16: "shader-f16" or "packed"."""
+
+
+@dataclass(frozen=True)
+class NotComputed:
+    status: Status
+    reason: str
+
+
+Outcome = Computed | NotComputed
+
+
+def is_weight(op: Op, position: int) -> bool:
+    """Whether this operand arrives as blocks in a quantized case."""
+    if op.family is Family.LINALG or op.name == "embedding":
+        return position == (0 if op.name == "matmul" else 1)
+    return op.name != "quantize"
+
+
+def operand_dtype(op: Op, dtype: DType, position: int) -> DType:
+    """The dtype of an input in a case of `dtype`. An attention mask may also be bool."""
+    name = op.operand(position)
+    if name == "index":
+        return DType.I32
+    if name in ("condition", "mask"):
+        return DType.BOOL
+    return DType.F32 if dtype in BLOCKS and not is_weight(op, position) else dtype
+
+
+def result_dtype(call: Call) -> DType:
+    """PyTorch's int64 results, such as indices, count as i32."""
+    if OPS[call.op].family is Family.COMPARISON:
+        return DType.BOOL
+    if call.op in ("argmax", "argmin"):
+        return DType.I32
+    if call.op == "cast":
+        return DTYPES.parse(call.attrs["dtype"])
+    return DType.F32 if call.dtype in BLOCKS and call.op != "quantize" else call.dtype

@@ -1,0 +1,53 @@
+"""The right answer to a call, and how far from it a result may be."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ciflow.spec.dtypes import BLOCKS, FLOATS, DType
+from ciflow.spec.rules import Tolerance
+from ciflow.spec.units import Arithmetic
+from ciflow.truth.tensors import Doubles, Form
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standard:
+    """What the code under test is held to."""
+
+    webgpu: bool
+    """Whether the errors that WGSL allows its builtins are allowed."""
+    arithmetic: Arithmetic = Arithmetic.F32
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Expected:
+    dtype: DType
+    values: Doubles
+    allowed: Doubles
+    """The error allowed in each element."""
+    origin: str = "the op's own bound"
+    """Where `allowed` comes from."""
+    beyond_spec: bool = False
+    """WGSL alone would excuse a wrong result here; a model would not."""
+
+    @property
+    def form(self) -> Form:
+        return Form(self.dtype, self.values.shape)
+
+    @property
+    def is_real(self) -> bool:
+        return self.dtype in FLOATS or self.dtype in BLOCKS
+
+    def under(self, rule: Tolerance | None) -> "Expected":
+        """With a tolerance rule applied. Integers and bools stay exact."""
+        if rule is None or not self.is_real:
+            return self
+        flat = flat_tolerance(self.values, rule.atol, rule.rtol)
+        return replace(
+            self, allowed=flat if rule.strict else np.maximum(flat, self.allowed), origin=rule.name
+        )
+
+
+def flat_tolerance(values: Doubles, atol: float, rtol: float) -> Doubles:
+    with np.errstate(over="ignore"):
+        return np.asarray(atol + rtol * np.where(np.isfinite(values), np.abs(values), 0))

@@ -1,0 +1,30 @@
+"""One case laid out for a person: the call, and the result beside what was expected."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ciflow.truth.calls import Call, Computed
+from ciflow.truth.expected import Expected
+from ciflow.truth.judge import excess
+
+_ROWS = 12
+
+
+def explain(call: Call, expected: Expected, computed: Computed | None) -> Iterator[str]:
+    yield f"{call.op}({', '.join([*map(str, call.inputs), *(f'{k}={v!r}' for k, v in call.attrs.items())])})"
+    for position, tensor in enumerate(call.inputs):
+        layout = f", {call.layouts[position]}" if call.layouts else ""
+        shown = np.array2string(tensor.values(), threshold=64, max_line_width=110, precision=9)
+        yield f"input {position}{layout}{', the same tensor' if call.twice and position else ''}:\n{shown}"
+    outputs = computed.outputs if computed else ()
+    if len(outputs) != 1 or outputs[0].shape != expected.values.shape:
+        return
+    got = outputs[0].values()
+    ratios = excess(got, expected.values, expected.allowed)
+    yield f"result {outputs[0]}, worst elements first:"
+    yield f"{'index':>16} {'got':>18} {'expected':>18} {'allowed':>10}"
+    for flat in np.argsort(-ratios, axis=None, kind="stable")[:_ROWS]:
+        index = np.unravel_index(flat, ratios.shape)
+        numbers = f"{got[index]:>18.10g} {expected.values[index]:>18.10g} {expected.allowed[index]:>10.3g}"
+        yield f"{list(map(int, index))!s:>16} {numbers}{'  wrong' if ratios[index] > 1 else ''}"

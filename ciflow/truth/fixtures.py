@@ -1,0 +1,272 @@
+"""Reading fixtures: cases stored as plain JSON. It needs no torch. docs/fixtures.md describes the format."""
+
+import base64
+import json
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PlainValidator,
+    ValidationError,
+)
+
+from ciflow.spec.dtypes import BLOCKS, DTYPES, FLOATS, INTEGERS, DType
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import quoted, suggestion
+from ciflow.spec.ops import OPS, REQUIRED, Op
+from ciflow.spec.units import OP_NAMES
+from ciflow.truth.calls import Call, operand_dtype, result_dtype
+from ciflow.truth.expected import Expected, Standard, flat_tolerance
+from ciflow.truth.tensors import Doubles, Form, Tensor
+
+MAX_BYTES = 64 << 20
+MARK = "fixture:"
+"""What the name of a fixture's case starts with, after its unit."""
+
+# For a fixture that states no tolerance: those of torch.testing.assert_close.
+_DEFAULT_ATOL = 1e-5
+_DEFAULT_RTOL = {DType.F16: 1e-3, DType.BF16: 1.6e-2}
+_DEFAULT_F32_RTOL = 1.3e-6
+
+
+def _numbers(raw: Any) -> Doubles:
+    items = raw if isinstance(raw, list) else [raw]
+    try:
+        return np.array([float(item) for item in items], np.float64)
+    except (TypeError, ValueError, OverflowError):
+        raise BadInput('must be a flat list of numbers, "NaN", "Infinity" and "-Infinity"') from None
+
+
+_Numbers = Annotated[Any, PlainValidator(_numbers)]
+_Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class _Input(_Entry):
+    value: _Numbers
+    dt: Annotated[DType, BeforeValidator(DTYPES.parse)]
+    shape: tuple[NonNegativeInt, ...] | None = None
+    bytes: str | None = None
+
+
+class _Output(_Input):
+    bound: _Numbers = None
+
+
+class _Case(_Entry):
+    name: str | None = None
+    inputs: list[_Input]
+    outputs: Annotated[list[_Output], Field(min_length=1, max_length=1)]
+    attrs: dict[str, Any] = {}
+    atol: _Amount | None = None
+    rtol: _Amount | None = None
+
+
+@dataclass(frozen=True)
+class FixtureCase:
+    name: str
+    stored_call: Call
+    stored_answer: Expected
+
+    @property
+    def id(self) -> str:
+        return self.name
+
+    @property
+    def op(self) -> str:
+        return self.stored_call.op
+
+    @property
+    def dtype(self) -> DType:
+        return self.stored_call.dtype
+
+    def call(self) -> Call:
+        return self.stored_call
+
+    def expected(self, call: Call, standard: Standard) -> Expected:
+        return self.stored_answer
+
+
+def fixture_files(folder: Path, given: str) -> list[str]:
+    """The file, or the .json files anywhere in the folder, relative to `folder` where `given` is."""
+    path = folder / given
+    if path.is_file():
+        return [Path(given).as_posix()]
+    files = (file.relative_to(path) for file in path.rglob("*") if file.suffix.lower() == ".json")
+    # An archive made on a Mac leaves a hidden twin, ._add.json, beside each file.
+    found = sorted((given / file).as_posix() for file in files if not file.name.startswith("."))
+    if not found:
+        raise BadInput(
+            f"{given} holds no .json file" if path.is_dir() else f"the fixtures {given} do not exist"
+        )
+    return found
+
+
+def file_of(case_id: str) -> str | None:
+    """The file that a fixture's case came from; None for any other case."""
+    name = case_id.split("/", 2)[-1]
+    return name.removeprefix(MARK).rpartition("#")[0] if name.startswith(MARK) else None
+
+
+def read_fixtures(folder: Path, file: str) -> list[FixtureCase]:
+    document = _document(folder / file, file)
+    cases: dict[str, FixtureCase] = {}
+    for key, number, raw in _entries(document):
+        try:
+            case = _case(OPS[OP_NAMES.parse(key)], raw, file, len(cases) + 1)
+            if cases.setdefault(case.id, case) is not case:
+                raise BadInput("name: another case of this op and dtype has the same")
+        except BadInput as error:
+            raise BadInput(f"{file}: {key}, case {number}: {error.message}", error.help) from error
+    if not cases:
+        raise BadInput(f"{file} holds no case")
+    return list(cases.values())
+
+
+def _document(path: Path, file: str) -> Mapping[str, Any]:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        keys = [key for key, _ in pairs]
+        if repeated := [key for key in keys if keys.count(key) > 1]:
+            raise BadInput(f"the key {quoted(repeated[0])} stands twice; an op's cases go in one list")
+        return dict(pairs)
+
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise BadInput(f"the file is over the limit of {MAX_BYTES >> 20} MiB; split it")
+        document = json.loads(path.read_bytes(), object_pairs_hook=without_repeats)
+    except OSError as error:
+        raise BadInput(f"cannot read {file}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{file}: {'' if isinstance(error, BadInput) else 'invalid JSON: '}{error}") from error
+    if not isinstance(document, dict):
+        raise BadInput(f"{file} must hold an object whose keys are ops", 'such as {"add": {"inputs": ...}}')
+    return document
+
+
+def _entries(document: Mapping[str, Any]) -> Iterator[tuple[str, int, Any]]:
+    for key, value in document.items():
+        yield from (
+            (key, number, raw) for number, raw in enumerate(value if isinstance(value, list) else [value], 1)
+        )
+
+
+def _case(op: Op, raw: Any, file: str, number: int) -> FixtureCase:
+    try:
+        entry = _Case.model_validate(raw)
+    except ValidationError as error:
+        raise _worded(error) from error
+    if not op.takes(len(entry.inputs)):
+        raise BadInput(f"inputs: {op.name} takes {', '.join(op.operands)}, and {len(entry.inputs)} are given")
+    inputs = tuple(_tensor(tensor, f"inputs[{n}]") for n, tensor in enumerate(entry.inputs))
+    call = Call(
+        op=op.name, dtype=_dtype(op, inputs, entry.outputs[0]), attrs=_attrs(op, entry.attrs), inputs=inputs
+    )
+    name = f"{op.name}/{call.dtype}/{MARK}{file}#{entry.name or number}"
+    return FixtureCase(name, call, _expected(call, entry, f"the fixture {file}"))
+
+
+def _worded(error: ValidationError) -> BadInput:
+    first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"]).lstrip(".")
+    if isinstance(cause := first.get("ctx", {}).get("error"), BadInput):
+        return BadInput(f"{field}: {cause.message}", cause.help)
+    if first["type"] == "extra_forbidden":
+        model = {"inputs": _Input, "outputs": _Output}.get(str(first["loc"][0]), _Case)
+        return BadInput(f"{field}: unknown key", suggestion(str(first["loc"][-1]), model.model_fields))
+    if first["type"] == "model_type":
+        return BadInput(f"{field}: must be an object" if field else "must be an object")
+    return BadInput(f"{field}: {first['msg'][:1].lower()}{first['msg'][1:]}")
+
+
+def _tensor(entry: _Input, field: str) -> Tensor:
+    shape = (entry.value.size,) if entry.shape is None else entry.shape
+    if math.prod(shape) != entry.value.size:
+        raise BadInput(
+            f"{field}.shape: {list(shape)} does not hold the {entry.value.size} numbers of `value`"
+        )
+    values, dtype = entry.value.reshape(shape), entry.dt
+    if block := BLOCKS.get(dtype):
+        if not shape or shape[-1] % block.elements:
+            raise BadInput(f"{field}.shape: the rows of {dtype} must be a multiple of {block.elements} long")
+        if entry.bytes is not None:
+            return _blocks(Form(dtype, shape), entry.bytes, values, field)
+    elif entry.bytes is not None:
+        raise BadInput(f"{field}.bytes: only a quantized tensor has them")
+    if dtype not in FLOATS:
+        whole = range(2) if dtype is DType.BOOL else INTEGERS.get(dtype)
+        fits = np.isfinite(values) if whole is None else values == np.round(values).clip(whole[0], whole[-1])
+        if not fits.all():
+            raise BadInput(f"{field}.value: {dtype} cannot hold {values[~fits].flat[0]:g}")
+    tensor = Tensor.of(values, dtype)
+    if (lost := np.isfinite(values) & ~np.isfinite(tensor.values())).any():
+        raise BadInput(f"{field}.value: {values[lost].flat[0]:g} is too large for {dtype}")
+    return tensor
+
+
+def _blocks(form: Form, text: str, values: Doubles, field: str) -> Tensor:
+    try:
+        data = base64.b64decode("".join(text.split()), validate=True)
+    except ValueError as error:
+        raise BadInput(f"{field}.bytes: not base64") from error
+    if len(data) != form.nbytes:
+        raise BadInput(f"{field}.bytes: {form} takes {form.nbytes} bytes, and there are {len(data)}")
+    tensor = Tensor.from_bytes(form, data)
+    if not np.allclose(tensor.values(), values, rtol=1e-3, atol=1e-3 * np.abs(values).max(initial=0)):
+        raise BadInput(
+            f"{field}.value: it is not what `bytes` decodes to", "remove `bytes` to quantize `value`"
+        )
+    return tensor
+
+
+def _dtype(op: Op, inputs: tuple[Tensor, ...], output: _Output) -> DType:
+    data = [x.dtype for n, x in enumerate(inputs) if op.operand(n) not in ("index", "condition", "mask")]
+    dtype = output.dt if op.name == "quantize" else next((one for one in data if one in BLOCKS), data[0])
+    if dtype not in op.dtypes:
+        raise BadInput(f"inputs: {op.name} has no {dtype} form", f"its dtypes are {', '.join(op.dtypes)}")
+    for position, tensor in enumerate(inputs):
+        wanted = operand_dtype(op, dtype, position)
+        if tensor.dtype is not wanted and (op.operand(position), tensor.dtype) != ("attn_mask", DType.BOOL):
+            raise BadInput(
+                f"inputs[{position}].dt: in a {dtype} case, {op.operand(position)} must be {wanted}"
+            )
+    return dtype
+
+
+def _attrs(op: Op, given: Mapping[str, Any]) -> dict[str, Any]:
+    for key in given.keys() - op.attrs.keys():
+        raise BadInput(f"attrs.{key}: {op.name} has no such attribute", suggestion(key, op.attrs))
+    attrs = {**op.attrs, **given}
+    for key, value in attrs.items():
+        if value is REQUIRED:
+            raise BadInput(f"attrs.{key}: {op.name} has no default for it")
+    return attrs | ({"dtype": DTYPES.parse(attrs["dtype"]).value} if op.name == "cast" else {})
+
+
+def _expected(call: Call, entry: _Case, origin: str) -> Expected:
+    output, dtype = entry.outputs[0], result_dtype(call)
+    if output.dt is not dtype and not (output.dt in INTEGERS and dtype in INTEGERS):
+        raise BadInput(f"outputs[0].dt: this call gives {dtype}, not {output.dt}")
+    values = output.value.reshape(_tensor(output, "outputs[0]").shape)
+    if dtype not in FLOATS and dtype not in BLOCKS:
+        allowed = np.zeros_like(values)
+    elif output.bound is not None:
+        if output.bound.size != values.size or not (np.isfinite(output.bound) & (output.bound >= 0)).all():
+            raise BadInput("outputs[0].bound: must hold a finite number, 0 or more, for each element")
+        allowed = output.bound.reshape(values.shape)
+    elif entry.atol is None and entry.rtol is None:
+        allowed = flat_tolerance(values, _DEFAULT_ATOL, _DEFAULT_RTOL.get(dtype, _DEFAULT_F32_RTOL))
+    else:
+        allowed = flat_tolerance(values, entry.atol or 0, entry.rtol or 0)
+    return Expected(dtype=dtype, values=values, allowed=allowed, origin=origin)

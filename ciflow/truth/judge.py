@@ -1,0 +1,113 @@
+"""The judge: the only place that compares numbers."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ciflow.spec.dtypes import INTEGERS
+from ciflow.spec.ops import OPS
+from ciflow.spec.results import Status
+from ciflow.truth.calls import Call, Computed
+from ciflow.truth.expected import Expected
+from ciflow.truth.tensors import Doubles, Tensor
+
+_VALUES_SHOWN = 8
+
+
+class OverlapError(ValueError):
+    """The two sides of a comparison share memory, so one may have been overwritten by the other."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    status: Status
+    reason: str | None = None
+    used: float | None = None
+    """The share of its allowed error that the worst element of a passing case took."""
+    detail: Mapping[str, Any] | None = None
+
+
+def excess(got: Doubles, expected: Doubles, allowed: Doubles) -> Doubles:
+    """Each element's error as a multiple of what is allowed: over 1 is wrong.
+
+    A NaN must meet a NaN, and an infinity the same infinity.
+    """
+    if np.may_share_memory(got, expected):
+        raise OverlapError(
+            "the result and the expected values share memory, so comparing them proves nothing"
+        )
+    with np.errstate(all="ignore"):
+        ratio = np.abs(got - expected) / allowed
+    agree = (got == expected) | (np.isnan(got) & np.isnan(expected))
+    return np.where(agree, 0.0, np.where(np.isnan(ratio), np.inf, ratio))
+
+
+def judge(call: Call, expected: Expected, computed: Computed) -> Verdict:
+    if reason := "; ".join(computed.faults) or _wrong_form(expected, computed.outputs):
+        return Verdict(status=Status.FAIL, reason=reason)
+    output = computed.outputs[0]
+    if any(np.may_share_memory(output.data, array) for array in (expected.values, expected.allowed)):
+        raise OverlapError("the result shares memory with the oracle's")
+    got = output.values()
+    ratios = excess(got, expected.values, expected.allowed)
+    if (worst := float(ratios.max(initial=0.0))) <= 1:
+        return Verdict(status=Status.PASS, used=round(worst, 3))
+    return _failure(call, expected, got, ratios)
+
+
+def plain(number: float) -> float | str:
+    """A number that JSON can hold."""
+    if math.isfinite(number):
+        return number
+    return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
+
+
+def _wrong_form(expected: Expected, outputs: tuple[Tensor, ...]) -> str | None:
+    if len(outputs) != 1:
+        return f"returned {len(outputs)} tensors, expected 1"
+    got = outputs[0]
+    if got.dtype is not expected.dtype and not (got.dtype in INTEGERS and expected.dtype in INTEGERS):
+        return f"wrong dtype: got {got.dtype}, expected {expected.dtype}"
+    if got.shape != expected.values.shape:
+        return f"wrong shape: got {list(got.shape)}, expected {list(expected.values.shape)}"
+    if got.data.size != (got.nbytes // got.data.itemsize if expected.is_real else got.size):
+        return f"wrong length: {got.data.size} items of data for {expected.form}"
+    return None
+
+
+def _failure(call: Call, expected: Expected, got: Doubles, ratios: Doubles) -> Verdict:
+    index = tuple(int(i) for i in np.unravel_index(int(ratios.argmax()), ratios.shape))
+    wrong = int((ratios > 1).sum())
+    value, wanted, allowed = (float(array[index]) for array in (got, expected.values, expected.allowed))
+    inputs = _inputs_at(call, index, ratios.shape)
+    reason = (
+        f"{wrong:,} of {ratios.size:,} wrong; worst at {list(index)}: got {value:.10g}, "
+        f"expected {wanted:.10g}, allowed {allowed:.3g} ({expected.origin}); inputs: {', '.join(inputs)}"
+    )
+    numbers = {"got": plain(value), "expected": plain(wanted), "allowed": plain(allowed)}
+    return Verdict(
+        status=Status.FAIL,
+        reason=reason,
+        detail={"wrong": wrong, "index": list(index), "inputs": inputs, **numbers},
+    )
+
+
+def _inputs_at(call: Call, index: tuple[int, ...], shape: tuple[int, ...]) -> list[str]:
+    """The operands of one element where the op is elementwise; else each input's form and first values."""
+    shown = []
+    for tensor in call.inputs:
+        values = tensor.values()
+        if OPS[call.op].elementwise and _broadcasts(tensor.shape, shape):
+            shown.append(f"{float(np.broadcast_to(values, shape)[index]):.10g}")
+        else:
+            first = " ".join(f"{value:.6g}" for value in values.flat[:_VALUES_SHOWN])
+            shown.append(f"{tensor} ({first}{' ...' if tensor.size > _VALUES_SHOWN else ''})")
+    return shown
+
+
+def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
+    """A fixture's shapes need not agree."""
+    return len(shape) <= len(to) and all(n in (1, m) for n, m in zip(shape[::-1], to[::-1], strict=False))

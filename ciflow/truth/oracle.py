@@ -1,0 +1,45 @@
+"""The oracle: PyTorch on the CPU in float64, on its own copy of the inputs as the device sees them."""
+
+import numpy as np
+import torch
+
+from ciflow.spec.dtypes import BLOCKS, FLOATS, INTEGERS, DType
+from ciflow.spec.ops import OPS, Family
+from ciflow.truth.bounds import allowed_error, beyond_spec, is_exact
+from ciflow.truth.bounds.problem import Problem
+from ciflow.truth.calls import Call, result_dtype
+from ciflow.truth.expected import Expected, Standard
+from ciflow.truth.pytorch import call_pytorch
+from ciflow.truth.tensors import Tensor
+
+
+def expect(call: Call, standard: Standard, *, ordered: bool = True) -> Expected:
+    """`ordered` is False only for inputs known to be random, whose rounding errors mostly cancel."""
+    op, dtype = OPS[call.op], result_dtype(call)
+    inputs = [_widened(tensor) for tensor in call.inputs]
+    # What a conversion should give is the value itself, which is then rounded like any other result.
+    converts = op.family is Family.QUANTIZATION or op.name == "cast"
+    result = inputs[0] if converts else call_pytorch(op.base, inputs, call.attrs)
+    if is_exact(call, dtype, standard):
+        values = Tensor.of(result.numpy(), dtype).values()
+        return Expected(dtype=dtype, values=values, allowed=np.zeros_like(values))
+    problem = Problem(
+        call=call, inputs=inputs, y=result.double(), dtype=dtype, standard=standard, ordered=ordered
+    )
+    values = problem.y.numpy().copy()
+    if dtype in FLOATS and (np.abs(values) > FLOATS[dtype].largest).any():
+        rounded = Tensor.of(values, dtype).values()
+        values = np.where(np.isinf(rounded), rounded, values)
+    return Expected(
+        dtype=dtype,
+        values=values,
+        allowed=allowed_error(problem).numpy(),
+        beyond_spec=standard.webgpu and dtype not in BLOCKS and beyond_spec(problem),
+    )
+
+
+def _widened(tensor: Tensor) -> torch.Tensor:
+    values = torch.from_numpy(tensor.values())
+    if tensor.dtype in INTEGERS:
+        return values.long()
+    return values.bool() if tensor.dtype is DType.BOOL else values

@@ -1,0 +1,82 @@
+"""A tensor as a device holds it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ciflow.spec.dtypes import BLOCKS, INTEGERS, DType
+from ciflow.truth.blocks import dequantize, quantize
+
+Shape = tuple[int, ...]
+Doubles = NDArray[np.float64]
+
+_STORAGE = {DType.F32: "<f4", DType.F16: "<f2", DType.BF16: "<u2", DType.I32: "<i4", DType.U32: "<u4"}
+
+
+def storage_of(dtype: DType) -> np.dtype[Any]:
+    """bf16 is held as its bits; bool and blocks as bytes."""
+    return np.dtype(_STORAGE.get(dtype, "u1"))
+
+
+@dataclass(frozen=True)
+class Form:
+    dtype: DType
+    shape: Shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        if block := BLOCKS.get(self.dtype):
+            return self.size // block.elements * block.bytes
+        return self.size * storage_of(self.dtype).itemsize
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor(Form):
+    data: NDArray[Any]
+    """Flat and row-major. An integer result may be of any width."""
+
+    @classmethod
+    def of(cls, values: ArrayLike, dtype: DType) -> "Tensor":
+        """Rounds, wraps or quantizes `values`, always into fresh memory."""
+        array = np.asarray(values)
+        flat = array.reshape(-1)
+        with np.errstate(over="ignore"):
+            if dtype in BLOCKS:
+                data: NDArray[Any] = quantize(flat.astype(np.float32), dtype)
+            elif dtype is DType.BF16:
+                data = _bf16_bits(flat.astype(np.float32))
+            elif dtype is DType.BOOL:
+                data = (flat != 0).astype(np.uint8)
+            else:
+                data = (flat.astype(np.int64) if dtype in INTEGERS else flat).astype(storage_of(dtype))
+        return cls(dtype, array.shape, data)
+
+    @classmethod
+    def from_bytes(cls, form: Form, data: bytes | memoryview) -> "Tensor":
+        return cls(form.dtype, form.shape, np.frombuffer(data, storage_of(form.dtype)))
+
+    def values(self) -> Doubles:
+        """A fresh array of what the tensor holds. float64 is exact for every dtype."""
+        data = self.data
+        if self.dtype in BLOCKS:
+            data = dequantize(data, self.dtype)
+        elif self.dtype is DType.BF16:
+            data = (data.astype(np.uint32) << 16).view(np.float32)
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            return data.astype(np.float64).reshape(self.shape)
+
+
+def _bf16_bits(values: NDArray[np.float32]) -> NDArray[np.uint16]:
+    bits = values.view(np.uint32)
+    nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+    return np.where(np.isnan(values), 0x7FC0, nearest_even).astype(np.uint16)

@@ -1,0 +1,65 @@
+"""Proving that a unit's check could have failed: its tolerance must refuse answers that are plainly wrong."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ciflow.truth.calls import Call
+from ciflow.truth.expected import Expected
+from ciflow.truth.judge import excess
+from ciflow.truth.tensors import Doubles
+
+_PLAINLY_WRONG = 0.1
+"""An answer is plainly wrong where it is off by more than this share of the true value."""
+
+
+def _echo(call: Call, right: Doubles) -> Doubles | None:
+    return call.inputs[0].values() if call.inputs[0].shape == right.shape else None
+
+
+# Two perturbations, since a huge value hides one that is added and a tiny value one that is multiplied.
+_DECOYS: dict[str, Callable[[Call, Doubles], Doubles | None]] = {
+    "all zeros": lambda call, right: np.zeros_like(right),
+    "the echoed input": _echo,
+    "an answer that is 25% too small": lambda call, right: np.asarray(right * 0.75),
+    "an answer that is off by 1": lambda call, right: np.asarray(right + 1),
+}
+
+
+@dataclass
+class _Unit:
+    refused: set[str] = field(default_factory=set)
+    accepted: dict[str, set[str]] = field(default_factory=dict)
+    """By decoy, the origins of the tolerances that let it through."""
+
+
+class Sharpness:
+    """Tries the decoys on each case that was judged, until the unit has refused them all."""
+
+    def __init__(self) -> None:
+        self._units: dict[str, _Unit] = {}
+
+    def observe(self, call: Call, expected: Expected) -> None:
+        unit = self._units.setdefault(f"{call.op}/{call.dtype}", _Unit())
+        right = expected.values
+        for name, make in _DECOYS.items():
+            if name in unit.refused or (decoy := make(call, right)) is None:
+                continue
+            # Any tolerance refuses a number in the place of a NaN, which says nothing of the tolerance.
+            finite = np.isfinite(right) & np.isfinite(decoy)
+            wrong = finite & (excess(decoy, right, _PLAINLY_WRONG * np.abs(right)) > 1)
+            if (wrong & (excess(decoy, right, expected.allowed) > 1)).any():
+                unit.refused.add(name)
+                unit.accepted.pop(name, None)
+            elif wrong.any():
+                unit.accepted.setdefault(name, set()).add(expected.origin)
+
+    def problems(self) -> Iterator[str]:
+        for name, unit in self._units.items():
+            if unit.accepted:
+                origins = sorted({origin for origins in unit.accepted.values() for origin in origins})
+                yield (
+                    f"vacuous check on {name}: the tolerance of {', '.join(origins)} would accept "
+                    f"{' and '.join(unit.accepted)} on every case"
+                )
