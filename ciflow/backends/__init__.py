@@ -1,1 +1,14 @@
 """Where a case executes: always in another process than the judge."""
+
+from ciflow.backends.host import Host, Target
+from ciflow.spec.platforms import Backend
+
+
+def host_for(target: Target) -> Host:
+    if target.backend is Backend.TORCH:
+        from ciflow.backends.torch.host import TorchHost
+
+        return TorchHost(target)
+    from ciflow.backends.webgpu.host import webgpu_host
+
+    return webgpu_host(target)

@@ -14,7 +14,7 @@ from ciflow.cli import commands
 from ciflow.cli.output import say, say_finding
 from ciflow.spec.errors import CannotRun, CiflowError, Finding, InvalidFile
 
-_RUN_EXTRA = ("numpy", "playwright", "psutil", "torch", "wgpu")
+_RUN_EXTRA = ("numpy", "onnx", "playwright", "psutil", "torch", "wgpu")
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for module in pkgutil.iter_modules(commands.__path__):

@@ -10,7 +10,7 @@ from ciflow.matrix.machine import Machine
 from ciflow.matrix.source import Mistake
 from ciflow.matrix.suites.base import Suite
 from ciflow.spec.dtypes import DEFAULT_DTYPES, DTYPES, DType
-from ciflow.spec.libraries import backends_of, parse_library
+from ciflow.spec.libraries import backends_of, is_javascript, parse_library
 from ciflow.spec.ops import OPS
 from ciflow.spec.platforms import BACKENDS, Backend, runs_on
 from ciflow.spec.rules import Facts
@@ -47,6 +47,7 @@ class OpsSuite(Suite):
     arithmetic: Annotated[Arithmetic, spelled(ARITHMETICS)] = Arithmetic.F32
     nonfinite: bool | None = None
     fixtures: Set[RelativePath] = ()
+    imports: dict[Line, RelativePath] = Field(default_factory=dict)
     case_timeout_seconds: Count = DEFAULT_CASE_TIMEOUT_SECONDS
 
     needs_oracle: ClassVar[bool] = True
@@ -56,6 +57,8 @@ class OpsSuite(Suite):
 
     def obstacle(self, machine: Machine, backend: Backend | None) -> str | None:
         assert backend is not None
+        if backend is Backend.MANUAL:
+            return "manual waits for a person, so it only runs as `ciflow run --backend manual`"
         if not runs_on(backend, machine.os):
             return f"{backend} does not run on {machine.os}"
         if backend is Backend.TORCH and machine.torch_device is None:
@@ -94,12 +97,9 @@ class OpsSuite(Suite):
                 f"the library {self.library} cannot run on {', '.join(unable)}",
                 f"it runs on: {', '.join(sorted(able))}",
             )
-        if Backend.MANUAL in self.backends:
-            yield Mistake(
-                ("backends",),
-                "the backend manual waits for a person, so no workflow can run it",
-                "use `ciflow run --backend manual`",
-            )
+        if self.imports and not is_javascript(self.library):
+            message = f"imports concerns JavaScript, and the library {self.library} is none"
+            yield Mistake(("imports",), message, on_key=True)
         if self.arithmetic is Arithmetic.F16 and DType.F16 not in self.dtypes:
             yield Mistake(
                 ("arithmetic",), "arithmetic concerns f16, which this suite lacks", given=("dtypes",)

@@ -1,0 +1,68 @@
+"""What a backend is to the rest of ciflow."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from ciflow.spec.errors import BadInput
+from ciflow.spec.platforms import OS, Backend, Gpu
+from ciflow.truth.calls import Outcome, Task
+
+START_SECONDS = 120
+"""How long a browser or a worker may take to start and find its device."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """The code under test, and where it is to run."""
+
+    backend: Backend
+    library: str
+    folder: Path
+    """What the paths in `library` and `options` are relative to."""
+    os: OS | None = None
+    gpu: Gpu | None = None
+    """None where no machine was promised, and any device will do."""
+    device: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Suite keys that only some backends or libraries read."""
+
+    def library_path(self) -> Path:
+        if not (path := self.folder / self.library).is_file():
+            raise BadInput(f"the library {self.library} does not exist", f"looked for {path}")
+        return path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adapter:
+    """The device that really runs the cases."""
+
+    name: str
+    gpu: Gpu | None
+    """None where the vendor is hidden."""
+    features: tuple[str, ...] = ()
+    versions: Mapping[str, str] = field(default_factory=dict)
+
+
+class HostLost(Exception):
+    """The host crashed, hung or lost its device. Nothing is known of the batch, and the host must restart."""
+
+
+class BatchRefused(Exception):
+    """The host is alive, but cannot tell which task of the batch an error belongs to."""
+
+
+class Host(Protocol):
+    """A process that runs batches. It works on one while the caller prepares the next."""
+
+    def start(self) -> Adapter:
+        """Raises CannotRun or BadInput, with the remedy."""
+
+    def submit(self, tasks: Sequence[Task]) -> None: ...
+
+    def collect(self, seconds: float) -> list[Outcome]:
+        """An outcome for each task submitted. Raises HostLost or BatchRefused."""
+
+    def stop(self) -> None:
+        """Leaves no process or file behind. It is safe at any time, and `start` may follow."""

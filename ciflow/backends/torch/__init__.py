@@ -1,0 +1,1 @@
+"""The torch backend: a PyTorch device, in a worker process."""

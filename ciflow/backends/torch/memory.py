@@ -1,0 +1,110 @@
+"""Inputs on the device: in the layout that the case asks for, with guard values all around and between."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
+
+from ciflow.spec.dtypes import BLOCKS, DType
+from ciflow.truth.calls import Layout
+from ciflow.truth.pytorch import TORCH_DTYPES
+from ciflow.truth.tensors import Tensor
+
+_GUARD = 64
+"""Elements on each side. A multiple of every vector width, so that a contiguous input stays aligned."""
+_ODD_OFFSET = 997
+
+# A NaN in every float type, so that a stray read shows in the result; for bool, true.
+_POISON = {1: 1, 2: 0x7FA5, 4: 0x7FA57FA5, 8: 0x7FA57FA5}
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+class Placed:
+    """One input, as a view into a larger buffer."""
+
+    def __init__(self, tensor: Tensor, layout: Layout, device: torch.device, is_index: bool) -> None:
+        data = tensor.data.astype(np.int64) if is_index else tensor.data
+        dtype = torch.int64 if is_index else TORCH_DTYPES.get(tensor.dtype, torch.uint8)
+        shape = stored_shape(tensor.dtype, tensor.shape)
+        strides, offset = _arrangement(shape, layout)
+        extent = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        bits = np.full(offset + max(0, extent) + _GUARD, _POISON[data.itemsize], _numpy_bits(data.itemsize))
+        self._geometry = (shape, strides, offset)
+        self._own(bits)[...] = data.view(bits.dtype).reshape(shape)
+        self._before = bits
+        self._buffer = torch.from_numpy(bits.copy()).view(dtype).to(device)
+        self.tensor = self._buffer.as_strided(shape, strides, offset)
+
+    def _own(self, bits: np.ndarray) -> np.ndarray:
+        shape, strides, offset = self._geometry
+        return np.lib.stride_tricks.as_strided(
+            bits[offset:], shape, [step * bits.itemsize for step in strides]
+        )
+
+    def changes(self) -> tuple[bool, bool]:
+        """Whether its own elements have changed, and whether the memory around them has."""
+        after = self._buffer.cpu().view(_BITS[self._before.itemsize]).numpy()
+        differs = after != self._before
+        own = bool(self._own(differs).any()) or not self.is_whole(self.tensor)
+        self._own(differs)[...] = False
+        return own, bool(differs.any())
+
+    def holds(self, other: torch.Tensor) -> bool:
+        return other.untyped_storage().data_ptr() == self._buffer.untyped_storage().data_ptr()
+
+    def is_whole(self, other: torch.Tensor) -> bool:
+        """Whether `other` is exactly the elements that this input was given as."""
+        shape, strides, offset = self._geometry
+        if not self.holds(other) or other.shape != shape or other.storage_offset() != offset:
+            return False
+        steps = zip(shape, strides, other.stride(), strict=True)
+        return other.numel() == 0 or all(size == 1 or mine == theirs for size, mine, theirs in steps)
+
+
+def stored_shape(dtype: DType, shape: Sequence[int]) -> tuple[int, ...]:
+    """Blocks are uint8, with each row's bytes as the last dimension."""
+    if block := BLOCKS.get(dtype):
+        return (*shape[:-1], shape[-1] // block.elements * block.bytes)
+    return tuple(shape)
+
+
+def to_numpy(tensor: torch.Tensor) -> np.ndarray:
+    """A flat copy in main memory; bf16 as its bits, and bool as bytes."""
+    host = tensor.detach().cpu()
+    carriers = {torch.bfloat16: torch.uint16, torch.bool: torch.uint8}
+    return host.resolve_neg().view(carriers.get(host.dtype, host.dtype)).numpy().flatten()
+
+
+def _numpy_bits(itemsize: int) -> str:
+    return "u1" if itemsize == 1 else f"i{itemsize}"
+
+
+def _arrangement(shape: tuple[int, ...], layout: Layout) -> tuple[list[int], int]:
+    order = list(range(len(shape)))
+    if layout is Layout.TRANSPOSED:
+        order[-2:] = order[-2:][::-1]
+    strides, step = [0] * len(shape), 2 if layout is Layout.STRIDED else 1
+    for axis in reversed(order):
+        strides[axis] = step
+        step *= max(1, shape[axis])
+    if layout is Layout.EXPANDED:
+        strides[0] = 0
+    return strides, _ODD_OFFSET if layout is Layout.OFFSET else _GUARD
+
+
+class PoisonedAllocations(TorchFunctionMode):
+    """Fills what `torch.empty` and its kin return, where a forgotten element could hold an earlier result."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if getattr(func, "__name__", "").removeprefix("new_") in ("empty", "empty_like", "empty_strided"):
+            result.detach().fill_(torch.nan if result.is_floating_point() else 0x5A)
+        return result

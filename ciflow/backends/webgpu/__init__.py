@@ -1,0 +1,1 @@
+"""WGSL kernels on WebGPU, whether a browser or wgpu-py provides it."""

@@ -1,0 +1,161 @@
+"""A batch of kernels laid out in three buffers, so that it takes one upload, one submit and one readback.
+
+WebGPU does not let a dispatch both read and write one buffer, hence one for what is only read, one for what
+is written, and one for scratch memory. Every region is followed by poison inside its binding: a read past the
+end spoils the result, and a write past the end is seen, where robust access would have clamped both.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ciflow.backends.webgpu.channel import Message
+from ciflow.libraries.kernel import Access, Binding, Buffer, Kernel, Shader
+from ciflow.spec.dtypes import FLOATS
+from ciflow.spec.ops import OPS
+from ciflow.spec.results import Status
+from ciflow.truth.calls import Computed, NotComputed, Outcome, Task
+from ciflow.truth.tensors import Tensor
+
+_POISON = b"\xa5\x7f"
+"""Repeated, a NaN in f32, f16 and bf16, a large integer, and no bool."""
+_ALIGNMENT = 256
+_GUARD_BYTES = 256
+_WIDEST_ELEMENT = 16
+
+_READ_ONLY, _WRITTEN, _SCRATCH = range(3)
+
+
+def _rounded(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def _poison(size: int) -> bytes:
+    return _POISON * (size // 2)
+
+
+@dataclass(frozen=True)
+class _Region:
+    arena: int
+    offset: int
+    size: int
+
+    @property
+    def padded(self) -> int:
+        return _rounded(self.size, 4)
+
+    @property
+    def guarded(self) -> int:
+        return _rounded(self.size + _GUARD_BYTES, _ALIGNMENT)
+
+
+@dataclass
+class Placement:
+    """Where one task's buffers are."""
+
+    task: Task
+    kernel: Kernel
+    output: _Region
+    shaders: set[str] = field(default_factory=set)
+    writable_inputs: dict[int, _Region] = field(default_factory=dict)
+
+
+class Arenas:
+    def __init__(self) -> None:
+        self._parts: tuple[list[bytes], list[bytes]] = ([], [])
+        self._sizes = [0, 0, 0]
+        self._pipelines: dict[str, dict[str, Any]] = {}
+        self._dispatches: list[list[Any]] = []
+
+    def add(self, task: Task, kernel: Kernel) -> Placement:
+        in_place = OPS[task.call.op].in_place
+        start = task.call.inputs[0].data.tobytes() if in_place else b""
+        placement = Placement(task, kernel, self._put(_WRITTEN, start, task.output.nbytes))
+        regions: dict[tuple[Buffer | int | bytes, bool], _Region] = {(Buffer.OUTPUT, True): placement.output}
+        if in_place:
+            regions[0, True] = placement.output
+        for dispatch in kernel.dispatches:
+            # A shader that asks how long its buffer is must be told the truth, and goes without a guard.
+            measures = "arrayLength" in dispatch.shader.source
+            entries = []
+            for binding in dispatch.bindings:
+                key = (binding.content, binding.access is Access.WRITE)
+                if key not in regions:
+                    regions[key] = self._region(binding, placement)
+                region = regions[key]
+                size = (region.padded or _WIDEST_ELEMENT) if measures else region.guarded
+                entries.append([binding.number, region.arena, region.offset, size])
+            pipeline = self._pipeline(dispatch.shader, dispatch.bindings)
+            placement.shaders.add(pipeline)
+            self._dispatches.append([pipeline, entries, dispatch.workgroups])
+        return placement
+
+    def message(self) -> Message:
+        head = {
+            "pipelines": self._pipelines,
+            "dispatches": self._dispatches,
+            "scratch": self._sizes[_SCRATCH],
+        }
+        return Message(head, [b"".join(parts) for parts in self._parts])
+
+    def _region(self, binding: Binding, placement: Placement) -> _Region:
+        content = binding.content
+        if isinstance(content, Buffer):
+            return self._put(_SCRATCH, b"", placement.kernel.scratch_bytes)
+        data = content if isinstance(content, bytes) else placement.task.call.inputs[content].data.tobytes()
+        region = self._put(_WRITTEN if binding.access is Access.WRITE else _READ_ONLY, data, len(data))
+        if region.arena == _WRITTEN and isinstance(content, int):
+            placement.writable_inputs[content] = region
+        return region
+
+    def _put(self, arena: int, data: bytes, size: int) -> _Region:
+        region = _Region(arena, self._sizes[arena], size)
+        self._sizes[arena] += region.guarded
+        if arena != _SCRATCH:
+            odd = len(data) % 2
+            self._parts[arena].extend([data, _POISON[1:] * odd, _poison(region.guarded - len(data))])
+        return region
+
+    def _pipeline(self, shader: Shader, bindings: tuple[Binding, ...]) -> str:
+        layout = [[binding.number, binding.access.value] for binding in bindings]
+        key = f"{shader.id}{layout}"
+        self._pipelines[key] = {
+            "name": shader.name,
+            "source": shader.source,
+            "entry": shader.entry,
+            "layout": layout,
+        }
+        return key
+
+
+def outcome_of(placement: Placement, written: memoryview, broken: Mapping[str, str]) -> Outcome:
+    """`broken` holds the errors of the pipelines that did not compile."""
+    if errors := sorted(placement.shaders & broken.keys()):
+        return NotComputed(Status.ERROR, broken[errors[0]])
+    region = placement.output
+    output = Tensor.from_bytes(placement.task.output, written[region.offset : region.offset + region.size])
+    faults = tuple(_faults(placement, written, output))
+    return Computed(outputs=(output,), faults=faults, storage=placement.kernel.storage)
+
+
+def _faults(placement: Placement, written: memoryview, output: Tensor) -> Iterator[str]:
+    regions = {"its output": placement.output} | {
+        f"input {n}": r for n, r in placement.writable_inputs.items()
+    }
+    for name, region in regions.items():
+        guard = written[region.offset + region.padded : region.offset + region.guarded]
+        if bytes(guard) != _poison(len(guard)):
+            yield f"wrote past the end of {name}"
+    for position, region in placement.writable_inputs.items():
+        before = placement.task.call.inputs[position].data.tobytes()
+        if bytes(written[region.offset : region.offset + region.size]) != before:
+            yield f"changed input {position}"
+    if output.dtype in FLOATS:
+        bits = output.data.view(f"<u{output.data.itemsize}")
+        if (poisoned := np.flatnonzero(bits == int.from_bytes(_poison(bits.itemsize), "little"))).size:
+            yield (
+                f"{poisoned.size:,} of {output.size:,} elements, the first at flat index {poisoned[0]}, "
+                "were never written or came from past the end of an input"
+            )

@@ -1,0 +1,26 @@
+"""The line to a WebGPU device in another process."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from ciflow.backends.host import Adapter
+
+
+@dataclass(frozen=True)
+class Message:
+    """Some JSON and some raw bytes."""
+
+    head: Mapping[str, Any]
+    blobs: Sequence[bytes | memoryview] = ()
+
+
+class Channel(Protocol):
+    def start(self) -> Adapter: ...
+
+    def send(self, message: Message) -> None: ...
+
+    def receive(self, seconds: float) -> Message:
+        """Raises HostLost."""
+
+    def stop(self) -> None: ...

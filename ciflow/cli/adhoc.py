@@ -1,0 +1,64 @@
+"""A job made from flags, for running with no matrix file."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ciflow.matrix.fields import Context
+from ciflow.matrix.suites.ops import OpsSuite
+from ciflow.matrix.validation import check_table
+from ciflow.plan.job import Job, shares_of
+from ciflow.spec.errors import BadInput, Finding, InvalidFile
+from ciflow.spec.libraries import Shipped
+from ciflow.spec.platforms import BACKENDS, Backend
+from ciflow.spec.rules import Rules
+
+BackendOption = Annotated[
+    str | None, typer.Option(metavar="BACKEND", help=f"Run with no matrix file, on: {', '.join(Backend)}.")
+]
+LibraryOption = Annotated[
+    str | None, typer.Option(metavar="LIBRARY", help="The code under test; by default builtin.")
+]
+DeviceOption = Annotated[str | None, typer.Option(metavar="DEVICE", help="The torch device; by default cpu.")]
+DepthOption = Annotated[str | None, typer.Option(metavar="DEPTH", help="smoke (the default) or full.")]
+ArithmeticOption = Annotated[
+    str | None,
+    typer.Option(metavar="DTYPE", help="f16, if the code computes in f16 and does not only store it."),
+]
+
+
+def adhoc_job(backend: str, device: str | None, **keys: Any) -> Job:
+    """`keys` are those of an ops suite; None stands for a flag that was not given."""
+    chosen = BACKENDS.parse(backend)
+    if device is not None and chosen is not Backend.TORCH:
+        raise BadInput(f"--device names a torch device, and the backend is {chosen}")
+    raw = {"library": Shipped.BUILTIN, **{key: value for key, value in keys.items() if value is not None}}
+    checked = check_table(OpsSuite, {**raw, "backends": chosen}, (), Context(folder=Path.cwd(), names={}))
+    if checked.mistakes:
+        raise InvalidFile([Finding(message=found.message, help=found.help) for found in checked.mistakes])
+    assert checked.table is not None
+    suite = checked.table
+    job = Job(
+        id="",
+        suite_name="adhoc",
+        suite=suite,
+        machine_name=device or "local",
+        machine=None,
+        backend=chosen,
+        shares=shares_of(suite.units(), 1),
+        matrix_rules=Rules(),
+    )
+    # Other flags make another job, so that a later run in the same folder cannot hide this one's failures.
+    return replace(job, id=f"adhoc-{job.digest[:6]}.local.{chosen}")
+
+
+def flags(**given: str | None) -> list[str]:
+    return [part for name, value in given.items() if value is not None for part in (f"--{name}", value)]
+
+
+def refuse(reason: str, **given: object) -> None:
+    """A flag is never accepted and ignored."""
+    if names := [f"--{name.replace('_', '-')}" for name, value in given.items() if value is not None]:
+        raise BadInput(f"{', '.join(names)} cannot be used {reason}")

@@ -1,0 +1,54 @@
+"""`ciflow export`."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ciflow.cli.adhoc import ArithmeticOption, adhoc_job
+from ciflow.cli.options import DtypeOption, MatrixOption, OpOption, words
+from ciflow.cli.output import say
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import counted
+from ciflow.spec.platforms import Backend
+from ciflow.spec.units import ARITHMETICS, Arithmetic, Depth
+
+
+def export(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets a file for each op, such as add.json.")],
+    op: OpOption = None,
+    dtype: DtypeOption = None,
+    atol: Annotated[float | None, typer.Option(metavar="A", help="State this absolute tolerance.")] = None,
+    rtol: Annotated[float | None, typer.Option(metavar="R", help="State this relative tolerance.")] = None,
+    arithmetic: ArithmeticOption = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that ciflow did not export.")] = False,
+    matrix: MatrixOption = None,
+) -> None:
+    """Write the smoke cases as fixtures: plain JSON, for tests in any language."""
+    from ciflow.truth.cases import Scope, cases_of
+    from ciflow.truth.expected import Standard
+    from ciflow.truth.export import fixture_text, is_export
+
+    for name, value in (("--atol", atol), ("--rtol", rtol)):
+        if value is not None and not 0 <= value < math.inf:
+            raise BadInput(f"{name} must be a finite number, 0 or more; found {value}")
+    flat = None if atol is None and rtol is None else (atol or 0.0, rtol or 0.0)
+    keys = {"ops": words(op) or None, "dtypes": words(dtype) or None, "arithmetic": arithmetic}
+    units = adhoc_job(Backend.WGPU, None, **keys).suite.units() or ()
+    paths = {name: out / f"{name}.json" for name in sorted({unit.partition("/")[0] for unit in units})}
+    standard = Standard(webgpu=True, arithmetic=ARITHMETICS.parse(arithmetic or Arithmetic.F32))
+    scope = Scope(depth=Depth.SMOKE, nonfinite=False, views=False)
+    try:
+        for name, path in paths.items():
+            if path.exists() and not force and not is_export(name, path.read_bytes()):
+                raise BadInput(f"{path} was not written by `ciflow export`", "move it, or pass --force")
+        out.mkdir(parents=True, exist_ok=True)
+        for name, path in paths.items():
+            cases = [case for unit in units if unit.startswith(f"{name}/") for case in cases_of(unit, scope)]
+            partial = path.with_name(f".{path.name}.partial")
+            partial.write_bytes(fixture_text(name, cases, standard, flat).encode())
+            partial.replace(path)
+            say(f"{path}: {counted(len(cases), 'case')}")
+    except OSError as error:
+        raise BadInput(f"cannot write to {out}: {error.strerror}") from error

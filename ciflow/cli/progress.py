@@ -1,0 +1,69 @@
+"""Showing a shard as it runs: a bar on a terminal, plain lines in a log."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ciflow.cli.output import say
+from ciflow.spec.names import counted
+from ciflow.spec.results import RED_STATUSES, CaseResult, Header
+from ciflow.suites.recording import Observer
+
+_LOG_INTERVAL_SECONDS = 10
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self.done = self.red = self.total = 0
+        self.name = ""
+        self._last_line = time.monotonic()
+
+    def begin(self, header: Header) -> None:
+        self.name, self.total = f"{header.job} {header.shard}/{header.shards}", len(header.planned)
+        where = f" on {header.adapter['name']}" if header.adapter else ""
+        say(f"{self.name}: {counted(self.total, 'case')} in {counted(len(header.units), 'unit')}{where}")
+
+    def result(self, result: CaseResult) -> None:
+        self.done += 1
+        self.red += result.status in RED_STATUSES
+        self.show()
+
+    def show(self) -> None:
+        if self.done == self.total or time.monotonic() - self._last_line > _LOG_INTERVAL_SECONDS:
+            self._last_line = time.monotonic()
+            say(f"{self.name}: {self.done:,} of {self.total:,} done, {self.red:,} red")
+
+    def close(self) -> None:
+        pass
+
+
+class _Bar(_Lines):
+    def __init__(self) -> None:
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+        super().__init__()
+        columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}")
+        self._bar = Progress(*columns, transient=True)
+
+    def begin(self, header: Header) -> None:
+        super().begin(header)
+        self._task = self._bar.add_task("", total=self.total)
+        self._bar.start()
+
+    def show(self) -> None:
+        self._bar.update(
+            self._task, completed=self.done, description=f"[red]{self.red:,} red" if self.red else ""
+        )
+
+    def close(self) -> None:
+        self._bar.stop()
+
+
+@contextmanager
+def progress() -> Iterator[Observer]:
+    shown = _Bar() if sys.stdout.isatty() else _Lines()
+    try:
+        yield shown
+    finally:
+        shown.close()

@@ -1,0 +1,32 @@
+"""`builtin` on the torch backend: eager PyTorch, in the form of a Python adapter."""
+
+from typing import Any
+
+import torch
+
+from ciflow.libraries.torch_blocks import dequantize, quantize
+from ciflow.spec.dtypes import BLOCKS, DType
+from ciflow.spec.ops import OPS
+from ciflow.truth.calls import is_weight
+from ciflow.truth.pytorch import call_pytorch
+
+
+def supports(call: Any) -> bool | str:
+    """PyTorch stores uint32 but computes little in it, and which ops do differs by device and release."""
+    if call.dtype != DType.U32:
+        return True
+    try:
+        run(call._replace(inputs=[tensor.clone() for tensor in call.inputs]))
+    except RuntimeError as error:
+        if "UInt32" in str(error) and ("not implemented" in str(error) or "not supported" in str(error)):
+            return f"PyTorch has no {call.op} for uint32 on this device"
+    return True
+
+
+def run(call: Any) -> list[torch.Tensor]:
+    op, dtype, inputs = OPS[call.op], DType(call.dtype), call.inputs
+    if op.name == "quantize":
+        return [quantize(inputs[0], dtype)]
+    if dtype in BLOCKS:
+        inputs = [dequantize(x, dtype) if is_weight(op, position) else x for position, x in enumerate(inputs)]
+    return [inputs[0] if op.name == "dequantize" else call_pytorch(op.name, inputs, call.attrs)]

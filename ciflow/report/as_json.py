@@ -1,0 +1,35 @@
+"""The report for programs."""
+
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+from ciflow.report.model import Report
+from ciflow.spec.results import RED_STATUSES, Status
+
+
+def as_json(report: Report) -> dict[str, Any]:
+    return {
+        "ok": report.ok,
+        "counts": _counts(report.counts),
+        "missing": report.missing,
+        "problems": report.problems,
+        "jobs": [
+            {
+                "id": job.id,
+                "counts": _counts(job.counts),
+                "adapters": sorted({header.adapter["name"] for header in job.headers if header.adapter}),
+                "skips": dict(Counter(result.reason for result in job.having({Status.SKIP}))),
+            }
+            for job in report.jobs
+        ],
+        "failures": [
+            {"job": job.id, **{key: value for key, value in asdict(result).items() if value is not None}}
+            for job in report.jobs
+            for result in job.having(RED_STATUSES)
+        ],
+    }
+
+
+def _counts(counts: Counter[Status]) -> dict[str, int]:
+    return {status.value: counts[status] for status in Status}

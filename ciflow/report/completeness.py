@@ -1,0 +1,62 @@
+"""Whether a shard's file is the one that was planned, and whole."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from ciflow.plan.job import Share
+from ciflow.report.reading import Contents
+from ciflow.spec.names import counted
+from ciflow.spec.results import Header
+
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wanted:
+    """What a job's results must match."""
+
+    plan: str
+    shares: tuple[Share, ...]
+
+
+def named(items: Collection[str]) -> str:
+    first = ", ".join(sorted(items)[:_MOST_NAMED])
+    return first if len(items) <= _MOST_NAMED else f"{first} and {len(items) - _MOST_NAMED:,} more"
+
+
+def foreignness(header: Header, wanted: Wanted, commit: str | None) -> str | None:
+    """Why these results do not belong in this report, if they do not."""
+    if header.plan != wanted.plan or header.shards != len(wanted.shares):
+        return f"comes from another plan ({header.plan}, expected {wanted.plan})"
+    if header.commit != commit:
+        return f"comes from another commit ({header.commit or 'none'}, expected {commit or 'none'})"
+    return None
+
+
+def gaps(header: Header, contents: Contents, share: Share) -> Iterator[str]:
+    planned, seen = set(header.planned), contents.verdicts
+    if contents.end is None:
+        yield f"was cut short after {seen.total():,} of {counted(len(planned), 'case')}"
+        return
+    if contents.damaged_line:
+        yield f"is damaged at line {contents.damaged_line}"
+    if lacking := planned - seen.keys():
+        yield f"lacks the planned {named(lacking)}"
+    elif contents.end.cases != seen.total():
+        yield f"has {counted(seen.total(), 'case line')}, and its last line counts {contents.end.cases:,}"
+    if repeated := [case for case, count in seen.items() if count > 1]:
+        yield f"has more than one verdict for {named(repeated)}"
+    if unplanned := seen.keys() - planned:
+        yield f"has verdicts that were not planned: {named(unplanned)}"
+    if untested := _without_cases(share or header.units, planned):
+        yield f"has no case of {named(untested)}"
+
+
+def _without_cases(units: Collection[str], cases: Collection[str]) -> set[str]:
+    """A case's id is its unit, or starts with its unit and a slash."""
+    left = set(units)
+    for case in cases:
+        while left and case:
+            left.discard(case)
+            case = case.rpartition("/")[0]
+    return left

@@ -1,0 +1,126 @@
+"""Merging shards into one verdict."""
+
+import filecmp
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ciflow.plan.job import Job
+from ciflow.report.completeness import Wanted, foreignness, gaps
+from ciflow.report.model import JobReport, Report
+from ciflow.report.reading import read_contents, read_header
+from ciflow.spec.results import Header, Status, as_xpass
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    header: Header
+
+
+def merge(paths: Iterable[Path], jobs: Sequence[Job] | None = None, commit: str | None = None) -> Report:
+    """With `jobs`, exactly those must be there, whole. Without, whichever jobs are there must be whole.
+
+    With no `commit`, the shards must agree on one.
+    """
+    report = Report()
+    found = _latest_attempts(paths, report)
+    wanted = _claimed(found) if jobs is None else {j.id: Wanted(plan=j.digest, shares=j.shares) for j in jobs}
+    if not wanted:
+        report.missing.append("there are no results")
+    headers = [file.header for job in wanted for file in found.get(job, {}).values()]
+    commit = commit or next(iter(Counter(header.commit for header in headers).most_common(1)), (None,))[0]
+    for job_id, job_wanted in wanted.items():
+        files = found.get(job_id, {})
+        job = _add_job(report, job_id, job_wanted, files, commit)
+        report.missing += [
+            f"{job_id} {index}/{job.shards}: no results"
+            for index in range(1, job.shards + 1)
+            if index not in files
+        ]
+    _turn_stale_rules_red(
+        report, {result.rule for job in report.jobs for result in job.notable if result.rule}
+    )
+    return report
+
+
+def merge_part(paths: Iterable[Path], job: Job, commit: str | None, whole_rules: Collection[str]) -> Report:
+    """The shards that one `run` has just written. They hold all that the xfail rules `whole_rules` cover."""
+    report = Report()
+    files = _latest_attempts(paths, report).get(job.id, {})
+    _add_job(report, job.id, Wanted(plan=job.digest, shares=job.shares), files, commit)
+    _turn_stale_rules_red(report, set(whole_rules))
+    return report
+
+
+def _latest_attempts(paths: Iterable[Path], report: Report) -> dict[str, dict[int, _File]]:
+    """By job and shard. A re-run keeps the files of earlier attempts; only the highest counts, and whole."""
+    attempts: dict[tuple[str, int], list[_File]] = defaultdict(list)
+    for path in paths:
+        if header := read_header(path):
+            attempts[header.job, header.shard].append(_File(path, header))
+        else:
+            report.missing.append(
+                f"{path.name}: does not start with a header, so it is damaged or no results file"
+            )
+    found: dict[str, dict[int, _File]] = defaultdict(dict)
+    for (job, shard), files in sorted(attempts.items()):
+        found[job][shard] = last = max(files, key=lambda file: file.header.attempt)
+        for file in files:
+            if file.header.attempt == last.header.attempt and not filecmp.cmp(
+                file.path, last.path, shallow=False
+            ):
+                shard_name = f"{job} {shard}/{last.header.shards}"
+                report.missing.append(
+                    f"{shard_name}: two different files claim attempt {last.header.attempt}"
+                )
+    return found
+
+
+def _claimed(found: Mapping[str, Mapping[int, _File]]) -> dict[str, Wanted]:
+    """With no plan to go by, each job is held to the plan of its latest file."""
+    latest = {
+        job: max(files.values(), key=lambda file: file.header.attempt).header for job, files in found.items()
+    }
+    return {job: Wanted(plan=header.plan, shares=(None,) * header.shards) for job, header in latest.items()}
+
+
+def _add_job(
+    report: Report, job_id: str, wanted: Wanted, files: Mapping[int, _File], commit: str | None
+) -> JobReport:
+    job = JobReport(id=job_id, shards=len(wanted.shares))
+    report.jobs.append(job)
+    ended = 0
+    for file in files.values():
+        header = file.header
+        name = f"{job_id} {header.shard}/{header.shards}"
+        if reason := foreignness(header, wanted, commit):
+            report.missing.append(f"{name}: {reason}")
+            continue
+        contents = read_contents(file.path)
+        report.missing += [
+            f"{name}: {gap}" for gap in gaps(header, contents, wanted.shares[header.shard - 1])
+        ]
+        job.headers.append(header)
+        job.passes += contents.passes
+        job.notable += contents.notable
+        if contents.end:
+            ended += 1
+            job.seconds += contents.end.seconds
+            report.problems += [f"{name}: {problem}" for problem in contents.end.problems]
+    if len({header.collection for header in job.headers}) > 1:
+        report.missing.append(f"{job_id}: its shards did not find the same cases to divide")
+    if ended == job.shards and not job.counts.keys() & {Status.PASS, Status.FLAKY, Status.XPASS}:
+        report.problems.append(f"{job_id}: nothing passed")
+    return job
+
+
+def _turn_stale_rules_red(report: Report, rules: set[str]) -> None:
+    if report.missing:  # the failure that a rule expects may be in what is missing
+        return
+    stale = rules - {
+        result.rule for job in report.jobs for result in job.having({Status.XFAIL, Status.FLAKY})
+    }
+    for job in report.jobs:
+        job.notable = [as_xpass(result) if result.rule in stale else result for result in job.notable]

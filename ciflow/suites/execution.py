@@ -1,0 +1,47 @@
+"""What a kind of suite is given, and what it gives back."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ciflow.plan.job import Job
+from ciflow.spec.results import CaseResult, Shard
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """One shard to run."""
+
+    job: Job
+    shard: Shard
+    folder: Path
+    """What the suite's paths are relative to."""
+    out: Path
+    seed: int = 0
+    device: str | None = None
+    """The torch device of a job that has no machine."""
+    fixture_units: Sequence[str] | None = None
+    """If given, only the fixtures of these units run."""
+    verbose: bool = False
+    """Whether each result's detail lays out the whole case."""
+    repro_flags: Sequence[str] = ()
+    """What follows `ciflow repro CASE` to repeat a case of this job."""
+
+
+@dataclass(kw_only=True)
+class Execution:
+    """A shard that is ready: its device is open and its cases are listed."""
+
+    units: Sequence[str]
+    planned: Sequence[str]
+    results: Iterator[CaseResult]
+    """One for each planned case. Skip rules are already applied; xfail rules are not."""
+    library: str | None = None
+    adapter: Mapping[str, Any] = field(default_factory=dict)
+    versions: Mapping[str, str] = field(default_factory=dict)
+    collection: str | None = None
+    problems: list[str] = field(default_factory=list)
+    """Filled in by the time that `results` ends."""
+    durations: dict[str, float] = field(default_factory=dict)
+    """Seconds by unit, filled in likewise."""

@@ -1,0 +1,82 @@
+"""Which cases a shard of an ops suite holds."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Protocol
+
+from ciflow.matrix.suites.ops import OpsSuite
+from ciflow.spec.dtypes import DType
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import quoted, suggestion
+from ciflow.spec.platforms import Backend
+from ciflow.suites.execution import Order
+from ciflow.truth.calls import Call
+from ciflow.truth.cases import Scope, cases_of, find_case
+from ciflow.truth.expected import Expected, Standard
+from ciflow.truth.fixtures import FixtureCase, file_of, fixture_files, read_fixtures
+
+
+class Case(Protocol):
+    """A case from any source. Its inputs are made only when it is about to run."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def op(self) -> str: ...
+
+    @property
+    def dtype(self) -> DType: ...
+
+    def call(self) -> Call: ...
+
+    def expected(self, call: Call, standard: Standard) -> Expected: ...
+
+
+@dataclass(frozen=True)
+class Listing:
+    cases: list[Case]
+    fixtures_digest: str | None
+
+
+def suite_of(order: Order) -> OpsSuite:
+    if not isinstance(suite := order.job.suite, OpsSuite):
+        raise BadInput(f"{order.job.id} is a job of kind {suite.kind}, which has no cases of ciflow's own")
+    return suite
+
+
+def list_cases(order: Order) -> Listing:
+    suite, on_torch = suite_of(order), order.job.backend is Backend.TORCH
+    nonfinite = on_torch if suite.nonfinite is None else suite.nonfinite
+    scope = Scope(depth=suite.depth, nonfinite=nonfinite, views=on_torch, seed=order.seed)
+    cases: list[Case] = [
+        case for unit in order.job.units(order.shard) or () for case in cases_of(unit, scope)
+    ]
+    if not suite.fixtures:
+        return Listing(cases, None)
+    files = sorted({file for given in suite.fixtures for file in fixture_files(order.folder, given)})
+    fixtures = [case for file in files for case in read_fixtures(order.folder, file)]
+    if order.fixture_units is not None:
+        fixtures = [case for case in fixtures if f"{case.op}/{case.dtype}" in order.fixture_units]
+    if not fixtures:
+        raise BadInput("no fixture has the chosen ops and dtypes")
+    digest = hashlib.sha256("\n".join(case.id for case in fixtures).encode()).hexdigest()[:16]
+    return Listing([*cases, *_share_of(fixtures, order)], digest)
+
+
+def _share_of(fixtures: list[FixtureCase], order: Order) -> list[FixtureCase]:
+    """A fixture runs with its unit. The units that only fixtures have are dealt out in turn."""
+    job = order.job
+    owners = {unit: shard for shard in job.shards for unit in job.units(shard) or ()}
+    others = sorted({f"{case.op}/{case.dtype}" for case in fixtures} - owners.keys())
+    owners |= {unit: job.shards[turn % len(job.shards)] for turn, unit in enumerate(others)}
+    return [case for case in fixtures if owners[f"{case.op}/{case.dtype}"] == order.shard]
+
+
+def case_by_id(order: Order, case_id: str) -> Case:
+    if (file := file_of(case_id)) is None:
+        return find_case(case_id)
+    cases = {case.id: case for case in read_fixtures(order.folder, file)}
+    if case_id not in cases:
+        raise BadInput(f"{file} has no case {quoted(case_id)}", suggestion(case_id, cases))
+    return cases[case_id]

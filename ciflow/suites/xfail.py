@@ -1,0 +1,36 @@
+"""Applying xfail rules to a shard's results."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+
+from ciflow.spec.results import FAILED, CaseResult, Status, as_xpass, case_facts
+from ciflow.spec.rules import Rule, Rules, winner
+
+
+def with_xfails(results: Iterable[CaseResult], rules: Rules, local: Collection[str]) -> Iterator[CaseResult]:
+    """A failure under a rule is expected. A rule under which nothing fails is stale, and its passes are red.
+
+    Only the report sees all that a rule covers, so passes carry the rule's name for it. The `local` rules
+    cover nothing outside this shard, which can then tell by itself: it holds their passes until it knows.
+    """
+    held: dict[str, list[CaseResult]] = {name: [] for name in local}
+    for result in results:
+        rule = winner(rules.xfail, case_facts(result.case, result.op, result.dtype))
+        if rule is None or result.status is Status.SKIP:
+            yield result
+        elif result.status in FAILED:
+            yield from held.pop(rule.name, [])
+            yield _expected(result, rule)
+        else:
+            marked = replace(result, rule=rule.name)
+            if rule.name in held and result.status is Status.PASS:
+                held[rule.name].append(marked)
+            else:
+                yield from held.pop(rule.name, [])
+                yield marked
+    yield from (as_xpass(result) for results in held.values() for result in results)
+
+
+def _expected(result: CaseResult, rule: Rule) -> CaseResult:
+    reason = f"{rule.reason} ({result.status}: {result.reason})"
+    return replace(result, status=Status.XFAIL, reason=reason, rule=rule.name)
