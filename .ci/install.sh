@@ -19,10 +19,9 @@ pip_install() {
 
 # Asking pip for ciflow[run] would let it replace a torch that a build or the image brings.
 run_extra() {
-  "$python" -I -c 'import importlib.metadata as metadata
+  "$python" -I -c 'import importlib.metadata as metadata, re
 for line in metadata.requires("ciflow"):
-    requirement, _, marker = line.partition(";")
-    if "run" in marker: print(requirement.strip())' | tr -d '\r'
+    if match := re.fullmatch(r"(.*?)(; *| and )extra == .run.", line): print(match[1])' | tr -d '\r'
 }
 
 install_oracle() {

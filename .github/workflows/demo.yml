@@ -46,10 +46,11 @@ jobs:
     permissions:
       contents: read
     outputs:
-      jobs: ${{ steps.select.outputs.jobs }}
       count: ${{ steps.select.outputs.count }}
       suites: ${{ steps.select.outputs.suites }}
       partial: ${{ steps.select.outputs.partial }}
+      test_demo_linux_chromium: ${{ steps.select.outputs.test_demo_linux_chromium }}
+      test_demo_linux_torch: ${{ steps.select.outputs.test_demo_linux_torch }}
     steps:
       - name: Check out
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
@@ -71,12 +72,12 @@ jobs:
   test_demo_linux_chromium:
     name: demo.linux.chromium ${{ matrix.shard }}
     needs: [plan]
-    if: fromJSON(needs.plan.outputs.jobs).test_demo_linux_chromium
+    if: needs.plan.outputs.test_demo_linux_chromium != ''
     strategy:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.jobs).test_demo_linux_chromium }}
+        shard: ${{ fromJSON(needs.plan.outputs.test_demo_linux_chromium || '[]') }}
     permissions:
       contents: read
     uses: ./.github/workflows/_test.linux.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
@@ -89,12 +90,12 @@ jobs:
   test_demo_linux_torch:
     name: demo.linux.torch ${{ matrix.shard }}
     needs: [plan]
-    if: fromJSON(needs.plan.outputs.jobs).test_demo_linux_torch
+    if: needs.plan.outputs.test_demo_linux_torch != ''
     strategy:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.jobs).test_demo_linux_torch }}
+        shard: ${{ fromJSON(needs.plan.outputs.test_demo_linux_torch || '[]') }}
     permissions:
       contents: read
     uses: ./.github/workflows/_test.linux.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/

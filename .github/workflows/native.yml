@@ -49,10 +49,18 @@ jobs:
     permissions:
       contents: read
     outputs:
-      jobs: ${{ steps.select.outputs.jobs }}
       count: ${{ steps.select.outputs.count }}
       suites: ${{ steps.select.outputs.suites }}
       partial: ${{ steps.select.outputs.partial }}
+      image_amd: ${{ steps.select.outputs.image_amd }}
+      test_device_amd_torch: ${{ steps.select.outputs.test_device_amd_torch }}
+      test_device_amd_wgpu: ${{ steps.select.outputs.test_device_amd_wgpu }}
+      image_intel: ${{ steps.select.outputs.image_intel }}
+      test_device_intel_torch: ${{ steps.select.outputs.test_device_intel_torch }}
+      test_device_intel_wgpu: ${{ steps.select.outputs.test_device_intel_wgpu }}
+      image_nvidia: ${{ steps.select.outputs.image_nvidia }}
+      test_device_nvidia_torch: ${{ steps.select.outputs.test_device_nvidia_torch }}
+      test_device_nvidia_wgpu: ${{ steps.select.outputs.test_device_nvidia_wgpu }}
     steps:
       - name: Check out
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
@@ -74,7 +82,7 @@ jobs:
   image_amd:
     name: image amd
     needs: [plan]
-    if: fromJSON(needs.plan.outputs.jobs).image_amd
+    if: needs.plan.outputs.image_amd != ''
     permissions:
       contents: read
       packages: write # to push the image
@@ -85,14 +93,14 @@ jobs:
     needs: [plan, image_amd]
     # On a self-hosted runner, a fork's commit runs only as it is labelled.
     if: >-
-      fromJSON(needs.plan.outputs.jobs).test_device_amd_torch
+      needs.plan.outputs.test_device_amd_torch != ''
       && (github.event_name != 'pull_request' || github.event.action == 'labeled'
       || github.event.pull_request.head.repo.full_name == github.repository)
     strategy:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.jobs).test_device_amd_torch }}
+        shard: ${{ fromJSON(needs.plan.outputs.test_device_amd_torch || '[]') }}
     permissions:
       contents: read
       packages: read # to pull the image
@@ -111,14 +119,14 @@ jobs:
     needs: [plan, image_amd]
     # On a self-hosted runner, a fork's commit runs only as it is labelled.
     if: >-
-      fromJSON(needs.plan.outputs.jobs).test_device_amd_wgpu
+      needs.plan.outputs.test_device_amd_wgpu != ''
       && (github.event_name != 'pull_request' || github.event.action == 'labeled'
       || github.event.pull_request.head.repo.full_name == github.repository)
     strategy:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.jobs).test_device_amd_wgpu }}
+        shard: ${{ fromJSON(needs.plan.outputs.test_device_amd_wgpu || '[]') }}
     permissions:
       contents: read
       packages: read # to pull the image
@@ -135,7 +143,7 @@ jobs:
   image_intel:
     name: image intel
     needs: [plan]
-    if: fromJSON(needs.plan.outputs.jobs).image_intel
+    if: needs.plan.outputs.image_intel != ''
     permissions:
       contents: read
       packages: write # to push the image
@@ -146,14 +154,14 @@ jobs:
     needs: [plan, image_intel]
     # On a self-hosted runner, a fork's commit runs only as it is labelled.
     if: >-
-      fromJSON(needs.plan.outputs.jobs).test_device_intel_torch
+      needs.plan.outputs.test_device_intel_torch != ''
       && (github.event_name != 'pull_request' || github.event.action == 'labeled'
       || github.event.pull_request.head.repo.full_name == github.repository)
     strategy:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.jobs).test_device_intel_torch }}
+        shard: ${{ fromJSON(needs.plan.outputs.test_device_intel_torch || '[]') }}
     permissions:
       contents: read
       packages: read # to pull the image
@@ -172,14 +180,14 @@ jobs:
     needs: [plan, image_intel]
     # On a self-hosted runner, a fork's commit runs only as it is labelled.
     if: >-
-      fromJSON(needs.plan.outputs.jobs).test_device_intel_wgpu
+      needs.plan.outputs.test_device_intel_wgpu != ''
       && (github.event_name != 'pull_request' || github.event.action == 'labeled'
       || github.event.pull_request.head.repo.full_name == github.repository)
     strategy:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.jobs).test_device_intel_wgpu }}
+        shard: ${{ fromJSON(needs.plan.outputs.test_device_intel_wgpu || '[]') }}
     permissions:
       contents: read
       packages: read # to pull the image
@@ -196,7 +204,7 @@ jobs:
   image_nvidia:
     name: image nvidia
     needs: [plan]
-    if: fromJSON(needs.plan.outputs.jobs).image_nvidia
+    if: needs.plan.outputs.image_nvidia != ''
     permissions:
       contents: read
       packages: write # to push the image
@@ -207,14 +215,14 @@ jobs:
     needs: [plan, image_nvidia]
     # On a self-hosted runner, a fork's commit runs only as it is labelled.
     if: >-
-      fromJSON(needs.plan.outputs.jobs).test_device_nvidia_torch
+      needs.plan.outputs.test_device_nvidia_torch != ''
       && (github.event_name != 'pull_request' || github.event.action == 'labeled'
       || github.event.pull_request.head.repo.full_name == github.repository)
     strategy:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.jobs).test_device_nvidia_torch }}
+        shard: ${{ fromJSON(needs.plan.outputs.test_device_nvidia_torch || '[]') }}
     permissions:
       contents: read
       packages: read # to pull the image
@@ -233,14 +241,14 @@ jobs:
     needs: [plan, image_nvidia]
     # On a self-hosted runner, a fork's commit runs only as it is labelled.
     if: >-
-      fromJSON(needs.plan.outputs.jobs).test_device_nvidia_wgpu
+      needs.plan.outputs.test_device_nvidia_wgpu != ''
       && (github.event_name != 'pull_request' || github.event.action == 'labeled'
       || github.event.pull_request.head.repo.full_name == github.repository)
     strategy:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.jobs).test_device_nvidia_wgpu }}
+        shard: ${{ fromJSON(needs.plan.outputs.test_device_nvidia_wgpu || '[]') }}
     permissions:
       contents: read
       packages: read # to pull the image

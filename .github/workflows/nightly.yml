@@ -52,10 +52,14 @@ jobs:
     permissions:
       contents: read
     outputs:
-      jobs: ${{ steps.select.outputs.jobs }}
       count: ${{ steps.select.outputs.count }}
       suites: ${{ steps.select.outputs.suites }}
       partial: ${{ steps.select.outputs.partial }}
+      image_container: ${{ steps.select.outputs.image_container }}
+      test_full_container_chromium: ${{ steps.select.outputs.test_full_container_chromium }}
+      test_full_container_firefox: ${{ steps.select.outputs.test_full_container_firefox }}
+      test_full_container_torch: ${{ steps.select.outputs.test_full_container_torch }}
+      test_full_container_wgpu: ${{ steps.select.outputs.test_full_container_wgpu }}
     steps:
       - name: Check out
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
@@ -77,7 +81,7 @@ jobs:
   image_container:
     name: image container
     needs: [plan]
-    if: fromJSON(needs.plan.outputs.jobs).image_container
+    if: needs.plan.outputs.image_container != ''
     permissions:
       contents: read
       packages: write # to push the image
@@ -86,12 +90,12 @@ jobs:
   test_full_container_chromium:
     name: full.container.chromium ${{ matrix.shard }}
     needs: [plan, image_container]
-    if: fromJSON(needs.plan.outputs.jobs).test_full_container_chromium
+    if: needs.plan.outputs.test_full_container_chromium != ''
     strategy:
       fail-fast: false
       matrix:
         # 1/4 to 4/4, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.jobs).test_full_container_chromium }}
+        shard: ${{ fromJSON(needs.plan.outputs.test_full_container_chromium || '[]') }}
     permissions:
       contents: read
       packages: read # to pull the image
@@ -107,12 +111,12 @@ jobs:
   test_full_container_firefox:
     name: full.container.firefox ${{ matrix.shard }}
     needs: [plan, image_container]
-    if: fromJSON(needs.plan.outputs.jobs).test_full_container_firefox
+    if: needs.plan.outputs.test_full_container_firefox != ''
     strategy:
       fail-fast: false
       matrix:
         # 1/4 to 4/4, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.jobs).test_full_container_firefox }}
+        shard: ${{ fromJSON(needs.plan.outputs.test_full_container_firefox || '[]') }}
     permissions:
       contents: read
       packages: read # to pull the image
@@ -128,12 +132,12 @@ jobs:
   test_full_container_torch:
     name: full.container.torch ${{ matrix.shard }}
     needs: [plan, image_container]
-    if: fromJSON(needs.plan.outputs.jobs).test_full_container_torch
+    if: needs.plan.outputs.test_full_container_torch != ''
     strategy:
       fail-fast: false
       matrix:
         # 1/4 to 4/4, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.jobs).test_full_container_torch }}
+        shard: ${{ fromJSON(needs.plan.outputs.test_full_container_torch || '[]') }}
     permissions:
       contents: read
       packages: read # to pull the image
@@ -149,12 +153,12 @@ jobs:
   test_full_container_wgpu:
     name: full.container.wgpu ${{ matrix.shard }}
     needs: [plan, image_container]
-    if: fromJSON(needs.plan.outputs.jobs).test_full_container_wgpu
+    if: needs.plan.outputs.test_full_container_wgpu != ''
     strategy:
       fail-fast: false
       matrix:
         # 1/4 to 4/4, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.jobs).test_full_container_wgpu }}
+        shard: ${{ fromJSON(needs.plan.outputs.test_full_container_wgpu || '[]') }}
     permissions:
       contents: read
       packages: read # to pull the image

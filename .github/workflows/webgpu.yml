@@ -51,10 +51,16 @@ jobs:
     permissions:
       contents: read
     outputs:
-      jobs: ${{ steps.select.outputs.jobs }}
       count: ${{ steps.select.outputs.count }}
       suites: ${{ steps.select.outputs.suites }}
       partial: ${{ steps.select.outputs.partial }}
+      test_browser_linux_chromium: ${{ steps.select.outputs.test_browser_linux_chromium }}
+      test_browser_linux_firefox: ${{ steps.select.outputs.test_browser_linux_firefox }}
+      test_browser_mac_chromium: ${{ steps.select.outputs.test_browser_mac_chromium }}
+      test_browser_mac_firefox: ${{ steps.select.outputs.test_browser_mac_firefox }}
+      test_browser_mac_safari: ${{ steps.select.outputs.test_browser_mac_safari }}
+      test_browser_windows_chromium: ${{ steps.select.outputs.test_browser_windows_chromium }}
+      test_browser_windows_firefox: ${{ steps.select.outputs.test_browser_windows_firefox }}
     steps:
       - name: Check out
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
@@ -76,12 +82,12 @@ jobs:
   test_browser_linux_chromium:
     name: browser.linux.chromium ${{ matrix.shard }}
     needs: [plan]
-    if: fromJSON(needs.plan.outputs.jobs).test_browser_linux_chromium
+    if: needs.plan.outputs.test_browser_linux_chromium != ''
     strategy:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.jobs).test_browser_linux_chromium }}
+        shard: ${{ fromJSON(needs.plan.outputs.test_browser_linux_chromium || '[]') }}
     permissions:
       contents: read
     uses: ./.github/workflows/_test.linux.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
@@ -94,12 +100,12 @@ jobs:
   test_browser_linux_firefox:
     name: browser.linux.firefox ${{ matrix.shard }}
     needs: [plan]
-    if: fromJSON(needs.plan.outputs.jobs).test_browser_linux_firefox
+    if: needs.plan.outputs.test_browser_linux_firefox != ''
     strategy:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.jobs).test_browser_linux_firefox }}
+        shard: ${{ fromJSON(needs.plan.outputs.test_browser_linux_firefox || '[]') }}
     permissions:
       contents: read
     uses: ./.github/workflows/_test.linux.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
@@ -112,12 +118,12 @@ jobs:
   test_browser_mac_chromium:
     name: browser.mac.chromium ${{ matrix.shard }}
     needs: [plan]
-    if: fromJSON(needs.plan.outputs.jobs).test_browser_mac_chromium
+    if: needs.plan.outputs.test_browser_mac_chromium != ''
     strategy:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.jobs).test_browser_mac_chromium }}
+        shard: ${{ fromJSON(needs.plan.outputs.test_browser_mac_chromium || '[]') }}
     permissions:
       contents: read
     uses: ./.github/workflows/_test.mac.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
@@ -130,12 +136,12 @@ jobs:
   test_browser_mac_firefox:
     name: browser.mac.firefox ${{ matrix.shard }}
     needs: [plan]
-    if: fromJSON(needs.plan.outputs.jobs).test_browser_mac_firefox
+    if: needs.plan.outputs.test_browser_mac_firefox != ''
     strategy:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.jobs).test_browser_mac_firefox }}
+        shard: ${{ fromJSON(needs.plan.outputs.test_browser_mac_firefox || '[]') }}
     permissions:
       contents: read
     uses: ./.github/workflows/_test.mac.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
@@ -148,12 +154,12 @@ jobs:
   test_browser_mac_safari:
     name: browser.mac.safari ${{ matrix.shard }}
     needs: [plan]
-    if: fromJSON(needs.plan.outputs.jobs).test_browser_mac_safari
+    if: needs.plan.outputs.test_browser_mac_safari != ''
     strategy:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.jobs).test_browser_mac_safari }}
+        shard: ${{ fromJSON(needs.plan.outputs.test_browser_mac_safari || '[]') }}
     permissions:
       contents: read
     uses: ./.github/workflows/_test.mac.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
@@ -166,12 +172,12 @@ jobs:
   test_browser_windows_chromium:
     name: browser.windows.chromium ${{ matrix.shard }}
     needs: [plan]
-    if: fromJSON(needs.plan.outputs.jobs).test_browser_windows_chromium
+    if: needs.plan.outputs.test_browser_windows_chromium != ''
     strategy:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.jobs).test_browser_windows_chromium }}
+        shard: ${{ fromJSON(needs.plan.outputs.test_browser_windows_chromium || '[]') }}
     permissions:
       contents: read
     uses: ./.github/workflows/_test.windows.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
@@ -184,12 +190,12 @@ jobs:
   test_browser_windows_firefox:
     name: browser.windows.firefox ${{ matrix.shard }}
     needs: [plan]
-    if: fromJSON(needs.plan.outputs.jobs).test_browser_windows_firefox
+    if: needs.plan.outputs.test_browser_windows_firefox != ''
     strategy:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.jobs).test_browser_windows_firefox }}
+        shard: ${{ fromJSON(needs.plan.outputs.test_browser_windows_firefox || '[]') }}
     permissions:
       contents: read
     uses: ./.github/workflows/_test.windows.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/

@@ -1,7 +1,6 @@
-"""Keeping a user's text as text in YAML, in Actions expressions and in bash."""
+"""Keeping a user's text as text in YAML and in Actions expressions."""
 
 import re
-import shlex
 from typing import Any
 
 import yaml
@@ -39,9 +38,5 @@ def yaml_scalar(text: str) -> str:
 
 
 def inert(text: str) -> str:
-    """For a place where GitHub evaluates expressions: one that yields the text itself."""
-    return "${{ '" + text.replace("'", "''") + "' }}" if "${{" in text else text
-
-
-def shell_word(text: str) -> str:
-    return shlex.quote(text)
+    """For a place where GitHub evaluates expressions."""
+    return text.replace("${{", "${{ '${{' }}")

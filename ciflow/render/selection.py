@@ -10,10 +10,10 @@ from typing import Any
 from ciflow.matrix.flow import Trigger
 from ciflow.matrix.model import Matrix
 from ciflow.plan.planner import Selection, make_plan
-from ciflow.render.layout import ACTIONS, WORKFLOWS, Layout, leaves_root
+from ciflow.render.layout import ACTIONS, WORKFLOWS, Layout, pathspecs
 from ciflow.render.stages import Call, calls_for
 from ciflow.spec.errors import BadInput, CiflowError
-from ciflow.spec.names import Vocabulary, quoted
+from ciflow.spec.names import Vocabulary
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,20 +57,18 @@ class Decision:
     """The jobs that a fork's code may not start on this event."""
 
     def outputs(self) -> dict[str, str]:
-        jobs = {id: list(map(str, call.shards)) or True for id, call in self.calls.items()}
-        return {
-            "jobs": json.dumps(jobs, separators=(",", ":")),
-            "count": str(len(jobs)),
-            "suites": " ".join(self.suites),
-            "partial": json.dumps(self.partial),
-        }
+        """Under each chosen job's id stand its shards, or true."""
+        values = {id: list(map(str, call.shards)) or True for id, call in self.calls.items()}
+        values |= {"partial": self.partial}
+        outputs = {key: json.dumps(value, separators=(",", ":")) for key, value in values.items()}
+        return outputs | {"count": str(len(self.calls)), "suites": " ".join(self.suites)}
 
 
 def decide(matrix: Matrix, layout: Layout, name: str, event: Event, asked: Selection) -> Decision:
     flow = matrix.flows[name]
     labelled = f"ciflow/{name}" in event.labels
     if flow.paths and not labelled:
-        if not _touches(layout, flow.paths, event):
+        if not _touches(layout, pathspecs(matrix, layout, name), event):
             return Decision(calls={})
         if event.name == "pull_request" and Trigger.PULL_REQUEST not in flow.on:
             message = f"this pull request changes files that ciflow/{name} tests"
@@ -91,7 +89,7 @@ def decide(matrix: Matrix, layout: Layout, name: str, event: Event, asked: Selec
     )
 
 
-def _touches(layout: Layout, patterns: Sequence[str], event: Event) -> bool:
+def _touches(layout: Layout, theirs: Sequence[str], event: Event) -> bool:
     """True also where git cannot tell, as after a force push."""
     if (base := event.base) is None:
         return True
@@ -102,14 +100,6 @@ def _touches(layout: Layout, patterns: Sequence[str], event: Event) -> bool:
     # The event's base may lag behind the commit that GitHub merged the pull request into.
     if git("rev-parse", "HEAD^2").stdout.strip() == event.get("pull_request", "head", "sha"):
         base = "HEAD^1"
-    if all(pattern.startswith("!") for pattern in patterns):
-        patterns = [".", *patterns]
-    theirs = []
-    for pattern in patterns:
-        if leaves_root(path := layout.inside(pattern.removeprefix("!"))):
-            raise BadInput(f"the path {quoted(pattern)} is outside the repository")
-        magic = ":(glob,exclude)" if pattern.startswith("!") else ":(glob)"
-        theirs += [f"{magic}**"] if path == "." else [magic + path, f"{magic}{path}/**"]
     ours = [
         f":(literal){path}" for path in (layout.source, layout.scripts, layout.docker, WORKFLOWS, ACTIONS)
     ]

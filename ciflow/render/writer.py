@@ -3,12 +3,13 @@
 import contextlib
 import difflib
 import os
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ciflow.render.files import File, source_of
+from ciflow.render.files import File, origin_of
 from ciflow.render.layout import ACTIONS, WORKFLOWS, Layout
 from ciflow.spec.errors import BadInput, Finding, InvalidFile
 
@@ -57,56 +58,70 @@ def _read(path: Path) -> str | None:
         raise BadInput(f"cannot read {path}: {error.strerror}") from error
 
 
-def _is_ours(layout: Layout, path: str, text: str | None) -> bool:
-    return text is not None and source_of(path, text) == layout.source
+@dataclass(frozen=True)
+class _Owner:
+    layout: Layout
+    former: str | None
+    """The matrix file's path before it was moved or renamed."""
+
+    @classmethod
+    def of(cls, layout: Layout) -> "_Owner":
+        origin = origin_of(_read(layout.root / layout.scripts / "test.sh"))
+        return cls(layout, origin.source if origin and not (layout.root / origin.source).exists() else None)
+
+    def wrote(self, path: str, text: str | None) -> bool:
+        """A copy under another name is its maker's own."""
+        if (origin := origin_of(text)) is None:
+            return False
+        if origin.source == self.former:
+            return posixpath.basename(origin.path) == posixpath.basename(path)
+        return (origin.source, origin.path) == (self.layout.source, path)
 
 
-def _obstacle(layout: Layout, path: str, text: str | None) -> Finding | None:
-    target = layout.root / path
-    if not Path(os.path.realpath(target.parent)).is_relative_to(layout.root) or target.is_symlink():
-        return Finding(
-            message=f"{path} is behind a symbolic link", help="ciflow does not write through those"
-        )
+def _obstacle(owner: _Owner, path: str, text: str | None) -> Finding | None:
+    root = owner.layout.root
+    target = root / path
+    if not Path(os.path.realpath(target.parent)).is_relative_to(root) or target.is_symlink():
+        return Finding(message=f"{path} is behind a symbolic link", help="ciflow does not write through it")
     if blocker := next((up for up in target.parents if os.path.lexists(up) and not up.is_dir()), None):
         return Finding(message=f"{path} cannot be written, as {blocker} is not a folder")
-    if not target.exists() or _is_ours(layout, path, text):
+    if not target.exists() or owner.wrote(path, text):
         return None
-    if other := source_of(path, text or ""):
-        # A matrix file that is gone has been renamed to this one.
-        if not (layout.root / other).exists():
-            return None
-        return Finding(message=f"{path} is generated from {other}", help="rename a flow or folder in one")
     setting = "rename the flow" if path.startswith(WORKFLOWS) else "set `scripts_dir` or `docker_dir`"
-    return Finding(message=f"{path} exists, and ciflow did not write it", help=f"move it away, or {setting}")
+    origin = origin_of(text)
+    maker = f"is generated from {origin.source}" if origin else "exists, and ciflow did not write it"
+    return Finding(message=f"{path} {maker}", help=f"move it away, or {setting}")
 
 
-def _candidates(layout: Layout) -> Iterator[str]:
+def _candidates(owner: _Owner) -> Iterator[str]:
+    layout = owner.layout
     check = layout.helper("check")
     text = _read(layout.root / check)
-    recorded = _RECORDED_FOLDER.findall(text or "") if _is_ours(layout, check, text) else []
+    recorded = _RECORDED_FOLDER.findall(text or "") if owner.wrote(check, text) else []
     places = [(WORKFLOWS, "*.yml"), (ACTIONS, "*/action.yml")]
     for folder in {layout.scripts, layout.docker, *recorded}:
         places += [(folder, "*.sh"), (folder, ".gitattributes"), (folder, "*/Dockerfile")]
     for folder, pattern in places:
         for path in (layout.root / folder).glob(pattern):
             if not path.is_symlink() and path.resolve().is_relative_to(layout.root):
-                yield path.relative_to(layout.root).as_posix()
+                yield Path(os.path.relpath(path, layout.root)).as_posix()
 
 
 def changes_for(layout: Layout, files: Sequence[File]) -> list[Change]:
     """Raises InvalidFile, naming every file that is in the way."""
+    owner = _Owner.of(layout)
     changes, obstacles = [], []
     for file in files:
         target = layout.root / file.path
         old = _read(target)
-        if obstacle := _obstacle(layout, file.path, old):
+        if obstacle := _obstacle(owner, file.path, old):
             obstacles.append(obstacle)
         elif old != file.text or (file.executable and os.name != "nt" and not target.stat().st_mode & 0o100):
             changes.append(Change(path=file.path, old=old, new=file))
     if obstacles:
         raise InvalidFile(obstacles)
-    for path in sorted(set(_candidates(layout)) - {file.path for file in files}):
-        if _is_ours(layout, path, old := _read(layout.root / path)):
+    for path in sorted(set(_candidates(owner)) - {file.path for file in files}):
+        if owner.wrote(path, old := _read(layout.root / path)):
             changes.append(Change(path=path, old=old, new=None))
     return changes
 

@@ -1,0 +1,172 @@
+"""GitHub's events, and a walk through a workflow with GitHub's own expression evaluator."""
+
+import json
+import re
+import subprocess
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from typer.testing import CliRunner
+
+from ciflow.cli.main import app
+from ciflow.spec.errors import CiflowError
+from tests.render.projects import HERE, TOOLS, run
+
+REPOSITORY = "Example/Kernels"
+
+_EXPRESSION = re.compile(r"\$\{\{((?:'[^']*'|[^'])*?)\}\}")
+
+
+class Expressions:
+    def __enter__(self):
+        library = TOOLS / "node/node_modules/@actions/expressions/dist/index.js"
+        assert library.exists(), "@actions/expressions is not installed; run tools/setup-workflow-checks"
+        self._node = subprocess.Popen(
+            ["node", HERE / "evaluate.mjs", library], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        return self
+
+    def __exit__(self, *_):
+        self._node.communicate()
+
+    def _ask(self, expression, context):
+        print(json.dumps({"expression": expression, "context": context}), file=self._node.stdin, flush=True)
+        return json.loads(self._node.stdout.readline())
+
+    def holds(self, condition, context):
+        return self._ask(f"!!({condition})", context)["value"]
+
+    def value(self, text, context):
+        return self._ask(_EXPRESSION.fullmatch(text)[1], context)["value"]
+
+    def text(self, text, context):
+        return _EXPRESSION.sub(lambda match: self._ask(match[1], context)["text"], text)
+
+
+@dataclass
+class Event:
+    name: str
+    payload: dict = field(default_factory=dict)
+    ref: str = "refs/heads/main"
+    actor: str = "someone"
+
+    def __post_init__(self):
+        self.payload = {"repository": {"full_name": REPOSITORY, "fork": False}, **self.payload}
+
+    def context(self, run_id=1):
+        github = {
+            "event_name": self.name,
+            "event": self.payload,
+            "ref": self.ref,
+            "actor": self.actor,
+            "repository": REPOSITORY,
+            "run_id": str(run_id),
+        }
+        return {"github": github, "inputs": self.payload.get("inputs", {})}
+
+    def starts(self, workflow):
+        if self.name not in workflow["on"]:
+            return False
+        filters = workflow["on"][self.name] or {}
+        if self.name == "push":
+            _, kind, name = self.ref.split("/", 2)
+            patterns = filters.get("branches" if kind == "heads" else "tags", ())
+            return any(fnmatchcase(name, pattern) for pattern in patterns)
+        return "types" not in filters or self.payload["action"] in filters["types"]
+
+
+def pull_request(action, label=None, *, labels=(), fork=False, number=7, base="0" * 40, head="1" * 40):
+    names = [*labels, label] if action == "labeled" else labels
+    payload = {
+        "action": action,
+        "number": number,
+        "pull_request": {
+            "number": number,
+            "labels": [{"name": name} for name in names],
+            "base": {"sha": base, "ref": "main"},
+            "head": {
+                "sha": head,
+                "ref": "topic",
+                "repo": {"full_name": "fork/Kernels" if fork else REPOSITORY},
+            },
+        },
+        "sender": {"login": "someone"},
+    }
+    return Event(
+        "pull_request", payload | ({"label": {"name": label}} if label else {}), f"refs/pull/{number}/merge"
+    )
+
+
+def push(ref, **payload):
+    return Event("push", {"ref": ref, "deleted": False, **payload}, ref)
+
+
+def manual(**inputs):
+    return Event("workflow_dispatch", {"inputs": {"suite": "", "ops": "", "seed": "", **inputs}})
+
+
+@dataclass
+class Run:
+    check: str
+    """The name under which the gate reports."""
+    gate: str
+    shards: dict
+    """By the name of each job that ran."""
+    log: str
+
+
+def walk(project, expressions, event, *, failing=None, env=None):
+    """Runs the plan's step and the gate's last step for real; the jobs between only follow their `if`.
+
+    `failing` gives the result of jobs that do not succeed.
+    """
+    workflow = project.workflow("gpu")
+    if not event.starts(workflow):
+        return None
+    context, needs, shards, log = event.context(), {}, {}, ""
+    for id, job in workflow["jobs"].items():
+        context["needs"] = {name: needs[name] for name in job.get("needs", ())}
+        ready = "always()" in job["if"] or all(
+            need["result"] == "success" for need in context["needs"].values()
+        )
+        needs[id] = {"result": "skipped", "outputs": {}}
+        if not (ready and expressions.holds(job["if"], context)):
+            continue
+        needs[id]["result"] = (failing or {}).get(id, "success")
+        if "uses" in job:
+            shard = job.get("strategy", {}).get("matrix", {}).get("shard")
+            shards[id] = expressions.value(shard, context) if shard else None
+            continue
+        step = job["steps"][-1]
+        variables = {
+            key: expressions.text(value, context | {"steps": {}}) for key, value in step["env"].items()
+        } | (env or {})
+        if id == "gate":
+            done = run("bash", "-ec", step["run"], cwd=project.root, env=variables)
+            needs[id]["result"], log = "failure" if done.returncode else "success", log + done.stdout
+        elif needs[id]["result"] == "success":
+            needs[id], log = _select(project, event, job, variables, expressions)
+    return Run(
+        expressions.text(workflow["jobs"]["gate"]["name"], context), needs["gate"]["result"], shards, log
+    )
+
+
+def _select(project, event, job, variables, expressions):
+    payload, output = project.root.parent / "event.json", project.root.parent / "output"
+    payload.write_text(json.dumps(event.payload))
+    output.write_text("")
+    variables |= {
+        "GITHUB_EVENT_NAME": event.name,
+        "GITHUB_EVENT_PATH": str(payload),
+        "GITHUB_OUTPUT": str(output),
+        "GITHUB_REF": event.ref,
+        "GITHUB_REPOSITORY": REPOSITORY,
+    }
+    words = [*job["steps"][-1]["run"].split()[1:], "--matrix", str(next(project.root.rglob("matrix.toml")))]
+    done = CliRunner().invoke(app, words, env={"GITHUB_API_URL": None, **variables})
+    if error := done.exception:
+        assert isinstance(error, CiflowError), done.exc_info
+        return {"result": "failure", "outputs": {}}, f"{error.message}\n{error.help}\n"
+    steps = {"select": {"outputs": dict(line.split("=", 1) for line in output.read_text().splitlines())}}
+    outputs = {key: expressions.text(value, {"steps": steps}) for key, value in job["outputs"].items()}
+    return {"result": "success", "outputs": outputs}, done.output

@@ -1,0 +1,114 @@
+"""Small repositories to render, and running the real tools on them."""
+
+import os
+import shutil
+import subprocess
+import textwrap
+from pathlib import Path
+
+import yaml
+
+from ciflow.matrix.load import load_matrix
+from ciflow.plan.planner import make_plan
+from ciflow.render.generate import generate
+from ciflow.render.layout import Layout
+from ciflow.render.writer import apply, changes_for
+from tests.support import REPO, clean_environment
+
+HERE = Path(__file__).parent
+TOOLS = REPO / ".tools"
+
+
+def matrix_text(*, project="", machine="", suite="", flow="", more="", source="./ciflow", library="builtin"):
+    """One machine, suite and flow. Each argument adds lines to its table."""
+    gpu = "" if "gpu =" in machine else 'gpu = "software"'
+    system = "" if "os =" in machine else 'os = "linux"'
+    backends = "" if "backends =" in suite else 'backends = ["torch"]'
+    shards = "" if "shards =" in suite else "shards = 2"
+    suites = "" if "suites =" in flow else 'suites = ["ops"]'
+    machines = "" if "machines =" in flow else 'machines = ["box"]'
+    tables = [
+        f'[project]\nciflow = "{source}"\n{project}',
+        f"[machines.box]\n{system}\n{gpu}\n{machine}",
+        f'[suites.ops]\nlibrary = "{library}"\nops = ["add", "mul"]\n{backends}\n{shards}\n{suite}',
+        f"[flows.gpu]\n{suites}\n{machines}\n{flow}",
+        textwrap.dedent(more),
+    ]
+    return "\n".join(tables)
+
+
+def environment(**extra):
+    found = clean_environment(**extra)
+    return found | {"PATH": f"{TOOLS / 'bin'}{os.pathsep}{found['PATH']}"}
+
+
+def run(*command, cwd, env=None, check=False):
+    env = environment(**(env or {}))
+    program = str(command[0])
+    assert "/" in program or shutil.which(program, path=env["PATH"]), (
+        f"{program} is not installed; run tools/setup-workflow-checks"
+    )
+    done = subprocess.run(
+        list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True, timeout=900
+    )
+    assert done.returncode == 0 or not check, done.stdout + done.stderr
+    return done
+
+
+def fake_programs(folder, **bodies):
+    """A PATH on which each of these bash programs comes first."""
+    folder.mkdir(exist_ok=True)
+    for name, body in bodies.items():
+        (folder / name).write_text(f"#!/bin/bash\n{body}\n")
+        (folder / name).chmod(0o755)
+    return f"{folder}{os.pathsep}{clean_environment()['PATH']}"
+
+
+class Project:
+    def __init__(self, root):
+        self.root = root
+        root.mkdir(parents=True, exist_ok=True)
+        self.git("init", "--quiet", "--initial-branch=main")
+
+    def git(self, *args):
+        identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
+        return run("git", *identity, *args, cwd=self.root, check=True).stdout.strip()
+
+    def write(self, path, text):
+        (self.root / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / path).write_text(text)
+
+    def render(self, text, at="matrix.toml"):
+        self.write(at, text)
+        matrix = load_matrix(self.root / at)
+        layout = Layout.of(matrix)
+        apply(layout, changes_for(layout, generate(matrix, make_plan(matrix), layout)))
+        return self
+
+    def commit(self):
+        self.git("add", "--all")
+        self.git("commit", "--quiet", "--allow-empty", "--message=change")
+        return self.git("rev-parse", "HEAD")
+
+    def read(self, path):
+        return (self.root / path).read_text()
+
+    def workflow(self, name):
+        return yaml.safe_load(self.read(f".github/workflows/{name}.yml"))
+
+    def files(self):
+        paths = (path for path in self.root.rglob("*") if path.is_file() and ".git" not in path.parts)
+        return {path.relative_to(self.root).as_posix(): path.read_bytes() for path in paths}
+
+
+def lint(root):
+    """Fails on any finding of actionlint, the JSON schemas, zizmor or shellcheck."""
+    workflows = sorted(root.glob(".github/workflows/*.yml"))
+    actions = sorted(root.glob(".github/actions/*/action.yml"))
+    scripts = sorted(root.glob("**/.ci/*.sh"))
+    assert workflows and actions and scripts
+    run("shellcheck", *scripts, cwd=root, check=True)
+    run("actionlint", *workflows, cwd=root, check=True)
+    run("check-jsonschema", "--builtin-schema", "vendor.github-workflows", *workflows, cwd=root, check=True)
+    run("check-jsonschema", "--builtin-schema", "vendor.github-actions", *actions, cwd=root, check=True)
+    run("zizmor", "--offline", "--strict-collection", *workflows, *actions, cwd=root, check=True)

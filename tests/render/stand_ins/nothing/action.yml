@@ -1,0 +1,7 @@
+name: nothing
+description: Stands for caching and for logging in to a registry.
+runs:
+  using: composite
+  steps:
+    - shell: bash
+      run: "true"

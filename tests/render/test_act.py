@@ -1,0 +1,177 @@
+"""act runs generated workflows on this machine, from the label to the gate."""
+
+import json
+import re
+import sys
+from dataclasses import dataclass
+
+import pytest
+import yaml
+
+from ciflow.matrix.project import default_pins
+from tests.render.github import REPOSITORY, pull_request
+from tests.render.projects import HERE, matrix_text, run
+from tests.support import REPO, result_lines
+
+ADAPTER = """
+def run(call):
+    a, b = call.inputs
+    return [a + b * call.attrs.get("alpha", 1) if call.op == "add" else a * b]
+"""
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(
+        sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, REPO, cwd=folder, check=True
+    )
+    return next(folder.glob("*.whl"))
+
+
+@dataclass
+class Outcome:
+    jobs: dict
+    """The result of each job that ran, by its name."""
+    log: str
+    status: int
+
+    @property
+    def gate(self):
+        return self.jobs.get("ciflow/gpu")
+
+    @property
+    def failed(self):
+        return [name for name, result in self.jobs.items() if result != "success"]
+
+
+@pytest.fixture
+def act(project, tmp_path):
+    artifacts = tmp_path / "artifacts"
+    artifacts.mkdir()
+    project.git("remote", "add", "origin", f"https://github.com/{REPOSITORY}")
+
+    def act(event, *options, lose="", attempt=1):
+        if attempt == 1:
+            project.commit()
+        (tmp_path / "event.json").write_text(json.dumps(event.payload))
+        variables = {
+            "ORIGIN": project.root,
+            "ARTIFACTS": artifacts,
+            "LOSE": lose,
+            "PYTHON_BIN": HERE / "bin",
+            "REAL_PYTHON": sys.executable,
+            "DOCKER_STATE": tmp_path / "docker",
+            "GITHUB_RUN_ATTEMPT": attempt,
+        }
+        arguments = [word for name, value in variables.items() for word in ("--env", f"{name}={value}")]
+        for action, pin in default_pins().items():
+            stand_in = HERE / "stand_ins" / action.split("/")[1]
+            stand_in = stand_in if stand_in.exists() else HERE / "stand_ins/nothing"
+            arguments += ["--local-repository", f"{action}@{pin.split()[0]}={stand_in}"]
+        done = run(
+            *("act", event.name, "--eventpath", tmp_path / "event.json", "--json", *arguments, *options),
+            *("--workflows", ".github/workflows/gpu.yml", "--action-cache-path", tmp_path / "act"),
+            *("--platform", "ubuntu-24.04=-self-hosted", "--platform", "own=-self-hosted"),
+            *("--action-offline-mode", "--no-cache-server", "--container-daemon-socket", "-"),
+            *("--secret", "GITHUB_TOKEN=unused"),
+            cwd=project.root,
+            env={"ACT_DISABLE_VERSION_CHECK": "1", "XDG_CONFIG_HOME": str(tmp_path)},
+        )
+        lines = [
+            json.loads(line) for line in (done.stdout + done.stderr).splitlines() if line.startswith("{")
+        ]
+        jobs = {
+            re.sub("^gpu/", "", line["job"].strip()): line["jobResult"]
+            for line in lines
+            if line.get("jobResult", "skipped") != "skipped"
+        }
+        said = [line for line in lines if line.get("raw_output") or line["level"] != "info"]
+        log = "\n".join(f"[{line.get('job', '').strip()}] {line['msg'].rstrip()}" for line in said)
+        print(log)
+        return Outcome(jobs, log, done.returncode)
+
+    act.artifacts = artifacts
+    return act
+
+
+LABELLED = pull_request("labeled", "ciflow/gpu")
+
+
+def test_green_in_chromium_from_a_subfolder(project, act, wheel):
+    project.render(matrix_text(source=wheel, suite='backends = "chromium"'), "packages/kernels/matrix.toml")
+    outcome = act(LABELLED)
+    assert (outcome.gate, outcome.failed) == ("success", [])
+    passed = {line["op"] for line in result_lines(act.artifacts) if line.get("status") == "pass"}
+    assert passed == {"add", "mul"} and len(list(act.artifacts.iterdir())) == 2
+
+
+def test_red_with_a_wrong_kernel(project, act, wheel):
+    project.write("adapter.py", ADAPTER.replace("a * b", "a * b * 1.001"))
+    project.render(matrix_text(source=wheel, library="adapter.py"))
+    outcome = act(LABELLED)
+    assert outcome.status == 1 and [name.split("-")[0] for name in outcome.failed] == ["ops.box.torch 2/2"]
+    assert {line["op"] for line in result_lines(act.artifacts) if line.get("status") == "fail"} == {"mul"}
+
+    # Unlike GitHub, act stops once a called workflow fails. So the gate gets a second run over the same
+    # artifacts, in which the shards even claim success.
+    workflow = project.workflow("gpu")
+    workflow["jobs"]["test_ops_box_torch"] = {"runs-on": "ubuntu-24.04", "steps": [{"run": "true"}]}
+    project.write(".github/workflows/gpu.yml", yaml.safe_dump(workflow))
+    outcome = act(LABELLED, attempt=2)
+    assert outcome.failed == ["ciflow/gpu"] and re.search(r"\[gpu/ciflow/gpu\].*mul/f32", outcome.log)
+
+
+def test_red_with_a_lost_shard_and_green_after_a_rerun(project, act, wheel):
+    project.render(matrix_text(source=wheel))
+    lost = act(LABELLED, lose="2-of-2")
+    assert lost.failed == ["ciflow/gpu"]
+    assert re.search(r"\[gpu/ciflow/gpu\].*ops\.box\.torch.*2/2", lost.log)
+
+    # The first attempt's artifact stays, and it is the only one of shard 1.
+    assert act(LABELLED, lose="1-of-2", attempt=2).gate == "success"
+    names = sorted(path.name.removeprefix("results.ops.box.torch.") for path in act.artifacts.iterdir())
+    assert names == ["1-of-2.attempt-1", "2-of-2.attempt-2"]
+
+
+def test_an_unrelated_label_runs_no_job(project, act, wheel):
+    project.render(matrix_text(source=wheel))
+    outcome = act(pull_request("labeled", "bug", labels=["ciflow/gpu"]))
+    assert (outcome.jobs, outcome.status) == ({}, 0)
+
+
+def test_a_fork_goes_through_image_build_and_test(project, act, wheel, tmp_path, monkeypatch):
+    project.write("source.txt", ADAPTER)
+    project.write("adapter.py", "raise ImportError('not built')")
+    text = matrix_text(
+        source=wheel,
+        library="adapter.py",
+        machine='runner = "own"\ndocker = true\nenv.TEXT = "$(exit 1) it\'s"',
+        suite="""shards = 1
+            build = "lib"
+            secrets = "KEY"
+            env.LITERAL = "${{ github.sha }}"
+            steps = ['echo "$TEXT" >from-step']
+            setup = 'test "$KEY $(cat from-step) ${#LITERAL}" = "hush $TEXT 17" && cp .built/lib.py adapter.py'
+            after = ['echo "after: $TEXT"']""",
+        more="""
+            [builds.lib]
+            run = "mkdir .built && cp source.txt .built/lib.py"
+            outputs = ".built/*.py"
+        """,
+    )
+    project.render(text)
+    monkeypatch.setenv("PATH", f"{HERE / 'bin'}:/usr/bin:/bin")
+    monkeypatch.setenv("REAL_PYTHON", sys.executable)
+    outcome = act(pull_request("labeled", "ciflow/gpu", fork=True), "--secret", "KEY=hush")
+    assert (outcome.gate, outcome.failed) == ("success", [])
+    assert "] after: $(exit 1) it's" in outcome.log
+    verbs = [call.split()[0] for call in (tmp_path / "docker/calls").read_text().splitlines()]
+    assert [verbs.count(verb) for verb in ("build", "push", "pull", "load", "run", "rm")] == [
+        1,
+        0,
+        0,
+        2,
+        2,
+        2,
+    ]

@@ -1,0 +1,162 @@
+"""Which events run a flow, which runs replace each other, and what the required check then says."""
+
+import pytest
+
+from tests.render.api import Api
+from tests.render.github import Event, manual, pull_request, push, walk
+from tests.render.projects import Project, matrix_text
+
+LABEL = "ciflow/gpu"
+HOSTED, OWN, OTHER = "test_ops_box_torch", "test_ops_card_torch", "test_other_box_torch"
+MORE = """
+    [machines.card]
+    os = "linux"
+    gpu = "nvidia"
+    runner = ["self-hosted", "gpu"]
+    [suites.other]
+    library = "builtin"
+    backends = "torch"
+    ops = "exp"
+"""
+FLOWS = {
+    "label": 'on = ["label", "push"]\nbranches = ["main", "release/*"]\ntags = "v*"\ncron = "29 8 * * *"',
+    "every": 'on = ["pull_request"]',
+    "tag": 'on = ["label-tag"]',
+    "queue": 'on = ["label", "merge_group"]',
+}
+EVERYTHING = {HOSTED, OWN, OTHER}
+IN_FORK = {"repository": {"full_name": "fork/Kernels", "fork": True}}
+
+NO_RUN = None
+IGNORED = (f"{LABEL} (not requested)", "skipped", set())
+GREEN = (LABEL, "success", EVERYTHING)
+HELD = (LABEL, "failure", {HOSTED, OTHER})
+REFUSED = (LABEL, "failure", set())
+
+
+def partial(*jobs):
+    return (f"{LABEL} (partial)", "success", set(jobs))
+
+
+@pytest.fixture(scope="module")
+def flows(tmp_path_factory):
+    shape = 'suites = ["ops", "other"]\nmachines = ["box", "card"]\nexclude = "other.card.*"\n'
+    return {
+        name: Project(tmp_path_factory.mktemp(name) / "repo").render(
+            matrix_text(flow=shape + keys, more=MORE)
+        )
+        for name, keys in FLOWS.items()
+    }
+
+
+TABLE = {
+    "the label": ("label", pull_request("labeled", LABEL), GREEN),
+    "the label in capitals": ("label", pull_request("labeled", "CIFlow/GPU"), GREEN),
+    "a push under the label": ("label", pull_request("synchronize", labels=[LABEL]), GREEN),
+    "reopened under the label": ("label", pull_request("reopened", labels=[LABEL]), GREEN),
+    "a push with no label": ("label", pull_request("synchronize"), IGNORED),
+    "an unrelated label": ("label", pull_request("labeled", "bug", labels=[LABEL]), IGNORED),
+    "a longer label": ("label", pull_request("labeled", f"{LABEL}-mi300"), IGNORED),
+    "a push under a longer label": ("label", pull_request("synchronize", labels=[f"{LABEL}-mi300"]), IGNORED),
+    "unlabel": ("label", pull_request("unlabeled", LABEL), NO_RUN),
+    "a fork, labelled": ("label", pull_request("labeled", LABEL, fork=True), GREEN),
+    "a fork's next push": ("label", pull_request("synchronize", labels=[LABEL], fork=True), HELD),
+    "a fork reopens": ("label", pull_request("reopened", labels=[LABEL], fork=True), HELD),
+    "a fork, another label": ("label", pull_request("labeled", "bug", labels=[LABEL], fork=True), IGNORED),
+    "test-config": ("label", pull_request("labeled", LABEL, labels=["test-config/other"]), partial(OTHER)),
+    "test-config of all suites": (
+        "label",
+        pull_request("labeled", LABEL, labels=["test-config/other", "test-config/ops"]),
+        GREEN,
+    ),
+    "another flow's test-config": ("label", pull_request("labeled", LABEL, labels=["test-config/x"]), GREEN),
+    "main": ("label", push("refs/heads/main"), GREEN),
+    "a release branch": ("label", push("refs/heads/release/2.13"), GREEN),
+    "another branch": ("label", push("refs/heads/topic"), NO_RUN),
+    "a release tag": ("label", push("refs/tags/v1.0"), GREEN),
+    "the flow's tag": ("tag", push("refs/tags/ciflow/gpu/7"), GREEN),
+    "another flow's tag": ("tag", push("refs/tags/ciflow/gpu-mi300/7"), NO_RUN),
+    "a deleted tag": ("tag", push("refs/tags/ciflow/gpu/7", deleted=True), IGNORED),
+    "a label that a tag stands for": ("tag", pull_request("labeled", LABEL), NO_RUN),
+    "main, for a flow without push": ("tag", push("refs/heads/main"), NO_RUN),
+    "cron": ("label", Event("schedule"), GREEN),
+    "cron in a fork": ("label", Event("schedule", IN_FORK), IGNORED),
+    "manual": ("label", manual(seed="5"), GREEN),
+    "manual, one suite": ("label", manual(suite="Ops"), partial(HOSTED, OWN)),
+    "manual, one op": ("label", manual(ops="exp"), partial(OTHER)),
+    "manual, an unknown op": ("label", manual(ops="ad; echo"), REFUSED),
+    "manual, an unknown suite": ("label", manual(suite="opz"), REFUSED),
+    "manual, nothing left": ("label", manual(suite="other", ops="add"), REFUSED),
+    "manual, a bad seed": ("label", manual(seed="soon"), REFUSED),
+    "any pull request": ("every", pull_request("opened"), GREEN),
+    "any pull request, unrelated label": ("every", pull_request("labeled", "bug"), IGNORED),
+    "any fork": ("every", pull_request("opened", fork=True), HELD),
+    "any fork, labelled": ("every", pull_request("labeled", LABEL, fork=True), GREEN),
+    "the merge queue": ("every", Event("merge_group", {"action": "checks_requested"}), GREEN),
+    "the merge queue, asked for": ("queue", Event("merge_group", {"action": "checks_requested"}), GREEN),
+    "the merge queue, not asked for": ("label", Event("merge_group"), NO_RUN),
+}
+
+
+@pytest.mark.parametrize(("flow", "event", "expected"), TABLE.values(), ids=TABLE)
+def test_event(flows, expressions, flow, event, expected):
+    run = walk(flows[flow], expressions, event)
+    assert (run and (run.check, run.gate, set(run.shards))) == expected
+
+
+def test_fewer_ops_make_fewer_shards(flows, expressions):
+    assert walk(flows["label"], expressions, manual()).shards[HOSTED] == ["1/2", "2/2"]
+    assert walk(flows["label"], expressions, manual(ops="add")).shards[HOSTED] == ["1/1"]
+
+
+def test_a_held_fork_is_told_what_to_do(flows, expressions):
+    log = walk(flows["label"], expressions, TABLE["a fork's next push"][1]).log
+    assert "does not start self-hosted jobs: ops.card.torch" in log
+    assert "2 of 3 chosen jobs ran" in log
+
+
+@pytest.mark.parametrize("job", ["plan", OWN])
+@pytest.mark.parametrize("result", ["failure", "cancelled"])
+def test_the_gate_is_red_after_any_job_that_did_not_succeed(flows, expressions, job, result):
+    run = walk(flows["label"], expressions, push("refs/heads/main"), failing={job: result})
+    assert (run.check, run.gate) == (LABEL, "failure")
+
+
+LABELLED = pull_request("labeled", LABEL)
+REPLACES = {
+    "a new push": (LABELLED, pull_request("synchronize", labels=[LABEL]), True),
+    "the label again": (LABELLED, LABELLED, True),
+    "a moved tag": (push("refs/tags/ciflow/gpu/7"), push("refs/tags/ciflow/gpu/7"), True),
+    "an unrelated label": (LABELLED, pull_request("labeled", "bug", labels=[LABEL]), False),
+    "another pull request": (LABELLED, pull_request("labeled", LABEL, number=8), False),
+    "another tag": (push("refs/tags/ciflow/gpu/7"), push("refs/tags/ciflow/gpu/8"), False),
+    "main": (push("refs/heads/main"), push("refs/heads/main"), False),
+    "cron": (Event("schedule"), Event("schedule"), False),
+    "cron after main": (push("refs/heads/main"), Event("schedule"), False),
+    "manual": (manual(), manual(), False),
+}
+
+
+@pytest.mark.parametrize("flow", ["label", "every"])
+@pytest.mark.parametrize(("first", "second", "replaces"), REPLACES.values(), ids=REPLACES)
+def test_which_runs_replace_each_other(flows, expressions, flow, first, second, replaces):
+    concurrency = flows[flow].workflow("gpu")["concurrency"]
+    groups = {
+        expressions.text(concurrency["group"], e.context(id)) for id, e in enumerate([first, second], 7)
+    }
+    assert concurrency["cancel-in-progress"] is True
+    assert (len(groups) == 1) == replaces
+
+
+def test_a_called_workflow_cannot_cancel_its_caller(flows):
+    called = flows["label"].workflow("_test.box")
+    assert "concurrency" not in called and "concurrency" not in called["jobs"]["test"]
+
+
+@pytest.mark.parametrize(("reachable", "jobs"), [(True, {OTHER}), (False, EVERYTHING)])
+def test_a_tag_takes_test_config_from_its_pull_request(flows, expressions, reachable, jobs):
+    with Api() as api:
+        api.pull_request = {"labels": [{"name": "test-config/other"}]} if reachable else None
+        env = {"GITHUB_API_URL": api.url, "GH_TOKEN": "token"}
+        run = walk(flows["tag"], expressions, push("refs/tags/ciflow/gpu/7"), env=env)
+    assert set(run.shards) == jobs

@@ -1,0 +1,173 @@
+"""The generated scripts, run by bash. Programs that need hardware or an account are stand-ins."""
+
+import os
+import sys
+import tomllib
+
+import pytest
+
+from ciflow.render.images import TORCH_RANGE
+from tests.render.projects import fake_programs, matrix_text, run
+from tests.support import REPO
+
+
+def test_a_shard_runs_from_any_folder_after_its_setup(project, tmp_path):
+    project.render(
+        matrix_text(
+            machine='env = { A = "machine", B = "machine" }',
+            suite="env.B = 'suite'\nsetup = 'export C=$B:${PWD##*/}$UNSET; set -- x; cd /'",
+        )
+    )
+    path = fake_programs(tmp_path / "bin", ciflow='printf "%s\\n" "$@" "$PWD" "$A $C"; exit 3')
+    done = run("repo/.ci/test.sh", "OPS.box.torch", "1/2", "--out", "a b", cwd=tmp_path, env={"PATH": path})
+    assert done.returncode == 3
+    assert done.stdout.splitlines() == [
+        *("run", "ops.box.torch", "--matrix", str(project.root / "matrix.toml")),
+        *("--shard", "1/2", "--out", "a b", str(tmp_path), "machine suite:repo"),
+    ]
+
+
+@pytest.mark.parametrize("setup", ["false", "false; true", "false | cat", "exit 0", "test -e no && echo"])
+def test_a_setup_that_fails_or_leaves_is_red(project, tmp_path, setup):
+    project.render(matrix_text(suite=f'setup = "{setup}"'))
+    path = fake_programs(tmp_path / "bin", ciflow="echo ran")
+    done = run(".ci/test.sh", "ops.box.torch", "1/2", cwd=project.root, env={"PATH": path})
+    assert (done.returncode, done.stdout) == (1, "") and "no test ran" in done.stderr
+
+
+def build(command, outputs):
+    return matrix_text(suite='build = "lib"', more=f"[builds.lib]\nrun = '{command}'\noutputs = {outputs}")
+
+
+def test_outputs_keep_their_places_modes_and_links(project, tmp_path):
+    command = 'mkdir -p .out ../top; touch ".out/a b.so" ../top/x stray; chmod +x ../top/x; ln -s x ../top/y'
+    project.render(build(command, [".out/*.so", "../top"]), "sub/matrix.toml").commit()
+    project.git("clone", "--quiet", ".", shard := tmp_path / "shard")
+    run("repo/sub/.ci/build.sh", "lib.box", "packed", cwd=tmp_path, check=True)
+    run("shard/sub/.ci/build.sh", "--unpack", "packed", cwd=tmp_path, check=True)
+    assert (shard / "sub/.out/a b.so").exists() and not (shard / "sub/stray").exists()
+    assert os.access(shard / "top/x", os.X_OK) and (shard / "top/y").is_symlink()
+
+
+@pytest.mark.parametrize(
+    ("command", "message"), [("touch a", "nothing that matches b*"), ("ls no; touch a b", "cannot access")]
+)
+def test_a_build_that_fails_or_lacks_an_output_is_red(project, command, message):
+    done = run(".ci/build.sh", "lib.box", cwd=project.render(build(command, ["a", "b*"])).root)
+    assert done.returncode != 0 and message in done.stderr
+
+
+def pip_calls(project, tmp_path, text, *job, has_torch=False):
+    """What install.sh asks of pip."""
+    python = f"""
+        case "$*" in
+          "-m pip "*) shift 6; echo "pip $*" ;;
+          *find_spec*) exit {int(not has_torch)} ;;
+          *) exec "{sys.executable}" "$@" ;;
+        esac"""
+    path = fake_programs(tmp_path / "bin", python=python)
+    done = run(".ci/install.sh", *job, cwd=project.render(text).root, env={"PATH": path}, check=True)
+    return [line.removeprefix("pip ") for line in done.stdout.splitlines() if line.startswith("pip ")]
+
+
+@pytest.mark.parametrize(
+    ("source", "requirement"),
+    [
+        (".", "."),
+        ("vendor/ciflow", "./vendor/ciflow"),
+        ("git+https://example.com/ciflow@v1", "ciflow @ git+https://example.com/ciflow@v1"),
+        ("ciflow[run] @ https://example.com/c.whl", "ciflow @ https://example.com/c.whl"),
+    ],
+)
+def test_the_gate_installs_ciflow_alone_from_its_source(project, tmp_path, source, requirement):
+    assert pip_calls(project, tmp_path, matrix_text(source=source)) == [requirement]
+
+
+OWN = 'runner = "own"\n'
+INDEX = "--index-url https://download.pytorch.org/whl"
+
+
+@pytest.mark.parametrize(
+    ("machine", "torch"),
+    [
+        ("", f"{INDEX}/cpu torch==2.13.0"),
+        (f'{OWN}gpu = "nvidia"', f"{INDEX}/cu130 torch==2.13.0"),
+        (f'{OWN}gpu = "nvidia"\ntorch_index = "cu126"', f"{INDEX}/cu126 torch==2.13.0"),
+        (f'{OWN}gpu = "amd"', f"{INDEX}/rocm7.2 torch==2.13.0"),
+        (f'{OWN}gpu = "intel"', f"{INDEX}/xpu torch==2.13.0"),
+        ('os = "macos"\ngpu = "apple"', "torch==2.13.0"),
+    ],
+)
+def test_each_gpu_gets_its_own_torch(project, tmp_path, machine, torch):
+    text = matrix_text(project='torch = "2.13.0"', machine=machine)
+    assert pip_calls(project, tmp_path, text, "ops.box.torch")[-1] == torch
+
+
+@pytest.mark.parametrize(
+    ("setting", "has_torch"), [("torch = false", False), ('torch = "2.13.0"', True), ("", True)]
+)
+def test_pip_never_hears_of_a_torch_that_the_user_brings(project, tmp_path, setting, has_torch):
+    calls = " ".join(
+        pip_calls(project, tmp_path, matrix_text(project=setting), "ops.box.torch", has_torch=has_torch)
+    )
+    assert "numpy" in calls and "torch" not in calls and "[run]" not in calls
+
+
+def test_with_no_setting_runner_and_image_get_the_range_of_the_package(project, tmp_path):
+    extra = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]["optional-dependencies"]["run"]
+    installed = pip_calls(project, tmp_path, matrix_text(), "ops.box.torch")[-1].split()[-1]
+    assert TORCH_RANGE in extra
+    assert set(installed.removeprefix("torch").split(",")) == set(
+        TORCH_RANGE.removeprefix("torch").split(",")
+    )
+
+
+@pytest.mark.parametrize(
+    ("system", "browser", "command"),
+    [
+        ("Linux", "chrome", "python -m playwright install --with-deps chrome"),
+        ("Linux", "edge", "python -m playwright install --with-deps msedge"),
+        ("Linux", "android", "apt-get install --yes --no-install-recommends adb"),
+        ("Linux", "packages libvulkan1", "apt-get install --yes --no-install-recommends libvulkan1"),
+        ("Darwin", "chromium", "python -m playwright install --no-shell chromium"),
+        ("Darwin", "firefox", "brew install --cask firefox"),
+        ("Darwin", "safari", "safaridriver --enable"),
+        ("MINGW64_NT", "chromium", "python -m playwright install --no-shell chromium"),
+        ("MINGW64_NT", "firefox", "choco install --yes --no-progress firefox"),
+    ],
+)
+def test_a_bare_machine_gets_its_browser(project, tmp_path, system, browser, command):
+    project.render(matrix_text(suite='backends = "chromium"'))
+    echoing = dict.fromkeys(["python", "apt-get", "brew", "choco", "safaridriver"], 'echo "${0##*/} $*"')
+    real = {name: f'exec /usr/bin/{name} "$@"' for name in ("env", "awk")}
+    fake_programs(tmp_path / "bin", uname=f"echo {system}", id="echo 0", grep="exit 1", **echoing, **real)
+    arguments = (f"PATH={tmp_path / 'bin'}", "/bin/bash", ".ci/webgpu.sh", *browser.split())
+    assert run("env", *arguments, cwd=project.root, check=True).stdout.splitlines()[-1] == command
+
+
+@pytest.mark.parametrize(
+    ("vendor", "programs", "status"),
+    [
+        ("nvidia", {"nvidia-smi": "echo H100"}, 0),
+        ("nvidia", {"nvidia-smi": "exit 9"}, 3),
+        ("intel", {"grep": "true", "xpu-smi": "true"}, 0),
+        ("intel", {"grep": "true", "xpu-smi": "false"}, 3),
+        ("amd", {"grep": "false"}, 3),
+        ("apple", {"uname": "echo Darwin", "sysctl": "echo Apple M4"}, 0),
+        ("apple", {"uname": "echo Darwin", "sysctl": "echo Intel Core"}, 3),
+        ("amd", {"uname": "echo MINGW64_NT", "powershell": "echo Radeon RX 7900"}, 0),
+        ("amd", {"uname": "echo MINGW64_NT", "powershell": "echo Microsoft Basic Display"}, 3),
+        ("android", {"adb": "false"}, 3),
+    ],
+)
+def test_the_health_check(project, tmp_path, vendor, programs, status):
+    project.render(matrix_text(machine=f'{OWN}gpu = "nvidia"'))
+    path = fake_programs(tmp_path / "bin", **programs)
+    done = run(".ci/health.sh", vendor, cwd=project.root, env={"PATH": path})
+    assert (done.returncode, f"no working {vendor} device" in done.stderr) == (status, bool(status))
+
+
+def test_labels_are_created(project, tmp_path):
+    path = fake_programs(tmp_path / "bin", gh='echo "$1 $2 $3 ${*: -2}"')
+    done = run(".ci/labels.sh", "--repo", "a/b", cwd=project.render(matrix_text()).root, env={"PATH": path})
+    assert done.stdout == "label create ciflow/gpu --repo a/b\nlabel create test-config/ops --repo a/b\n"
