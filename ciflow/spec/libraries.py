@@ -11,12 +11,34 @@ from ciflow.spec.platforms import Backend
 class Shipped(StrEnum):
     BUILTIN = "builtin"
     INDUCTOR = "inductor"
+    ONNXRUNTIME_WEB = "onnxruntime-web"
+    ONNXRUNTIME_WEB_NATIVE = "onnxruntime-web/webgpu"
+    """The package's other WebGPU engine, named by its import."""
+    TFJS = "tfjs"
 
 
-SHIPPED = Vocabulary("library", Shipped)
+SHIPPED = Vocabulary(
+    "library",
+    Shipped,
+    {
+        **dict.fromkeys(["onnxruntime", "ort", "ort-web"], Shipped.ONNXRUNTIME_WEB),
+        **dict.fromkeys(["tensorflow.js", "tensorflowjs", "tf.js", "@tensorflow/tfjs"], Shipped.TFJS),
+    },
+)
 
-_SHIPPED_BACKENDS = {Shipped.BUILTIN: frozenset(Backend), Shipped.INDUCTOR: frozenset({Backend.TORCH})}
-_SUFFIX_BACKENDS = {".py": frozenset({Backend.TORCH})}
+_BROWSERS = frozenset(backend for backend in Backend if backend.is_browser)
+_SHIPPED_BACKENDS = {
+    Shipped.BUILTIN: frozenset(Backend),
+    Shipped.INDUCTOR: frozenset({Backend.TORCH}),
+    Shipped.ONNXRUNTIME_WEB: _BROWSERS,
+    Shipped.ONNXRUNTIME_WEB_NATIVE: _BROWSERS,
+    Shipped.TFJS: _BROWSERS,
+}
+_SUFFIX_BACKENDS = {
+    ".mjs": _BROWSERS,
+    ".py": frozenset({Backend.TORCH}),
+    ".toml": _BROWSERS | {Backend.WGPU},
+}
 
 
 def parse_library(text: str) -> str:

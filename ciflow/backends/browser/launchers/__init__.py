@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-from ciflow.backends.browser.launchers import chromium
+from ciflow.backends.browser.launchers import chromium, firefox
 from ciflow.backends.host import Target
 from ciflow.spec.errors import CannotRun
 from ciflow.spec.platforms import Backend
 
 Launcher = Callable[[str, Target], AbstractContextManager[None]]
 
-_LAUNCHERS: dict[Backend, Launcher] = {Backend.CHROMIUM: chromium.launch}
+_LAUNCHERS: dict[Backend, Launcher] = {Backend.CHROMIUM: chromium.launch, Backend.FIREFOX: firefox.launch}
 
 
 def launcher_for(backend: Backend) -> Launcher:

@@ -1,0 +1,54 @@
+"""Stock Firefox. Playwright's own build of it cannot be relied on for WebGPU."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+
+from ciflow.backends.browser.launchers.programs import Installed
+from ciflow.backends.host import Target
+from ciflow.backends.processes import no_room, running, scratch_folder
+
+FIREFOX = Installed(
+    name="firefox",
+    commands=("firefox", "firefox-esr", "/opt/firefox/firefox"),
+    on_macos="Firefox.app/Contents/MacOS/firefox",
+    on_windows="Mozilla Firefox/firefox.exe",
+    install="install Firefox (on Debian: apt-get install firefox-esr mesa-vulkan-drivers)",
+)
+
+_PREFERENCES = {
+    "dom.webgpu.enabled": True,
+    "gfx.webgpu.ignore-blocklist": True,
+    # ciflow decides what counts as a hang, and a page that waits for work must not time out.
+    "dom.max_script_run_time": 0,
+    "network.http.response.timeout": 0,
+    # A new profile would greet, update and report.
+    "app.normandy.enabled": False,
+    "app.update.disabledForTesting": True,
+    "browser.aboutwelcome.enabled": False,
+    "browser.newtabpage.enabled": False,
+    "browser.preonboarding.enabled": False,
+    "browser.shell.checkDefaultBrowser": False,
+    "browser.startup.homepage_override.mstone": "ignore",
+    "datareporting.policy.dataSubmissionEnabled": False,
+    "dom.ipc.processPrelaunch.enabled": False,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+    "termsofuse.bypassNotification": True,
+}
+_ENVIRONMENT = {"MOZ_CRASHREPORTER_DISABLE": "1"}
+
+
+@contextlib.contextmanager
+def launch(url: str, target: Target) -> Iterator[None]:
+    binary = FIREFOX.require()
+    with scratch_folder() as folder:
+        lines = (f'user_pref("{name}", {json.dumps(value)});\n' for name, value in _PREFERENCES.items())
+        try:
+            (folder / "user.js").write_text("".join(lines))
+        except OSError as error:
+            raise no_room(error) from error
+        with running(
+            [binary, "--headless", "--no-remote", "--profile", str(folder), url], folder, _ENVIRONMENT
+        ):
+            yield
