@@ -13,6 +13,15 @@ MAX_SHARDS = 20_000
 _MAX_COMBINATIONS = 10 * MAX_SHARDS
 
 
+def too_large(suite: str, *, is_auto: bool) -> Mistake:
+    remedy = "raise `shard_minutes`" if is_auto else "lower `shards`"
+    return Mistake(
+        ("suites", suite, "shards"),
+        f"the plan is too large: the limit is {MAX_SHARDS:,} shards over all flows",
+        f"{remedy}, or give the flows fewer suites and machines",
+    )
+
+
 def check_flows(matrix: Matrix) -> Iterator[Mistake]:
     """`matrix` may lack the tables that were too wrong to keep; flows that name those are passed over."""
     combinations = shards = 0
@@ -21,13 +30,11 @@ def check_flows(matrix: Matrix) -> Iterator[Mistake]:
             continue
         for combination in matrix.combinations(flow):
             combinations += 1
-            shards += 0 if combination.dropped_from(flow) else matrix.suites[combination.suite].shards
+            asked = matrix.suites[combination.suite].shards
+            if not combination.dropped_from(flow):
+                shards += 1 if asked == "auto" else asked  # the planner counts again, with timings
             if shards > MAX_SHARDS or combinations > _MAX_COMBINATIONS:
-                yield Mistake(
-                    ("suites", combination.suite, "shards"),
-                    f"the plan is too large: the limit is {MAX_SHARDS:,} shards over all flows",
-                    "lower `shards`, or give the flows fewer suites and machines",
-                )
+                yield too_large(combination.suite, is_auto=False)
                 return
         yield from _check_jobs(matrix, name, flow)
 

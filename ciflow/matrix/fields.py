@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, TypeVar
 
@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Val
 from ciflow.matrix.source import Mistake
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import Vocabulary, quoted
+from ciflow.spec.timings import Timings
 
 Item = TypeVar("Item")
 
@@ -23,6 +24,8 @@ class Context:
     folder: Path
     names: Mapping[str, Vocabulary[str]]
     """The names that the file defines, by section."""
+    timings: dict[str, Timings] = field(default_factory=dict)
+    """The timings files that have been read, by name."""
 
 
 def context_of(info: ValidationInfo) -> Context:
@@ -104,6 +107,12 @@ def _not_negative(value: Any) -> float:
     return number
 
 
+def _positive(value: Any) -> float:
+    if (number := _number(value)) <= 0:
+        raise BadInput(f"expected a number above 0, found {value}")
+    return number
+
+
 def whole_number(value: Any, least: int) -> int:
     number = _number(value)
     if number < least or not number.is_integer():
@@ -125,7 +134,7 @@ def _line(text: str) -> str:
     return text.strip()
 
 
-def _relative_path(text: str) -> str:
+def relative_path(text: str) -> str:
     path = PurePosixPath(text.replace("\\", "/"))
     if path.is_absolute() or re.match("[A-Za-z]:|~", text):
         raise BadInput(f"{quoted(text)} is an absolute path", "write it relative to matrix.toml")
@@ -133,7 +142,8 @@ def _relative_path(text: str) -> str:
 
 
 Amount = Annotated[float, BeforeValidator(_not_negative)]
+Positive = Annotated[float, BeforeValidator(_positive)]
 Count = Annotated[int, BeforeValidator(lambda value: whole_number(value, 1))]
 Text = Annotated[str, AfterValidator(_text)]
 Line = Annotated[Text, AfterValidator(_line)]
-RelativePath = Annotated[Line, AfterValidator(_relative_path)]
+RelativePath = Annotated[Line, AfterValidator(relative_path)]

@@ -47,7 +47,7 @@ def make_plan(matrix: Matrix, selection: Selection = EVERYTHING) -> Plan:
     suite_names = Vocabulary("suite", matrix.suites)
     chosen = {name for pattern in selection.suites for name in suite_names.select(pattern)}
     shares = {
-        name: shares_of(suite.units(selection.ops), suite.shards)
+        name: shares_of(suite.units(selection.ops), 1 if suite.shards == "auto" else suite.shards)
         for name, suite in matrix.suites.items()
         if name in chosen or not chosen
     }

@@ -1,26 +1,76 @@
 """What every kind of suite has, and what the planner asks of each."""
 
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
 
-from ciflow.matrix.fields import Count, Text, defined_in
+from ciflow.matrix.fields import Positive, Text, context_of, defined_in, relative_path, whole_number
 from ciflow.matrix.machine import Machine
 from ciflow.matrix.source import Mistake
 from ciflow.matrix.stage import Stage
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import quoted
 from ciflow.spec.platforms import Backend
 from ciflow.spec.rules import Facts
+from ciflow.spec.timings import FILE_NAME, Timings, read_timings
+
+DEFAULT_SHARD_MINUTES = 20.0
+MOST_RETRIES = 10
+
+_SHARDING_KEYS = ("shards", "shard_minutes", "timings")
+
+
+def _shards(value: Any) -> int | Literal["auto"]:
+    if isinstance(value, str) and value.strip().lower() == "auto":
+        return "auto"
+    try:
+        return whole_number(value, 1)
+    except BadInput as error:
+        raise BadInput(error.message, 'write a number of shards, or "auto"') from error
+
+
+def _retries(value: Any) -> int:
+    if (retries := whole_number(value, 0)) > MOST_RETRIES:
+        raise BadInput(f"{retries} retries would let almost anything pass", f"use {MOST_RETRIES} or fewer")
+    return retries
+
+
+def _timings(value: Any, info: ValidationInfo) -> Timings:
+    """The file is read with the matrix, so that whoever plans from this matrix plans alike."""
+    if not isinstance(value, str) or not value.strip() or not value.isprintable():
+        raise BadInput(f"expected the path of a timings file, found {quoted(value)}")
+    name, context = relative_path(value.strip()), context_of(info)
+    if name not in context.timings:
+        context.timings[name] = Timings(name=name)  # a damaged file is reported once, not for each suite
+        if "suites" in context.names:  # a run with no matrix file has no timings either
+            context.timings[name] = read_timings(context.folder, name)
+    return context.timings[name]
 
 
 class Suite(Stage):
     kind: Annotated[str, AfterValidator(lambda kind: kind.strip().lower())] = "ops"
-    shards: Count = 1
+    shards: Annotated[int | Literal["auto"], PlainValidator(_shards)] = 1
+    shard_minutes: Positive = DEFAULT_SHARD_MINUTES
+    timings: Annotated[Timings, PlainValidator(_timings)] = Field(
+        default=FILE_NAME,  # type: ignore[assignment]
+        validate_default=True,
+        exclude=True,
+        repr=False,
+    )
+    retries: Annotated[int, BeforeValidator(_retries)] = 0
     build: Annotated[str, defined_in("builds")] | None = None
     setup: Text | None = None
 
     needs_oracle: ClassVar[bool] = False
     """Whether running it takes the extra `run`."""
+    takes_tolerance: ClassVar[bool] = True
+    """Whether ciflow compares its numbers, so that a tolerance rule can concern it."""
+
+    @property
+    def divides_by_case(self) -> bool:
+        """Whether its runner can take a part of a unit."""
+        return self.kind == "ops"
 
     def backend_choices(self) -> Sequence[Backend | None]:
         """A job is made for each; None stands for a kind that has no backends."""
@@ -41,9 +91,17 @@ class Suite(Stage):
     def unit_facts(self, unit: str) -> Facts:
         return {}
 
+    def mistakes(self) -> Iterator[Mistake]:
+        yield from super().mistakes()
+        if "shard_minutes" in self.model_fields_set and self.shards != "auto":
+            message = "`shard_minutes` would do nothing beside a fixed number of shards"
+            yield Mistake(
+                ("shard_minutes",), message, 'write shards = "auto"', on_key=True, given=("shards",)
+            )
+
     def warnings(self) -> Iterator[Mistake]:
         return iter(())
 
     def content(self) -> dict[str, Any]:
         """The keys that decide which verdicts a job gives, for the plan's digest."""
-        return self.model_dump(mode="json", exclude={"shards", "build", "setup", *Stage.model_fields})
+        return self.model_dump(mode="json", exclude={*_SHARDING_KEYS, "build", "setup", *Stage.model_fields})

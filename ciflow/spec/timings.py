@@ -1,0 +1,109 @@
+"""Recorded durations, and the file that keeps them. docs/sharding.md describes the format."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import quoted
+
+FORMAT = 1
+FILE_NAME = "ciflow-timings.json"
+
+ANY_JOB = "*"
+"""Holds the durations of a file that names no job, as pytest-split's does."""
+
+WHOLE_COMMAND = "command"
+"""The one unit under which a job of kind `command` is timed."""
+
+_MOST_SECONDS = 1e9
+_REMEDY = "restore the file, or remove it and record the durations again"
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    seconds: float
+    cases: int = 1
+    """How many cases took that long together."""
+
+
+JobTimings = Mapping[str, Timing]
+"""By unit."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timings:
+    name: str = FILE_NAME
+    """The file, as the user wrote it."""
+    exists: bool = False
+    jobs: Mapping[str, JobTimings] = field(default_factory=dict)
+
+    @property
+    def is_foreign(self) -> bool:
+        return ANY_JOB in self.jobs
+
+
+def read_timings(folder: Path, name: str) -> Timings:
+    """Reads ciflow's own format and pytest-split's. A file that does not exist holds no timings."""
+    try:
+        document = json.loads((folder / name).read_bytes())
+        return Timings(name=name, exists=True, jobs=_jobs(document, name))
+    except FileNotFoundError:
+        return Timings(name=name)
+    except OSError as error:
+        raise BadInput(f"cannot read the timings file {name}: {error.strerror}") from error
+    except BadInput:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"the timings file {name} is not JSON: {error}", _REMEDY) from error
+
+
+def timings_text(jobs: Mapping[str, JobTimings]) -> str:
+    """One line a unit, in order, so that a refreshed file makes a readable diff."""
+
+    def line(unit: str, timing: Timing) -> str:
+        value = timing.seconds if timing.cases == 1 else [timing.seconds, timing.cases]
+        return f"      {json.dumps(unit)}: {json.dumps(value)}"
+
+    def block(job: str) -> str:
+        lines = ",\n".join(line(unit, jobs[job][unit]) for unit in sorted(jobs[job]))
+        return f"    {json.dumps(job)}: {{\n{lines}\n    }}"
+
+    blocks = ",\n".join(map(block, sorted(jobs)))
+    return f'{{\n  "format": {FORMAT},\n  "jobs": {{\n{blocks}\n  }}\n}}\n'
+
+
+def _jobs(document: Any, name: str) -> dict[str, JobTimings]:
+    if isinstance(document, list) and all(_is_pair(pair) and isinstance(pair[0], str) for pair in document):
+        document = dict(document)  # pytest-split's first format
+    if not isinstance(document, dict):
+        raise BadInput(f"the timings file {name} holds no table of durations", _REMEDY)
+    if not document.keys() & {"format", "jobs"}:
+        return {ANY_JOB: _units(document, name)} if document else {}
+    version, jobs = document.get("format"), document.get("jobs")
+    if type(version) is int and version > FORMAT:
+        message = f"the timings file {name} is in format {version}, and this ciflow reads {FORMAT}"
+        raise BadInput(message, "upgrade ciflow")
+    is_sound = isinstance(jobs, dict) and all(isinstance(units, dict) for units in jobs.values())
+    if version != FORMAT or not is_sound or len(document) > 2:
+        message = f'the timings file {name} must hold "format": {FORMAT} and "jobs", a table for each job'
+        raise BadInput(message, _REMEDY)
+    return {job: _units(units, name) for job, units in document["jobs"].items() if units}
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, list) and len(value) == 2
+
+
+def _units(table: dict[str, Any], name: str) -> JobTimings:
+    units = {}
+    for unit, value in table.items():
+        seconds, cases = value if _is_pair(value) else (value, 1)
+        is_time = type(seconds) in (int, float) and 0 <= seconds <= _MOST_SECONDS
+        if not (is_time and type(cases) is int and cases >= 1):
+            message = f"the timings file {name} gives {quoted(unit)} the duration {quoted(value)}"
+            raise BadInput(message, "write seconds, 0 or more; or [seconds, cases]")
+        units[unit] = Timing(float(seconds), cases)
+    return units
