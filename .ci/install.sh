@@ -10,7 +10,7 @@
 set -euo pipefail
 
 here=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
-cd "$here/.."
+cd "$here"/..
 python=$(command -v python || command -v python3)
 
 pip_install() {

@@ -16,7 +16,7 @@ if [[ $# == 0 || $1 == -* ]]; then
   exit 2
 fi
 
-ciflow_project=$(CDPATH='' cd -- "$(dirname -- "$0")/.." && pwd)
+ciflow_project=$(CDPATH='' cd -- "$(dirname -- "$0")"/.. && pwd)
 ciflow_job=$(tr '[:upper:]' '[:lower:]' <<<"$1")
 shift
 if [[ $# != 0 && $1 != -* ]]; then

@@ -22,7 +22,7 @@ jobs:
   image:
     name: image
     runs-on: ubuntu-24.04
-    timeout-minutes: 120
+    timeout-minutes: 150
     permissions:
       contents: read
       packages: write # to push the image

@@ -36,7 +36,7 @@ jobs:
   test:
     name: test
     runs-on: ${{ fromJSON(inputs.runner) }}
-    timeout-minutes: 120
+    timeout-minutes: 150
     permissions:
       contents: read
       packages: read # to pull the image

@@ -27,7 +27,7 @@ jobs:
   test:
     name: test
     runs-on: windows-2025
-    timeout-minutes: 120
+    timeout-minutes: 150
     permissions:
       contents: read
     env:

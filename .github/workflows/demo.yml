@@ -77,7 +77,7 @@ jobs:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.test_demo_linux_chromium || '[]') }}
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_demo_linux_chromium || '[]') }}
     permissions:
       contents: read
     uses: ./.github/workflows/_test.linux.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
@@ -95,7 +95,7 @@ jobs:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.test_demo_linux_torch || '[]') }}
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_demo_linux_torch || '[]') }}
     permissions:
       contents: read
     uses: ./.github/workflows/_test.linux.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/

@@ -100,7 +100,7 @@ jobs:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.test_device_amd_torch || '[]') }}
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_device_amd_torch || '[]') }}
     permissions:
       contents: read
       packages: read # to pull the image
@@ -126,7 +126,7 @@ jobs:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.test_device_amd_wgpu || '[]') }}
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_device_amd_wgpu || '[]') }}
     permissions:
       contents: read
       packages: read # to pull the image
@@ -161,7 +161,7 @@ jobs:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.test_device_intel_torch || '[]') }}
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_device_intel_torch || '[]') }}
     permissions:
       contents: read
       packages: read # to pull the image
@@ -187,7 +187,7 @@ jobs:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.test_device_intel_wgpu || '[]') }}
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_device_intel_wgpu || '[]') }}
     permissions:
       contents: read
       packages: read # to pull the image
@@ -222,7 +222,7 @@ jobs:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.test_device_nvidia_torch || '[]') }}
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_device_nvidia_torch || '[]') }}
     permissions:
       contents: read
       packages: read # to pull the image
@@ -248,7 +248,7 @@ jobs:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.test_device_nvidia_wgpu || '[]') }}
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_device_nvidia_wgpu || '[]') }}
     permissions:
       contents: read
       packages: read # to pull the image

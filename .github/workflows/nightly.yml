@@ -95,7 +95,7 @@ jobs:
       fail-fast: false
       matrix:
         # 1/4 to 4/4, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.test_full_container_chromium || '[]') }}
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_full_container_chromium || '[]') }}
     permissions:
       contents: read
       packages: read # to pull the image
@@ -116,7 +116,7 @@ jobs:
       fail-fast: false
       matrix:
         # 1/4 to 4/4, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.test_full_container_firefox || '[]') }}
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_full_container_firefox || '[]') }}
     permissions:
       contents: read
       packages: read # to pull the image
@@ -137,7 +137,7 @@ jobs:
       fail-fast: false
       matrix:
         # 1/4 to 4/4, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.test_full_container_torch || '[]') }}
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_full_container_torch || '[]') }}
     permissions:
       contents: read
       packages: read # to pull the image
@@ -158,7 +158,7 @@ jobs:
       fail-fast: false
       matrix:
         # 1/4 to 4/4, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.test_full_container_wgpu || '[]') }}
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_full_container_wgpu || '[]') }}
     permissions:
       contents: read
       packages: read # to pull the image

@@ -87,7 +87,7 @@ jobs:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.test_browser_linux_chromium || '[]') }}
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_browser_linux_chromium || '[]') }}
     permissions:
       contents: read
     uses: ./.github/workflows/_test.linux.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
@@ -105,7 +105,7 @@ jobs:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.test_browser_linux_firefox || '[]') }}
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_browser_linux_firefox || '[]') }}
     permissions:
       contents: read
     uses: ./.github/workflows/_test.linux.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
@@ -123,7 +123,7 @@ jobs:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.test_browser_mac_chromium || '[]') }}
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_browser_mac_chromium || '[]') }}
     permissions:
       contents: read
     uses: ./.github/workflows/_test.mac.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
@@ -141,7 +141,7 @@ jobs:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.test_browser_mac_firefox || '[]') }}
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_browser_mac_firefox || '[]') }}
     permissions:
       contents: read
     uses: ./.github/workflows/_test.mac.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
@@ -159,7 +159,7 @@ jobs:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.test_browser_mac_safari || '[]') }}
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_browser_mac_safari || '[]') }}
     permissions:
       contents: read
     uses: ./.github/workflows/_test.mac.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
@@ -177,7 +177,7 @@ jobs:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.test_browser_windows_chromium || '[]') }}
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_browser_windows_chromium || '[]') }}
     permissions:
       contents: read
     uses: ./.github/workflows/_test.windows.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
@@ -195,7 +195,7 @@ jobs:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.outputs.test_browser_windows_firefox || '[]') }}
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_browser_windows_firefox || '[]') }}
     permissions:
       contents: read
     uses: ./.github/workflows/_test.windows.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/

@@ -25,6 +25,10 @@ def check_stages(matrix: Matrix, *, whole: bool) -> Iterator[Mistake]:
     """Unless the matrix is `whole`, what seems unused or undeclared may only be among its wrong keys."""
     if whole:
         yield from _check_pins(matrix)
+    for name, machine in matrix.machines.items():
+        if machine.torch_index and matrix.project.torch is False:
+            message = "`torch_index` would do nothing, as [project] says torch = false"
+            yield Mistake(("machines", name, "torch_index"), message, "remove one of the two", on_key=True)
     found = (
         mistake for runner, stages in _jobs(matrix) for mistake in _check_job(runner, stages, whole=whole)
     )

@@ -1,5 +1,6 @@
 """A generated file, the header that marks it as ours, and filling in a template."""
 
+import contextlib
 import re
 import shlex
 from dataclasses import dataclass
@@ -7,7 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader, StrictUndefined
+from jinja2.bccache import Bucket
 
 from ciflow.matrix.model import Matrix
 from ciflow.render.layout import Layout
@@ -40,11 +42,20 @@ def origin_of(text: str | None) -> Origin | None:
     return Origin(match[1], match[2]) if match else None
 
 
+class _CompiledTemplates(FileSystemBytecodeCache):
+    """Compiling takes ten times as long as filling in. Like Python's own, this cache may be unwritable."""
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with contextlib.suppress(OSError):
+            super().dump_bytecode(bucket)
+
+
 @cache
 def _environment() -> Environment:
     # Jinja's usual delimiters mean something to Actions (`${{`) and to bash (`${#`).
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        bytecode_cache=_CompiledTemplates(str(Path(__file__).with_name("__pycache__"))),
         variable_start_string="<{",
         variable_end_string="}>",
         block_start_string="<%",

@@ -152,7 +152,7 @@ def test_a_fork_goes_through_image_build_and_test(project, act, wheel, tmp_path,
             secrets = "KEY"
             env.LITERAL = "${{ github.sha }}"
             steps = ['echo "$TEXT" >from-step']
-            setup = 'test "$KEY $(cat from-step) ${#LITERAL}" = "hush $TEXT 17" && cp .built/lib.py adapter.py'
+            setup = 'test "$KEY $(cat from-step) ${#LITERAL}" = "hush $TEXT 17"; cp .built/lib.py adapter.py'
             after = ['echo "after: $TEXT"']""",
         more="""
             [builds.lib]

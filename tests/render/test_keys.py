@@ -33,6 +33,7 @@ MISTAKES = [
     ({"machine": 'docker = { options = "-v \'a" }'}, "cannot split", '"-v \'a"'),
     ({"machine": "docker = true\nown_python = true"}, "image's Python", "own_python"),
     ({"machine": 'torch_index = "cuda"'}, "not a package index", '"cuda"'),
+    ({"machine": 'torch_index = "cpu"', "project": "torch = false"}, "would do nothing", "torch_index"),
     ({"machine": "timeout_minutes = 360"}, "use 330 or less", "360"),
     ({"suite": 'env = { "A B" = "1" }'}, "cannot name an environment variable", '"A B"'),
     ({"suite": 'env = { CIFLOW_OPS = "add" }'}, "belongs to the workflow", "CIFLOW_OPS"),

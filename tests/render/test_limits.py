@@ -39,7 +39,7 @@ def test_job_ids_stay_short_and_apart(project):
     assert all(re.fullmatch(r"[a-z][\w-]{0,95}", id) for id in jobs)
 
 
-SUITES = many("suites", 700, 'library = "builtin"\nbackends = "torch"\nops = "add"')
+SUITES = many("suites", 900, 'library = "builtin"\nbackends = "torch"\nops = "add"')
 MACHINES = many("machines", 51, 'os = "linux"\ngpu = "software"')
 
 

@@ -5,6 +5,7 @@ import sys
 import tomllib
 
 import pytest
+import yaml
 
 from ciflow.render.images import TORCH_RANGE
 from tests.render.projects import fake_programs, matrix_text, run
@@ -55,6 +56,22 @@ def test_outputs_keep_their_places_modes_and_links(project, tmp_path):
 def test_a_build_that_fails_or_lacks_an_output_is_red(project, command, message):
     done = run(".ci/build.sh", "lib.box", cwd=project.render(build(command, ["a", "b*"])).root)
     assert done.returncode != 0 and message in done.stderr
+
+
+def test_a_build_of_torch_is_told_to_turn_the_stock_one_off(project):
+    text = build("touch torch-2.13.0-any.whl", ["*.whl"])
+    assert "torch = false" in run(".ci/build.sh", "lib.box", cwd=project.render(text).root).stdout
+    project.render(text.replace("[project]", "[project]\ntorch = false"))
+    assert run(".ci/build.sh", "lib.box", cwd=project.root, check=True).stdout == ""
+
+
+@pytest.mark.parametrize("own", [True, False])
+def test_a_job_sees_the_packages_of_its_runner_only_if_asked(project, tmp_path, own):
+    action = yaml.safe_load(project.render(matrix_text()).read(".github/actions/ciflow.python/action.yml"))
+    env = {"OWN": str(own).lower(), "RUNNER_TEMP": str(tmp_path), "GITHUB_PATH": str(tmp_path / "path")}
+    run("bash", "-ec", action["runs"]["steps"][-1]["run"], cwd=tmp_path, env=env, check=True)
+    python = f"{(tmp_path / 'path').read_text().strip()}/python"
+    assert (run(python, "-c", "import yaml", cwd=tmp_path).returncode == 0) == own
 
 
 def pip_calls(project, tmp_path, text, *job, has_torch=False):

@@ -40,7 +40,7 @@ def test_from_the_matrix_to_a_shard(project, expressions, tmp_path):
     setup = "export FROM_SETUP='a $b' # ${{ github.token }}"
     toml = {key: json.dumps(value, ensure_ascii=False) for key, value in (env | step).items()}
     text = matrix_text(
-        project='python = "3.12"',
+        project='scripts_dir = "../.ci"',
         machine=f"runner = {json.dumps(runner)}\n" + "".join(f"env.{name} = {toml[name]}\n" for name in env),
         suite=f"setup = {json.dumps(setup)}\n"
         f'steps = [{{ name = {toml["name"]}, run = {toml["run"]}, env.A = "1e-5" }}]',
@@ -58,7 +58,7 @@ def test_from_the_matrix_to_a_shard(project, expressions, tmp_path):
     assert step in job["steps"]
 
     path = fake_programs(tmp_path / "bin", ciflow="env -0")
-    done = run(project.root / "it's $here/.ci/test.sh", "ops.done.torch", cwd=tmp_path, env={"PATH": path})
+    done = run(project.root / ".ci/test.sh", "ops.done.torch", cwd=tmp_path, env={"PATH": path})
     seen = dict(entry.split("=", 1) for entry in done.stdout.split("\0")[:-1])
     assert (env | {"FROM_SETUP": "a $b"}).items() <= seen.items()
     assert not list(tmp_path.rglob("hit"))

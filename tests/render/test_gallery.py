@@ -1,0 +1,104 @@
+"""The committed output of our own matrix and of the gallery, which tools/update-gallery rewrites."""
+
+import re
+
+import pytest
+import yaml
+
+from ciflow.matrix.load import load_matrix
+from ciflow.plan.planner import make_plan
+from tests.render.projects import lint, matrix_text
+from tests.support import REPO, ciflow
+
+MATRICES = {
+    ".": "matrix.toml",
+    "examples/browsers": "matrix.toml",
+    "examples/monorepo": "packages/kernels/matrix.toml",
+    "examples/rust-wasm": "matrix.toml",
+    "examples/xpu": "matrix.toml",
+}
+
+
+def workflows(root):
+    return {
+        path.stem: yaml.safe_load(path.read_text()) for path in (root / ".github/workflows").glob("*.yml")
+    }
+
+
+@pytest.mark.parametrize("root", MATRICES)
+def test_the_committed_output_is_current(root):
+    done = ciflow("render", "--check", "--matrix", MATRICES[root], "--root", ".", cwd=REPO / root)
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+
+
+@pytest.mark.parametrize("root", MATRICES)
+def test_no_linter_finds_anything(project, root):
+    # actionlint finds called workflows from the git root, so each project needs a repository of its own.
+    folder = (REPO / root / MATRICES[root]).parent
+    for pattern, start in ((".github/**/*.yml", REPO / root), (".ci/*.sh", folder)):
+        for path in start.glob(pattern):
+            project.write(path.relative_to(REPO / root), path.read_text())
+    lint(project.root)
+
+
+def test_nor_in_what_the_gallery_leaves_out(project):
+    project.write("Dockerfile", "FROM scratch\n")
+    machines = {
+        "phone": 'os = "android"\ngpu = "qualcomm"\nrunner = "pixel"',
+        "iphone": 'os = "ios"\ngpu = "apple"\nrunner = "iphone"\nown_python = true',
+        "arm": 'os = "linux"\ngpu = "software"\narch = "arm64"\ndocker.dockerfile = "Dockerfile"',
+        "named": 'os = "linux"\ngpu = "amd"\nrunner = "a"\ndocker = { image = "a", options = "-e A=$B,c" }',
+        "win": 'os = "windows"\ngpu = "nvidia"\nrunner = ["self-hosted", "windows"]\nsecrets = "token"',
+    }
+    more = "".join(f"[machines.{name}]\n{keys}\n" for name, keys in machines.items())
+    more += '[builds.lib]\nrun = "make"\noutputs = "out"\nrunner = "builder"\nafter = "make clean"\n'
+    suite = """backends = ["chrome", "edge", "safari", "wgpu"]
+        build = "lib"
+        steps = [{ uses = "actions/setup-node", with.node-version = "22.10" }]"""
+    flow = f'machines = {[*machines, "box"]}\non = ["pull_request", "label-tag"]\npaths = "!docs"'
+    lint(project.render(matrix_text(suite=suite, flow=flow, more=more)).root)
+
+
+@pytest.mark.parametrize("root", MATRICES)
+def test_every_job_is_pinned_limited_and_free_of_injection(root):
+    for name, workflow in workflows(REPO / root).items():
+        assert workflow["permissions"] == {}
+        for id, job in workflow["jobs"].items():
+            writes = [scope for scope, level in job.get("permissions", {}).items() if level == "write"]
+            assert writes == [] or (writes == ["packages"] and id.startswith("image")), name
+            steps = job.get("steps", ())
+            for step in steps:
+                assert re.fullmatch(r"\./.*|[\w/-]+@[0-9a-f]{40}", step.get("uses", "./"))
+                assert "${{" not in step.get("run", "")
+            if steps:
+                assert sum(step.get("timeout-minutes", 0) for step in steps) < job["timeout-minutes"]
+
+
+def test_the_xpu_pipeline():
+    workflow = workflows(REPO / "examples/xpu")["xpu"]
+    stages = {
+        id: (job["with"]["runner"], job["needs"]) for id, job in workflow["jobs"].items() if "uses" in job
+    }
+    assert stages == {
+        "image_xpu": ("linux.2xlarge", ["plan"]),
+        "build_wheel_xpu": ("linux.idc.xpu", ["plan", "image_xpu"]),
+        "test_default_xpu": ("linux.idc.xpu", ["plan", "image_xpu", "build_wheel_xpu"]),
+    }
+    assert workflow["on"]["push"] == {"branches": ["main", "release/*"], "tags": ["ciflow/xpu/*"]}
+    assert workflow["on"]["schedule"] == [{"cron": "29 8 * * *"}]
+
+
+def test_three_browsers_on_three_systems_make_seven_jobs():
+    assert len(workflows(REPO / "examples/browsers")["webgpu"]["jobs"]["gate"]["needs"]) == 1 + 7
+
+
+def test_a_build_on_another_machine_runs_once():
+    jobs = workflows(REPO / "examples/rust-wasm")["kernels"]["jobs"]
+    assert [id for id in jobs if id.startswith("build")] == ["build_wasm_linux"]
+    assert "build_wasm_linux" in jobs["test_browser_mac_safari"]["needs"]
+
+
+def test_our_own_pushes_and_crons_need_only_free_runners():
+    matrix = load_matrix(REPO / "matrix.toml")
+    automatic = [name for name, flow in matrix.flows.items() if flow.cron or set(flow.on) != {"label"}]
+    assert {job.machine.runner for name in automatic for job in make_plan(matrix).flows[name]} == {None}
