@@ -5,6 +5,7 @@ import math
 import torch
 
 from ciflow.truth.bounds.problem import Bound, Problem
+from ciflow.truth.pytorch import call_pytorch
 
 
 def _linear(problem: Problem, terms: float | torch.Tensor) -> torch.Tensor:
@@ -39,6 +40,12 @@ def _cumsum(problem: Problem) -> torch.Tensor:
     return _linear(problem, problem.again(torch.ones_like(problem.x)))
 
 
+def _prod(problem: Problem) -> torch.Tensor:
+    """A rounding for each factor but 1 and -1. PyTorch's CPU kernel stores every partial product."""
+    factors = call_pytorch("sum", [(problem.x.abs() != 1).double()], problem.call.attrs)
+    return max(problem.eps, problem.stored_eps / 2) * factors * problem.y.abs()
+
+
 def _product(problem: Problem, terms: int) -> torch.Tensor:
     error = _linear(problem, terms + len(problem.inputs) - 2)
     if len(problem.inputs) == 3:  # the product may be stored before the bias is added
@@ -61,7 +68,7 @@ BOUNDS: dict[str, Bound] = {
     "sum": _sum,
     "mean": lambda problem: _average(problem, problem.x.numel() / problem.y.numel()),
     "cumsum": _cumsum,
-    "prod": lambda problem: problem.eps * problem.x.numel() / problem.y.numel() * problem.y.abs(),
+    "prod": _prod,
     "matmul": lambda problem: _product(problem, problem.x.shape[-1]),
     "linear": lambda problem: _product(problem, problem.x.shape[-1]),
     "conv1d": _convolution,

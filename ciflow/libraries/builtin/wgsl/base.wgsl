@@ -60,7 +60,8 @@ fn pack(value: f32) -> u32 {
   return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, 0x7fc0u, (bits & 0x7fffffffu) > 0x7f800000u);
 }
 {% elif output == "f16" %}
-fn pack(value: f32) -> u32 { return pack2x16float(vec2(value, 0.0)); }
+// The mask is for SwiftShader, where a NaN spills into the other half.
+fn pack(value: f32) -> u32 { return pack2x16float(vec2(value, 0.0)) & 0xffffu; }
 {% else %}
 fn pack(value: u32) -> u32 { return value; }
 {% endif %}
