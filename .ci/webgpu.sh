@@ -54,6 +54,11 @@ playwright_install() {
   "$(command -v python || command -v python3)" -m playwright install "$@"
 }
 
+# Playwright drives these three, and its driver needs a library that minimal images lack.
+if [[ ${1-} =~ ^(chromium|chrome|edge)$ ]] && have apt-get && [[ $system == linux ]]; then
+  apt_install libatomic1
+fi
+
 case ${1-}/$system in
   packages/linux)
     shift

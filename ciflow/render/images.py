@@ -12,6 +12,9 @@ from ciflow.render.stages import Callee
 from ciflow.spec.names import quoted
 from ciflow.spec.platforms import Gpu
 
+# Playwright's driver does not start without libatomic1, and no browser's package brings it.
+_PACKAGES = ("ca-certificates", "curl", "git", "libatomic1")
+
 # Intel publishes current drivers for Ubuntu alone.
 _INTEL_BASE = "ubuntu:24.04"
 _INTEL_BASE_PYTHON = "3.12"
@@ -88,7 +91,7 @@ def dockerfiles(
             extra_python=minor != _INTEL_BASE_PYTHON,
             packages=sorted(
                 {
-                    *("ca-certificates", "curl", "git"),
+                    *_PACKAGES,
                     *(["build-essential"] if compiles else []),
                     *(vulkan_packages(machine) if vulkan else []),
                 }

@@ -9,7 +9,7 @@ USER root
 ARG DEBIAN_FRONTEND=noninteractive
 
 RUN apt-get update \
- && apt-get install --yes --no-install-recommends ca-certificates curl git libvulkan1 mesa-vulkan-drivers \
+ && apt-get install --yes --no-install-recommends ca-certificates curl git libatomic1 libvulkan1 mesa-vulkan-drivers \
  && rm -rf /var/lib/apt/lists/*
 
 # The environment sees the base's packages, so a torch that the base brings stays in use.

@@ -9,7 +9,7 @@ USER root
 ARG DEBIAN_FRONTEND=noninteractive
 
 RUN apt-get update \
- && apt-get install --yes --no-install-recommends build-essential ca-certificates curl git libegl1 libvulkan1 libxext6 \
+ && apt-get install --yes --no-install-recommends build-essential ca-certificates curl git libatomic1 libegl1 libvulkan1 libxext6 \
  && rm -rf /var/lib/apt/lists/*
 
 # The environment sees the base's packages, so a torch that the base brings stays in use.
