@@ -22,8 +22,9 @@ from pydantic import (
 from ciflow.spec.dtypes import BLOCKS, DTYPES, FLOATS, INTEGERS, DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted, suggestion
-from ciflow.spec.ops import OPS, REQUIRED, Op
+from ciflow.spec.ops import OPS, Op
 from ciflow.spec.units import OP_NAMES
+from ciflow.truth.attributes import checked_attrs
 from ciflow.truth.calls import Call, operand_dtype, result_dtype
 from ciflow.truth.expected import Expected, Standard, flat_tolerance
 from ciflow.truth.tensors import Doubles, Form, Tensor
@@ -171,7 +172,10 @@ def _case(op: Op, raw: Any, file: str, number: int) -> FixtureCase:
         raise BadInput(f"inputs: {op.name} takes {', '.join(op.operands)}, and {len(entry.inputs)} are given")
     inputs = tuple(_tensor(tensor, f"inputs[{n}]") for n, tensor in enumerate(entry.inputs))
     call = Call(
-        op=op.name, dtype=_dtype(op, inputs, entry.outputs[0]), attrs=_attrs(op, entry.attrs), inputs=inputs
+        op=op.name,
+        dtype=_dtype(op, inputs, entry.outputs[0]),
+        attrs=checked_attrs(op, entry.attrs),
+        inputs=inputs,
     )
     name = f"{op.name}/{call.dtype}/{MARK}{file}#{entry.name or number}"
     return FixtureCase(name, call, _expected(call, entry, f"the fixture {file}"))
@@ -242,16 +246,6 @@ def _dtype(op: Op, inputs: tuple[Tensor, ...], output: _Output) -> DType:
                 f"inputs[{position}].dt: in a {dtype} case, {op.operand(position)} must be {wanted}"
             )
     return dtype
-
-
-def _attrs(op: Op, given: Mapping[str, Any]) -> dict[str, Any]:
-    for key in given.keys() - op.attrs.keys():
-        raise BadInput(f"attrs.{key}: {op.name} has no such attribute", suggestion(key, op.attrs))
-    attrs = {**op.attrs, **given}
-    for key, value in attrs.items():
-        if value is REQUIRED:
-            raise BadInput(f"attrs.{key}: {op.name} has no default for it")
-    return attrs | ({"dtype": DTYPES.parse(attrs["dtype"]).value} if op.name == "cast" else {})
 
 
 def _expected(call: Call, entry: _Case, origin: str) -> Expected:

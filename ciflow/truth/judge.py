@@ -46,12 +46,11 @@ def excess(got: Doubles, expected: Doubles, allowed: Doubles) -> Doubles:
 
 
 def judge(call: Call, expected: Expected, computed: Computed) -> Verdict:
+    if any(np.may_share_memory(output.data, expected.values) for output in computed.outputs):
+        raise OverlapError("the result shares memory with the oracle's")
     if reason := "; ".join(computed.faults) or _wrong_form(expected, computed.outputs):
         return Verdict(status=Status.FAIL, reason=reason)
-    output = computed.outputs[0]
-    if any(np.may_share_memory(output.data, array) for array in (expected.values, expected.allowed)):
-        raise OverlapError("the result shares memory with the oracle's")
-    got = output.values()
+    got = computed.outputs[0].values()
     ratios = excess(got, expected.values, expected.allowed)
     if (worst := float(ratios.max(initial=0.0))) <= 1:
         return Verdict(status=Status.PASS, used=round(worst, 3))

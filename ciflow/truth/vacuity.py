@@ -15,7 +15,9 @@ _PLAINLY_WRONG = 0.1
 
 
 def _echo(call: Call, right: Doubles) -> Doubles | None:
-    return call.inputs[0].values() if call.inputs[0].shape == right.shape else None
+    if call.op == "quantize" or call.inputs[0].shape != right.shape:  # there, the input is the best answer
+        return None
+    return call.inputs[0].values()
 
 
 # Two perturbations, since a huge value hides one that is added and a tiny value one that is multiplied.

@@ -1,0 +1,45 @@
+"""Plausible wrong kernels in Python: each is caught by the case that was written for its kind."""
+
+import pytest
+
+from tests.ops import faulty_torch
+from tests.ops.faulty_torch import FAULTS, rounds
+from tests.support import ciflow, verdicts
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    found = {}
+    for number, planted in enumerate(rounds()):
+        folder = tmp_path_factory.mktemp("round")
+        ops, dtypes = (
+            ",".join(set(names)) for names in zip(*(unit.split("/") for unit in planted), strict=True)
+        )
+        arguments = ["--library", faulty_torch.__file__, "--op", ops, "--dtype", dtypes]
+        done = ciflow("run", "--backend", "torch", *arguments, cwd=folder, env={"PLANTED": str(number)})
+        assert done.returncode == 1, done.stderr
+        found |= dict.fromkeys(planted.values(), verdicts(folder))
+    return found
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_the_fault_is_caught(results, name):
+    unit, case, _ = FAULTS[name]
+    line = results[name][f"{unit}/{case}"]
+    assert line["status"] == "fail", line
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("clobbers-input", "changed input 0"),
+        ("returns-input", "returned the memory of input 0"),
+        ("in-place-returns-copy", "must change its first input and return it"),
+        ("writes-past-the-end", "wrote to the memory around input 0"),
+        ("result-in-double", "wrong dtype: got torch.float64"),
+        ("unwritten-tail", "got nan"),
+    ],
+)
+def test_the_reason_names_what_went_wrong(results, name, words):
+    unit, case, _ = FAULTS[name]
+    assert words in results[name][f"{unit}/{case}"]["reason"]

@@ -1,0 +1,118 @@
+"""Tolerance, skip and xfail rules, through real runs of a Python adapter."""
+
+import json
+
+import pytest
+
+from tests.support import ciflow, verdicts
+
+ADAPTER = """\
+import torch
+
+def run(call):
+    y = getattr(torch, call.op)(*call.inputs, **call.attrs)
+    return [y * 1.0005 if (call.op, call.dtype) == ("tanh", "f32") else y]
+"""
+
+MATRIX = """\
+[machines.linux]
+os = "linux"
+gpu = "software"
+[suites.ops]
+backends = ["torch"]
+library = "adapter.py"
+ops = ["tanh", "neg"]
+dtypes = ["f32", "f16"]
+shards = {shards}
+[flows.pr]
+suites = ["ops"]
+machines = ["linux"]
+"""
+JOB = "ops.linux.torch"
+
+
+@pytest.fixture
+def run(tmp_path):
+    def with_rules(rules, *arguments, shards=1):
+        (tmp_path / "adapter.py").write_text(ADAPTER)
+        (tmp_path / "matrix.toml").write_text(MATRIX.format(shards=shards) + rules)
+        return ciflow("run", JOB, *arguments, cwd=tmp_path)
+
+    return with_rules
+
+
+def statuses(folder, unit):
+    return {line["status"] for case, line in verdicts(folder).items() if case.startswith(f"{unit}/")}
+
+
+def test_a_failure_carries_a_command_that_repeats_it(run, tmp_path):
+    assert run("", "--seed", "5").returncode == 1
+    line = verdicts(tmp_path)["tanh/f32/size-65@5"]
+    assert line["repro"] == f"ciflow repro tanh/f32/size-65@5 --job {JOB}"
+    again = ciflow(*line["repro"].split()[1:], cwd=tmp_path)
+    assert again.returncode == 1
+    assert line["reason"] in again.stdout
+    assert "worst elements first" in again.stdout
+    assert ciflow("repro", "tanh/f32/size-65@5", "--backend", "torch", cwd=tmp_path).returncode == 0
+
+
+def test_the_last_matching_tolerance_wins_and_others_machines_rules_do_not_apply(run, tmp_path):
+    rules = """
+[[tolerance]]
+rtol = 1e-3
+[[tolerance]]
+case = "*/size-?"
+rtol = 1e-5
+[[tolerance]]
+gpu = "intel"
+rtol = 1e-2
+"""
+    assert run(rules).returncode == 1
+    failed = {case for case, line in verdicts(tmp_path).items() if line["status"] == "fail"}
+    assert failed == {f"tanh/f32/size-{n}" for n in range(1, 6)}
+
+
+@pytest.mark.parametrize(
+    ("keys", "accepted"),
+    [("atol = 1e9", "off by 1"), ("rtol = 1.0", "all zeros"), ("rtol = 0.3", "25% too small")],
+)
+def test_a_tolerance_that_accepts_anything_is_red_and_named(run, tmp_path, keys, accepted):
+    done = run(f'[[tolerance]]\nrtol = 1e-3\n[[tolerance]]\nop = "neg"\ndtype = "f32"\n{keys}\n')
+    assert done.returncode == 1
+    assert {line["status"] for line in verdicts(tmp_path).values()} == {"pass"}
+    report = json.loads(ciflow("report", "--flow", "pr", "--json", cwd=tmp_path).stdout)
+    [problem] = report["problems"]
+    assert not report["ok"]
+    assert all(words in problem for words in ("neg/f32", "[[tolerance]] 2", accepted))
+
+
+def test_a_skip_is_counted_with_its_reason(run, tmp_path):
+    done = run('[[skip]]\nop = "tanh"\nreason = "::error::\\tsee the tracker"\n')
+    assert done.returncode == 0
+    assert statuses(tmp_path, "tanh/f32") == {"skip"}
+    assert "skipped: ::error::\tsee the tracker" in done.stdout
+
+
+def test_a_job_in_which_nothing_passed_is_red(run):
+    done = run('[[skip]]\nreason = "all of it"\n')
+    assert done.returncode == 1
+    assert "nothing passed" in done.stdout
+
+
+def test_an_xfail_rule_is_green_while_something_fails_under_it_and_red_once_nothing_does(run, tmp_path):
+    done = run(
+        '[[xfail]]\nop = "tanh"\nreason = "known"\n[[xfail]]\nop = "neg"\ndtype = "f16"\nreason = "mended"\n'
+    )
+    assert done.returncode == 1
+    assert statuses(tmp_path, "tanh/f32") == {"pass", "xfail"}
+    assert statuses(tmp_path, "tanh/f16") == statuses(tmp_path, "neg/f32") == {"pass"}
+    assert statuses(tmp_path, "neg/f16") == {"xpass"}
+    assert "nothing failed under [[xfail]] 2" in done.stdout
+
+
+def test_a_rule_that_spans_shards_is_judged_by_the_report(run, tmp_path):
+    rules = '[[xfail]]\nop = "tanh"\nreason = "known"\n[[xfail]]\nop = "neg"\nreason = "mended"\n'
+    assert [run(rules, "--shard", f"{n}/2", shards=2).returncode for n in (1, 2)] == [0, 0]
+    report = json.loads(ciflow("report", "--flow", "pr", "--json", cwd=tmp_path).stdout)
+    assert not report["ok"]
+    assert {(line["op"], line["status"]) for line in report["failures"]} == {("neg", "xpass")}
