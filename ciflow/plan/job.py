@@ -2,25 +2,22 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 
 from ciflow.matrix.machine import Machine
 from ciflow.matrix.suites.base import Suite
-from ciflow.plan.sharding import split
+from ciflow.plan.parts import Part
+from ciflow.plan.shares import Share, shares_of
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import counted
 from ciflow.spec.platforms import Backend
 from ciflow.spec.results import Shard
-from ciflow.spec.rules import Facts, Rule, Rules
+from ciflow.spec.rules import Facts, Rule, Rules, Tolerance
+from ciflow.spec.timings import JobTimings
 
-Share = tuple[str, ...] | None
-"""The units of one shard; None where only collection can tell."""
-
-
-def shares_of(units: Sequence[str] | None, shards: int) -> tuple[Share, ...]:
-    return (None,) * shards if units is None else split(dict.fromkeys(units, 1.0), shards)
+__all__ = ["Job", "Share", "shares_of"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,13 +31,26 @@ class Job:
     backend: Backend | None
     shares: tuple[Share, ...]
     matrix_rules: Rules
+    recorded: JobTimings = field(default_factory=dict)
+    """The timings that its shards are balanced by."""
 
     @property
     def shards(self) -> list[Shard]:
         return [Shard(index + 1, len(self.shares)) for index in range(len(self.shares))]
 
     def units(self, shard: Shard) -> Share:
-        return self.shares[shard.index - 1]
+        """The units that the shard holds, whole or in part."""
+        share = self.shares[shard.index - 1]
+        return None if share is None else tuple(Part.parse(entry).unit for entry in share)
+
+    def parts(self, shard: Shard) -> list[Part]:
+        return [Part.parse(entry) for entry in self.shares[shard.index - 1] or ()]
+
+    @cached_property
+    def all_units(self) -> Share:
+        if None in self.shares:
+            return None
+        return tuple(sorted({part.unit for shard in self.shards for part in self.parts(shard)}))
 
     @cached_property
     def facts(self) -> Facts:
@@ -58,12 +68,14 @@ class Job:
     @cached_property
     def rules(self) -> Rules:
         """The rules that can concern this job."""
-        return self.matrix_rules.narrowed(self.facts)
+        rules = self.matrix_rules.narrowed(self.facts)
+        return rules if self.suite.takes_tolerance else replace(rules, tolerance=())
 
     def shards_under(self, rule: Rule) -> Iterator[Shard]:
         """The shards that may hold a case which the rule selects."""
-        if rule.admits(self.facts):
-            for shard, share in zip(self.shards, self.shares, strict=True):
+        if rule.admits(self.facts) and (self.suite.takes_tolerance or not isinstance(rule, Tolerance)):
+            for shard in self.shards:
+                share = self.units(shard)
                 if share is None or any(rule.admits(self.suite.unit_facts(unit)) for unit in share):
                     yield shard
 
@@ -73,15 +85,17 @@ class Job:
         device = self.machine.torch_device if self.machine else None
         rules = [asdict(rule) for rule in self.rules.all()]
         content = [self.facts, device, self.suite.content(), self.shares, rules]
+        if self.suite.kind == "pytest" and len(self.shares) > 1:  # its shards divide the tests by these
+            content.append({unit: timing.seconds for unit, timing in self.recorded.items()})
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
     def resharded(self, count: int) -> "Job":
         if count == len(self.shares):
             return self
-        units = None if None in self.shares else [unit for share in self.shares for unit in share or ()]
-        if units is not None and count > len(units):
+        shares = shares_of(self.all_units, count, self.recorded, by_case=self.suite.divides_by_case)
+        if len(shares) < count:
             raise BadInput(
-                f"{self.id} has {counted(len(units), 'unit')}, too few for {count} shards",
+                f"{self.id} has {counted(len(self.all_units or ()), 'unit')}, too few for {count} shards",
                 f"its plan has {counted(len(self.shares), 'shard')}",
             )
-        return replace(self, shares=shares_of(units, count))
+        return replace(self, shares=shares)

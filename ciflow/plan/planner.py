@@ -1,13 +1,18 @@
 """Making the plan: which jobs each flow has."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
-from ciflow.matrix.model import Matrix
+from ciflow.matrix.checks import MAX_SHARDS, too_large
+from ciflow.matrix.model import Combination, Matrix
 from ciflow.matrix.source import Mistake
-from ciflow.plan.job import Job, shares_of
-from ciflow.spec.errors import BadInput
+from ciflow.plan.estimates import recorded_for
+from ciflow.plan.job import Job
+from ciflow.plan.shares import Share, shard_count, shares_of
+from ciflow.plan.warnings import warnings_of
+from ciflow.spec.errors import BadInput, InvalidFile
 from ciflow.spec.names import Vocabulary, quoted, suggestion
+from ciflow.spec.timings import JobTimings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,53 +51,58 @@ class Plan:
 def make_plan(matrix: Matrix, selection: Selection = EVERYTHING) -> Plan:
     suite_names = Vocabulary("suite", matrix.suites)
     chosen = {name for pattern in selection.suites for name in suite_names.select(pattern)}
-    shares = {
-        name: shares_of(suite.units(selection.ops), 1 if suite.shards == "auto" else suite.shards)
-        for name, suite in matrix.suites.items()
-        if name in chosen or not chosen
-    }
-    jobs: dict[str, Job] = {}
+    units = {name: matrix.suites[name].units(selection.ops) for name in chosen or matrix.suites}
+    maker = _JobMaker(matrix, {name: found for name, found in units.items() if found != ()})
     flows: dict[str, tuple[Job, ...]] = {}
     dropped: dict[str, dict[str, str]] = {}
     for name, flow in matrix.flows.items():
         kept, dropped[name] = [], {}
         for combination in matrix.combinations(flow):
-            unselected = None if shares.get(combination.suite) else "the selection leaves it out"
+            unselected = None if combination.suite in maker.units else "the selection leaves it out"
             if reason := combination.dropped_from(flow) or unselected:
                 dropped[name][combination.id] = reason
-                continue
-            job = Job(
-                id=combination.id,
-                suite_name=combination.suite,
-                suite=matrix.suites[combination.suite],
-                machine_name=combination.machine,
-                machine=matrix.machines[combination.machine],
-                backend=combination.backend,
-                shares=shares[combination.suite],
-                matrix_rules=matrix.rules,
-            )
-            kept.append(jobs.setdefault(job.id, job))
+            else:
+                kept.append(maker.job(combination))
         flows[name] = tuple(kept)
-    return Plan(jobs=dict(sorted(jobs.items())), flows=flows, dropped=dropped)
+    return Plan(jobs=dict(sorted(maker.jobs.items())), flows=flows, dropped=dropped)
 
 
 def plan_warnings(matrix: Matrix, plan: Plan) -> Iterator[Mistake]:
     """What the file says to no effect. `plan` is the whole plan, not a selection."""
-    jobs = plan.jobs.values()
-    used: dict[str, tuple[Iterable[str], set[str | None]]] = {
-        "suites": (matrix.suites, {job.suite_name for job in jobs}),
-        "machines": (matrix.machines, {job.machine_name for job in jobs}),
-        "builds": (matrix.builds, {job.suite.build for job in jobs}),
-    }
-    for section, (defined, names) in used.items():
-        for name in defined:
-            if name not in names:
-                yield Mistake((section, name), f"no job uses [{section}.{name}]", on_key=True)
-    for name, suite in matrix.suites.items():
-        for warning in suite.warnings():
-            yield replace(warning, at=("suites", name, *warning.at))
-    for section in ("tolerance", "skip", "xfail"):
-        for index, rule in enumerate(getattr(matrix.rules, section)):
-            if not any(next(job.shards_under(rule), None) for job in jobs):
-                help = "compare its selectors with `ciflow plan`, or remove it"
-                yield Mistake((section, index), f"{rule.name} matches no job", help, on_key=True)
+    return warnings_of(matrix, list(plan.jobs.values()))
+
+
+class _JobMaker:
+    """Jobs that have no timings of their own are divided alike, so that is done once for a suite."""
+
+    def __init__(self, matrix: Matrix, units: Mapping[str, Share]) -> None:
+        self.units = units
+        self.jobs: dict[str, Job] = {}
+        self._matrix = matrix
+        self._divided: dict[str, tuple[JobTimings, tuple[Share, ...]]] = {}
+        self._shards = 0
+
+    def job(self, combination: Combination) -> Job:
+        suite, units = self._matrix.suites[combination.suite], self.units[combination.suite]
+        key = combination.id if combination.id in suite.timings.jobs else combination.suite
+        if key not in self._divided:
+            recorded = recorded_for(combination.id, suite.timings)
+            count = shard_count(suite, units, recorded)
+            self._divided[key] = recorded, shares_of(units, count, recorded, by_case=suite.divides_by_case)
+        recorded, shares = self._divided[key]
+        self._shards += len(shares)
+        if self._shards > MAX_SHARDS:
+            mistake = too_large(combination.suite, is_auto=suite.shards == "auto")
+            raise InvalidFile(self._matrix.source.findings([mistake]))
+        job = Job(
+            id=combination.id,
+            suite_name=combination.suite,
+            suite=suite,
+            machine_name=combination.machine,
+            machine=self._matrix.machines[combination.machine],
+            backend=combination.backend,
+            shares=shares,
+            matrix_rules=self._matrix.rules,
+            recorded=recorded,
+        )
+        return self.jobs.setdefault(job.id, job)

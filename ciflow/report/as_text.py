@@ -4,10 +4,11 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from ciflow.report.completeness import named
 from ciflow.report.model import JobReport, Report
 from ciflow.spec.libraries import Shipped
 from ciflow.spec.names import counted
-from ciflow.spec.results import RED_STATUSES, CaseResult, Status
+from ciflow.spec.results import EXCUSED_EXIT, EXIT_CODE_ONLY, RED_STATUSES, CaseResult, Status
 
 _MOST_UNITS = 40
 _MOST_REASONS = 8
@@ -20,6 +21,11 @@ def as_text(report: Report) -> Iterator[str]:
         yield from _summary(job)
     if any(header.library == Shipped.BUILTIN for job in report.jobs for header in job.headers):
         yield "note: the library builtin tests the browser, the driver or PyTorch, and none of your own code"
+    if own := [job for job in report.jobs if job.headers and not job.headers[0].adapter]:
+        yield f"note: ciflow cannot see which GPU the tests of {named([job.id for job in own])} used"
+    for job in own:
+        if any(EXCUSED_EXIT in (result.tags or ()) for result in job.notable):
+            yield f"note: rules excuse failures of {job.id}; make sure that its runner does not stop at one"
     yield from (f"missing: {line}" for line in report.missing)
     yield from (f"problem: {line}" for line in report.problems)
 
@@ -59,6 +65,8 @@ def _failures(job: JobReport) -> Iterator[str]:
 def _summary(job: JobReport) -> Iterator[str]:
     adapters = sorted({header.adapter["name"] for header in job.headers if header.adapter})
     where = f" on {', '.join(adapters)}" if adapters else ""
+    if any(EXIT_CODE_ONLY in header.units for header in job.headers):
+        where += f", {EXIT_CODE_ONLY}"
     yield f"{job.id}: {_tally(job.counts)} ({len(job.headers)} of {counted(job.shards, 'shard')}{where})"
     reasons = Counter(result.reason for result in job.having({Status.SKIP}))
     for reason, count in reasons.most_common(_MOST_REASONS):

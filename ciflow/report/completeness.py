@@ -1,10 +1,13 @@
-"""Whether a shard's file is the one that was planned, and whole."""
+"""Whether a shard's file is the one that was planned, and whole; and whether a job's shards add up."""
 
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from ciflow.plan.job import Share
+from ciflow.plan.parts import Part
 from ciflow.report.reading import Contents
+from ciflow.spec.census import census, census_size
 from ciflow.spec.names import counted
 from ciflow.spec.results import Header
 
@@ -48,8 +51,29 @@ def gaps(header: Header, contents: Contents, share: Share) -> Iterator[str]:
         yield f"has more than one verdict for {named(repeated)}"
     if unplanned := seen.keys() - planned:
         yield f"has verdicts that were not planned: {named(unplanned)}"
-    if untested := _without_cases(share or header.units, planned):
+    # A part may be empty if its unit has lost cases since it was timed. The census answers for those.
+    units = [entry for entry in share if Part.parse(entry).is_whole] if share else header.units
+    if untested := _without_cases(units, planned):
         yield f"has no case of {named(untested)}"
+    if share and len(units) < len(share) and census_size(header.collection) is None:
+        yield "holds a part of a unit, and no census to show that the parts add up"
+
+
+def coverage_gaps(headers: Sequence[Header], skipped: Counter[str], shards: int) -> Iterator[str]:
+    """Whether the shards of a job hold each case exactly once between them.
+
+    A runner may list the tests of other shards as skipped, so a skip is no second verdict.
+    """
+    if len({header.collection for header in headers}) > 1:
+        yield "its shards did not find the same cases to divide"
+        return
+    planned = Counter(case for header in headers for case in set(header.planned))
+    if repeated := [case for case, count in planned.items() if count - skipped[case] > 1]:
+        yield f"more than one shard ran {named(repeated)}"
+    size = census_size(headers[0].collection) if len(headers) == shards else None
+    if size is not None and census(list(planned.elements())) != headers[0].collection:
+        held = f"{counted(planned.total(), 'case')}, {len(planned):,} of them different"
+        yield f"its shards hold {held}, which are not the {size:,} that each of them found"
 
 
 def _without_cases(units: Collection[str], cases: Collection[str]) -> set[str]:

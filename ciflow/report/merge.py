@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ciflow.plan.job import Job
-from ciflow.report.completeness import Wanted, foreignness, gaps
+from ciflow.report.completeness import Wanted, coverage_gaps, foreignness, gaps
 from ciflow.report.model import JobReport, Report
 from ciflow.report.reading import read_contents, read_header
 from ciflow.spec.results import Header, Status, as_xpass
 
 
 @dataclass(frozen=True)
-class _File:
+class Attempt:
+    """One results file."""
+
     path: Path
     header: Header
 
@@ -25,7 +27,7 @@ def merge(paths: Iterable[Path], jobs: Sequence[Job] | None = None, commit: str 
     With no `commit`, the shards must agree on one.
     """
     report = Report()
-    found = _latest_attempts(paths, report)
+    found = latest_attempts(paths, report)
     wanted = _claimed(found) if jobs is None else {j.id: Wanted(plan=j.digest, shares=j.shares) for j in jobs}
     if not wanted:
         report.missing.append("there are no results")
@@ -48,23 +50,23 @@ def merge(paths: Iterable[Path], jobs: Sequence[Job] | None = None, commit: str 
 def merge_part(paths: Iterable[Path], job: Job, commit: str | None, whole_rules: Collection[str]) -> Report:
     """The shards that one `run` has just written. They hold all that the xfail rules `whole_rules` cover."""
     report = Report()
-    files = _latest_attempts(paths, report).get(job.id, {})
+    files = latest_attempts(paths, report).get(job.id, {})
     _add_job(report, job.id, Wanted(plan=job.digest, shares=job.shares), files, commit)
     _turn_stale_rules_red(report, set(whole_rules))
     return report
 
 
-def _latest_attempts(paths: Iterable[Path], report: Report) -> dict[str, dict[int, _File]]:
+def latest_attempts(paths: Iterable[Path], report: Report) -> dict[str, dict[int, Attempt]]:
     """By job and shard. A re-run keeps the files of earlier attempts; only the highest counts, and whole."""
-    attempts: dict[tuple[str, int], list[_File]] = defaultdict(list)
+    attempts: dict[tuple[str, int], list[Attempt]] = defaultdict(list)
     for path in paths:
         if header := read_header(path):
-            attempts[header.job, header.shard].append(_File(path, header))
+            attempts[header.job, header.shard].append(Attempt(path, header))
         else:
             report.missing.append(
                 f"{path.name}: does not start with a header, so it is damaged or no results file"
             )
-    found: dict[str, dict[int, _File]] = defaultdict(dict)
+    found: dict[str, dict[int, Attempt]] = defaultdict(dict)
     for (job, shard), files in sorted(attempts.items()):
         found[job][shard] = last = max(files, key=lambda file: file.header.attempt)
         for file in files:
@@ -78,7 +80,7 @@ def _latest_attempts(paths: Iterable[Path], report: Report) -> dict[str, dict[in
     return found
 
 
-def _claimed(found: Mapping[str, Mapping[int, _File]]) -> dict[str, Wanted]:
+def _claimed(found: Mapping[str, Mapping[int, Attempt]]) -> dict[str, Wanted]:
     """With no plan to go by, each job is held to the plan of its latest file."""
     latest = {
         job: max(files.values(), key=lambda file: file.header.attempt).header for job, files in found.items()
@@ -87,7 +89,7 @@ def _claimed(found: Mapping[str, Mapping[int, _File]]) -> dict[str, Wanted]:
 
 
 def _add_job(
-    report: Report, job_id: str, wanted: Wanted, files: Mapping[int, _File], commit: str | None
+    report: Report, job_id: str, wanted: Wanted, files: Mapping[int, Attempt], commit: str | None
 ) -> JobReport:
     job = JobReport(id=job_id, shards=len(wanted.shares))
     report.jobs.append(job)
@@ -109,8 +111,8 @@ def _add_job(
             ended += 1
             job.seconds += contents.end.seconds
             report.problems += [f"{name}: {problem}" for problem in contents.end.problems]
-    if len({header.collection for header in job.headers}) > 1:
-        report.missing.append(f"{job_id}: its shards did not find the same cases to divide")
+    skipped = Counter(result.case for result in job.having({Status.SKIP}))
+    report.missing += [f"{job_id}: {gap}" for gap in coverage_gaps(job.headers, skipped, job.shards)]
     if ended == job.shards and not job.counts.keys() & {Status.PASS, Status.FLAKY, Status.XPASS}:
         report.problems.append(f"{job_id}: nothing passed")
     return job

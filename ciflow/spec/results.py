@@ -11,6 +11,11 @@ from ciflow.spec.names import quoted
 
 FORMAT = 1
 
+EXIT_CODE_ONLY = "exit code only"
+"""The one unit of a command that names no JUnit file."""
+EXCUSED_EXIT = "excused-exit"
+"""The tag of a failure that a rule excuses, and that is taken to explain a command's exit status."""
+
 
 class Status(StrEnum):
     PASS = "pass"
@@ -59,7 +64,10 @@ class Header:
     adapter: Mapping[str, Any] = field(default_factory=dict)
     library: str | None = None
     collection: str | None = None
-    """A digest of what only the shard could list, such as fixtures. A job's shards must agree on it."""
+    """A digest of what only the shard could list, such as fixtures. A job's shards must agree on it.
+
+    If it is a census (see census.py), their planned cases must also add up to it.
+    """
     units: Sequence[str]
     planned: Sequence[str]
 

@@ -58,9 +58,9 @@ def _row(flow: str, job: Job, shard: Shard) -> dict[str, Any]:
         **{key: job.facts[key] for key in ("suite", "machine", "os", "gpu", "backend")},
         "shard": shard.index,
         "shards": shard.count,
-        "units": job.units(shard),
+        "units": job.shares[shard.index - 1],
     }
 
 
 def _unit_count(job: Job) -> str:
-    return "collected" if None in job.shares else str(sum(len(share or ()) for share in job.shares))
+    return "collected" if job.all_units is None else str(len(job.all_units))

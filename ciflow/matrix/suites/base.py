@@ -53,7 +53,7 @@ class Suite(Stage):
     shards: Annotated[int | Literal["auto"], PlainValidator(_shards)] = 1
     shard_minutes: Positive = DEFAULT_SHARD_MINUTES
     timings: Annotated[Timings, PlainValidator(_timings)] = Field(
-        default=FILE_NAME,  # type: ignore[assignment]
+        default=FILE_NAME,
         validate_default=True,
         exclude=True,
         repr=False,

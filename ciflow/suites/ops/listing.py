@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ciflow.matrix.suites.ops import OpsSuite
+from ciflow.spec.census import census
 from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted, suggestion
@@ -37,6 +38,7 @@ class Case(Protocol):
 class Listing:
     cases: list[Case]
     fixtures_digest: str | None
+    """The header's `collection`: a digest of the fixtures, or where a unit is cut, a census of all cases."""
 
 
 def suite_of(order: Order) -> OpsSuite:
@@ -49,19 +51,30 @@ def list_cases(order: Order) -> Listing:
     suite, on_torch = suite_of(order), order.job.backend is Backend.TORCH
     nonfinite = on_torch if suite.nonfinite is None else suite.nonfinite
     scope = Scope(depth=suite.depth, nonfinite=nonfinite, views=on_torch, seed=order.seed)
-    cases: list[Case] = [
-        case for unit in order.job.units(order.shard) or () for case in cases_of(unit, scope)
-    ]
-    if not suite.fixtures:
-        return Listing(cases, None)
-    files = sorted({file for given in suite.fixtures for file in fixture_files(order.folder, given)})
+    job, fixtures = order.job, _fixtures(order)
+    cases: list[Case] = []
+    for part in job.parts(order.shard):
+        whole = cases_of(part.unit, scope)
+        own = part.select(case.id for case in whole)
+        cases += [case for case in whole if case.id in own]
+    cases += _share_of(fixtures, order)
+    ids = [case.id for case in fixtures]
+    if not all(part.is_whole for shard in job.shards for part in job.parts(shard)):
+        ids += [case.id for unit in job.all_units or () for case in cases_of(unit, scope)]
+        return Listing(cases, census(ids))
+    return Listing(cases, hashlib.sha256("\n".join(ids).encode()).hexdigest()[:16] if ids else None)
+
+
+def _fixtures(order: Order) -> list[FixtureCase]:
+    if not (paths := suite_of(order).fixtures):
+        return []
+    files = sorted({file for given in paths for file in fixture_files(order.folder, given)})
     fixtures = [case for file in files for case in read_fixtures(order.folder, file)]
     if order.fixture_units is not None:
         fixtures = [case for case in fixtures if f"{case.op}/{case.dtype}" in order.fixture_units]
     if not fixtures:
         raise BadInput("no fixture has the chosen ops and dtypes")
-    digest = hashlib.sha256("\n".join(case.id for case in fixtures).encode()).hexdigest()[:16]
-    return Listing([*cases, *_share_of(fixtures, order)], digest)
+    return fixtures
 
 
 def _share_of(fixtures: list[FixtureCase], order: Order) -> list[FixtureCase]:

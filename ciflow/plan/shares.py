@@ -1,0 +1,79 @@
+"""How many shards a job gets, and what each holds."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+
+from ciflow.matrix.checks import MAX_SHARDS
+from ciflow.matrix.suites.base import Suite
+from ciflow.matrix.suites.command import CommandSuite
+from ciflow.plan.estimates import estimated
+from ciflow.plan.parts import seconds_of, split_by_case
+from ciflow.spec.timings import WHOLE_COMMAND, JobTimings
+
+Share = tuple[str, ...] | None
+"""The units of one shard, or parts of units; None where only collection can tell."""
+
+
+def shares_of(
+    units: Sequence[str] | None, shards: int, recorded: JobTimings | None = None, *, by_case: bool = False
+) -> tuple[Share, ...]:
+    if units is None:
+        return (None,) * shards
+    recorded = recorded or {}
+    return split_by_case(estimated(units, recorded), _cases(recorded, by_case), shards)
+
+
+def shard_count(suite: Suite, units: Sequence[str] | None, recorded: JobTimings) -> int:
+    """For "auto", the fewest shards that meet `shard_minutes`, or come as near to it as any number can."""
+    if suite.shards != "auto":
+        return suite.shards
+    budget = suite.shard_minutes * 60
+    if isinstance(suite, CommandSuite):
+        if (whole := recorded.get(WHOLE_COMMAND)) is None:
+            return 1
+        wanted = _at_least(whole.seconds, budget)
+        return min(wanted, whole.cases) if suite.junit else wanted
+    seconds = estimated(recorded if units is None else units, recorded)
+    return _fewest(seconds, _cases(recorded, suite.divides_by_case and units is not None), budget)
+
+
+def longest_piece(suite: Suite, units: Sequence[str] | None, recorded: JobTimings) -> tuple[float, str]:
+    """The seconds that no number of shards can get below, and the unit that takes them."""
+    by_case = suite.divides_by_case and units is not None
+    if isinstance(suite, CommandSuite):
+        by_case = True
+        recorded = recorded if suite.junit else {}
+    cases = _cases(recorded, by_case)
+    timed = recorded.keys() if units is None else recorded.keys() & units
+    return max(((recorded[unit].seconds / cases.get(unit, 1), unit) for unit in timed), default=(0.0, ""))
+
+
+def _cases(recorded: JobTimings, by_case: bool) -> dict[str, int]:
+    return {unit: timing.cases for unit, timing in recorded.items()} if by_case else {}
+
+
+def _at_least(seconds: float, budget: float) -> int:
+    """One over the limit stands for any number over it."""
+    return max(1, math.ceil(min(seconds / budget, MAX_SHARDS + 1)))
+
+
+def _fewest(seconds: Mapping[str, float], cases: Mapping[str, int], budget: float) -> int:
+    pieces = [(time / cases.get(unit, 1), cases.get(unit, 1)) for unit, time in seconds.items()]
+    # A piece over the budget takes a shard to itself, and is no reason for the others to run long.
+    overlong = sum(count for time, count in pieces if time > budget)
+    rest = {unit: time for unit, time in seconds.items() if time / cases.get(unit, 1) <= budget}
+    if not rest:
+        return max(1, min(overlong, MAX_SHARDS + 1))
+
+    def fits(shards: int) -> bool:
+        shares = split_by_case(rest, cases, shards)
+        return shards > MAX_SHARDS or max(seconds_of(share, rest) for share in shares) <= budget * (1 + 1e-9)
+
+    least = _at_least(math.fsum(rest.values()), budget)
+    if least <= MAX_SHARDS:
+        most = least
+        while not fits(most):
+            least, most = most + 1, most + max(1, most // 4)
+        least += bisect_left(range(least, most), True, key=fits)
+    return min(overlong + least, MAX_SHARDS + 1)

@@ -1,0 +1,66 @@
+"""What a matrix file and its timings say to no effect."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from ciflow.matrix.model import Matrix
+from ciflow.matrix.source import Mistake
+from ciflow.matrix.suites.base import Suite
+from ciflow.plan.job import Job
+from ciflow.plan.shares import longest_piece
+from ciflow.spec.names import quoted
+from ciflow.spec.timings import FILE_NAME, WHOLE_COMMAND, Timings
+
+_RECORD = "run the job, then `ciflow timings DIR` on its results"
+
+
+def warnings_of(matrix: Matrix, jobs: Sequence[Job]) -> Iterator[Mistake]:
+    used: dict[str, tuple[Iterable[str], set[str | None]]] = {
+        "suites": (matrix.suites, {job.suite_name for job in jobs}),
+        "machines": (matrix.machines, {job.machine_name for job in jobs}),
+        "builds": (matrix.builds, {job.suite.build for job in jobs}),
+    }
+    for section, (defined, names) in used.items():
+        for name in defined:
+            if name not in names:
+                yield Mistake((section, name), f"no job uses [{section}.{name}]", on_key=True)
+    for name, suite in matrix.suites.items():
+        for warning in suite.warnings():
+            yield replace(warning, at=("suites", name, *warning.at))
+    for section in ("tolerance", "skip", "xfail"):
+        for index, rule in enumerate(getattr(matrix.rules, section)):
+            if not any(next(job.shards_under(rule), None) for job in jobs):
+                help = "compare its selectors with `ciflow plan`, or remove it"
+                yield Mistake((section, index), f"{rule.name} matches no job", help, on_key=True)
+    yield from _timings_warnings(matrix.suites, jobs)
+
+
+def _timings_warnings(suites: Mapping[str, Suite], jobs: Sequence[Job]) -> Iterator[Mistake]:
+    timed = {job.suite_name for job in jobs if _is_timed(job)}
+    explained = {suites[name].timings.name for name in timed}
+    for name in sorted({job.suite_name for job in jobs}):
+        suite, own = suites[name], [job for job in jobs if job.suite_name == name]
+        if name not in timed and (suite.timings.name not in explained or any(job.recorded for job in own)):
+            explained.add(suite.timings.name)
+            if message := _mismatch(name, suite.timings):
+                yield Mistake(("suites", name, "timings"), message, _RECORD)
+                continue
+        if suite.shards == "auto" and name not in timed:
+            message = f'[suites.{name}] has no timings yet, so shards = "auto" is a guess'
+            yield Mistake(("suites", name, "shards"), message, _RECORD)
+        elif suite.shards == "auto":
+            seconds, unit = max(longest_piece(suite, job.all_units, job.recorded) for job in own)
+            if seconds > suite.shard_minutes * 60:
+                message = f"no number of shards meets `shard_minutes`: a case of {quoted(unit)} takes longer"
+                yield Mistake(("suites", name, "shard_minutes"), message, f"it takes {seconds:,.1f} seconds")
+
+
+def _is_timed(job: Job) -> bool:
+    units = [WHOLE_COMMAND] if job.suite.kind == "command" else job.all_units
+    return bool(job.recorded) if units is None else not job.recorded.keys().isdisjoint(units)
+
+
+def _mismatch(suite: str, timings: Timings) -> str | None:
+    if timings.exists:
+        return f"the timings file {timings.name} matches nothing in [suites.{suite}]"
+    return None if timings.name == FILE_NAME else f"the timings file {timings.name} does not exist"

@@ -1,0 +1,28 @@
+"""The pytest plugin: `pytest --ciflow-shard I/N [--ciflow-timings FILE]`.
+
+pytest loads this module in every run, so it imports nothing more until one of its options is given.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("ciflow", "dividing tests among shards")
+    group.addoption("--ciflow-shard", metavar="I/N", help="Run only shard I of N, counted from 1.")
+    group.addoption(
+        "--ciflow-timings",
+        metavar="FILE",
+        help="Balance the shards by this file: ciflow's timings, or pytest-split's .test_durations.",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("ciflow_shard") is not None or config.getoption("ciflow_timings") is not None:
+        from ciflow.pytest_plugin.selecting import selector_for
+
+        config.pluginmanager.register(selector_for(config))

@@ -1,0 +1,124 @@
+"""The files through which `ciflow run` and the pytest process that it starts talk.
+
+Files, since they outlast a process that dies, and since xdist's workers can reach them too.
+"""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ciflow.spec.results import Status
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assignment:
+    shard: str
+    timings_file: str | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+    skip: list[str] = field(default_factory=list)
+    """Globs for the tests that stay in the share and are not run."""
+    aimed: dict[str, list[str]] = field(default_factory=dict)
+    """By rule, globs of which one should match a test."""
+    only: list[str] | None = None
+    """The tests to run, where an earlier process has found the share."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Collected:
+    census: str
+    share: list[str]
+    skipped: dict[str, str]
+    """The files in the share that pytest skipped as it imported them, with the reason."""
+    repeated: list[str]
+    """Ids that more than one test has."""
+    workers: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Started:
+    test: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    test: str
+    status: Status
+    reason: str | None = None
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Uncollectable:
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finished:
+    stopped: bool
+    """As -x and --maxfail ask."""
+    other_failures: bool
+    """A plugin has failed the session, as a coverage threshold does."""
+
+
+Event = Started | Outcome | Uncollectable | Finished
+_EVENTS: dict[str, type[Event]] = {
+    kind.__name__: kind for kind in (Started, Outcome, Uncollectable, Finished)
+}
+
+
+class Sender:
+    """It holds its file and its encoder from the start, since a test may patch `open` or `json`."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._encode = json.JSONEncoder().encode
+
+    def send(self, event: Event) -> None:
+        self._file.write(f"{self._encode([type(event).__name__, vars(event)])}\n".encode())
+        self._file.flush()
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Exchange:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._events = folder / "events"
+        self._offset = 0
+
+    def assign(self, assignment: Assignment) -> None:
+        (self.folder / "assignment").write_text(json.dumps(asdict(assignment)))
+        self._events.touch()
+
+    def assignment(self) -> Assignment:
+        return Assignment(**json.loads((self.folder / "assignment").read_bytes()))
+
+    def announce(self, collected: Collected) -> None:
+        """Each of xdist's workers does, so each has a file of its own, which appears whole."""
+        path = self.folder / str(os.getpid())
+        path.write_text(json.dumps(asdict(collected)))
+        path.replace(path.with_suffix(".collected"))
+
+    def collected(self) -> Collected | None:
+        path = next(self.folder.glob("*.collected"), None)
+        return None if path is None else Collected(**json.loads(path.read_bytes()))
+
+    def sender(self) -> "Sender":
+        return Sender(self._events.open("ab"))
+
+    def receive(self) -> list[Event]:
+        """Those that have arrived whole since the last call."""
+        with self._events.open("rb") as file:
+            file.seek(self._offset)
+            lines = [line for line in file if line.endswith(b"\n")]
+        self._offset += sum(map(len, lines))
+        return [_event(*json.loads(line)) for line in lines]
+
+
+def _event(kind: str, fields: dict[str, Any]) -> Event:
+    if "status" in fields:
+        fields["status"] = Status(fields["status"])
+    return _EVENTS[kind](**fields)

@@ -1,0 +1,160 @@
+"""The plugin that `ciflow run` adds with -p: it takes an assignment, and tells what became of each test."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from ciflow.pytest_plugin.exchange import (
+    Collected,
+    Exchange,
+    Finished,
+    Outcome,
+    Sender,
+    Started,
+    Uncollectable,
+)
+from ciflow.pytest_plugin.selecting import Selector
+from ciflow.spec.census import census
+from ciflow.spec.names import glob_matches
+from ciflow.spec.results import RED_STATUSES, Shard, Status
+from ciflow.spec.timings import ANY_JOB, Timing, Timings
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    # An option and no variable, so that a pytest which one of the tests starts is left alone.
+    parser.addoption("--ciflow-exchange", metavar="DIR", help="Set by `ciflow run`.")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("ciflow_shard", None) is not None:
+        raise pytest.UsageError("`ciflow run` chooses the shard: remove --ciflow-shard from pytest's addopts")
+    exchange = Exchange(Path(config.getoption("ciflow_exchange")))
+    config.pluginmanager.register(_Assigned(config, exchange))
+    if not hasattr(config, "workerinput"):  # xdist's controller hears all that its workers report
+        sender = exchange.sender()
+        config.add_cleanup(sender.close)
+        config.pluginmanager.register(_Reporter(sender))
+
+
+class _Assigned(Selector):
+    def __init__(self, config: pytest.Config, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self._assignment = assignment = exchange.assignment()
+        self._skipped_files: dict[str, str] = {}
+        jobs = {ANY_JOB: {test: Timing(seconds) for test, seconds in assignment.seconds.items()}}
+        timings = Timings(name=assignment.timings_file or "", exists=bool(assignment.seconds), jobs=jobs)
+        super().__init__(config, Shard.parse(assignment.shard), timings)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.skipped:
+            self._skipped_files[report.nodeid or "."] = _skip_reason(report)
+
+    def choose(self, ids: Sequence[str]) -> Collection[str]:
+        if self._assignment.only is not None:
+            return self._assignment.only
+        left_out = {test for test in ids if _matches(self._assignment.skip, test)}
+        share = self.share_of(ids, weightless=left_out)
+        everything = [*ids, *self._skipped_files]
+        for rule, patterns in self._assignment.aimed.items():
+            if not any(_matches(patterns, test) for test in everything):
+                self.lines.append(f"warning: {rule} matches no collected test")
+        skipped = self._skipped_files if self._shard.index == 1 else {}
+        self._exchange.announce(
+            Collected(
+                census=census(everything),
+                share=[*share, *skipped],
+                skipped=skipped,
+                repeated=[test for test, count in Counter(everything).items() if count > 1],
+                workers=getattr(self._config, "workerinput", {}).get("workercount", 1),
+            )
+        )
+        return set(share) - left_out
+
+
+@dataclass
+class _Test:
+    """What the phases of one test have come to so far."""
+
+    status: Status | None = None
+    reason: str | None = None
+    seconds: float = 0.0
+    was_rerun: bool = False
+
+
+class _Reporter:
+    def __init__(self, sender: Sender) -> None:
+        self._send = sender.send
+        self._tests: dict[tuple[str, object], _Test] = defaultdict(_Test)
+        self._failures = 0
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._failures += 1
+            what = report.nodeid or "the tests"
+            self._send(Uncollectable(reason=f"pytest cannot collect {what}: {_failure_reason(report)}"))
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._send(Started(test=nodeid))
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._failures += report.failed
+        key = report.nodeid, getattr(report, "node", None)  # `--dist each` runs a test in every worker
+        test = self._tests[key]
+        is_subtest = hasattr(report, "context")
+        test.seconds += 0 if is_subtest else report.duration
+        if str(report.outcome) == "rerun":  # pytest-rerunfailures
+            test.status, test.was_rerun = None, True
+            return
+        if test.status not in RED_STATUSES and (report.failed or not is_subtest):
+            verdict = _verdict(report)
+            if verdict and (report.failed or test.status is None):
+                test.status, test.reason = verdict
+        # xdist reports a dead worker in a phase of its own, after which nothing follows.
+        if report.when not in ("setup", "call") and test.status is not None:
+            if test.was_rerun and test.status is Status.PASS:
+                test.status, test.reason = Status.FLAKY, "it passed when pytest ran it again"
+            self._send(
+                Outcome(test=report.nodeid, status=test.status, reason=test.reason, seconds=test.seconds)
+            )
+            del self._tests[key]
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        stopped = bool(session.shouldfail or session.shouldstop)
+        self._send(Finished(stopped=stopped, other_failures=session.testsfailed > self._failures))
+
+
+def _matches(patterns: Sequence[str], test: str) -> bool:
+    return any(glob_matches(pattern, test) for pattern in patterns)
+
+
+def _verdict(report: pytest.TestReport) -> tuple[Status, str | None] | None:
+    """None for a setup or a teardown that went well, which proves nothing."""
+    if report.failed:
+        reason = _failure_reason(report)
+        if report.when == "call":
+            return Status.XPASS if reason.startswith("[XPASS(strict)]") else Status.FAIL, reason
+        return Status.ERROR, f"in {report.when}: {reason}" if report.when in ("setup", "teardown") else reason
+    if report.skipped and hasattr(report, "wasxfail"):
+        return Status.XFAIL, report.wasxfail or "marked xfail"
+    if report.skipped:
+        return Status.SKIP, _skip_reason(report)
+    return (Status.PASS, None) if report.when == "call" else None
+
+
+def _skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
+    text = report.longrepr[2] if isinstance(report.longrepr, tuple) else str(report.longrepr)
+    return text.removeprefix("Skipped: ")
+
+
+def _failure_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
+    """The exception's message. The traceback is in pytest's own output."""
+    if crash := getattr(report.longrepr, "reprcrash", None):
+        return str(crash.message)
+    text = str(report.longrepr)
+    marked = [line[1:].strip() for line in text.splitlines() if line.startswith("E ")]
+    return marked[-1] if marked else text

@@ -1,0 +1,12 @@
+"""Holding this machine's OS against the one that a job was promised."""
+
+import sys
+
+from ciflow.spec.errors import CannotRun
+from ciflow.spec.platforms import DESKTOPS, OS, SYSTEMS
+
+
+def check_system(promised: OS | None, help: str) -> None:
+    """A phone is driven from a desktop of any kind."""
+    if promised in DESKTOPS and (found := SYSTEMS.find(sys.platform)) is not promised:
+        raise CannotRun(f"this job is for {promised}, and this machine runs {found or sys.platform}", help)

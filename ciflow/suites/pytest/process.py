@@ -1,0 +1,103 @@
+"""One pytest process, watched from outside, so that its death is a verdict and no silence."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ciflow.matrix.suites.pytest import PytestSuite
+from ciflow.pytest_plugin.exchange import (
+    Assignment,
+    Collected,
+    Exchange,
+    Finished,
+    Outcome,
+    Started,
+    Uncollectable,
+)
+from ciflow.spec.results import RED_STATUSES, Status
+from ciflow.suites.execution import Order
+from ciflow.suites.external import ending, started
+
+_POLL_SECONDS = 0.1
+_TESTS_FAILED, _INTERRUPTED = 1, 2
+
+
+class PytestProcess:
+    def __init__(self, process: subprocess.Popen[bytes], exchange: Exchange) -> None:
+        self._process = process
+        self._exchange = exchange
+        self._finished: Finished | None = None
+        self.has_failures = False
+        self.problems: list[str] = []
+        """Whole once `outcomes` has ended."""
+
+    @property
+    def was_stopped(self) -> bool:
+        """As -x asks."""
+        return self._finished is not None and self._finished.stopped
+
+    def collected(self) -> Collected | None:
+        """None if the process ended first."""
+        return next(filter(None, (self._exchange.collected() for _ in self._ticks())), None)
+
+    def outcomes(self) -> Iterator[Outcome]:
+        running: dict[str, None] = {}
+        for event in (event for _ in self._ticks() for event in self._exchange.receive()):
+            match event:
+                case Started():
+                    running[event.test] = None
+                case Outcome():
+                    running.pop(event.test, None)
+                    self.has_failures |= event.status in RED_STATUSES
+                    yield event
+                case Uncollectable():
+                    self.problems.append(event.reason)
+                case Finished():
+                    self._finished = event
+        end = f"pytest {ending(self._process.returncode)}"
+        for test in running:
+            self.has_failures = True
+            yield Outcome(test=test, status=Status.ERROR, reason=f"{end} before this test had a result")
+        if not running and not self.problems and (oddity := self._oddity()):
+            self.problems.append(f"{end}{oddity}")
+
+    def _oddity(self) -> str | None:
+        """What is wrong with how the process ended, beyond what its tests account for."""
+        if self._finished is None:
+            return " outside any test, before its session finished; see its output"
+        explained = {0}
+        if self.has_failures and not self._finished.other_failures:
+            explained |= {_TESTS_FAILED, _INTERRUPTED} if self.was_stopped else {_TESTS_FAILED}
+        return None if self._process.returncode in explained else ", which no test explains; see its output"
+
+    def _ticks(self) -> Iterator[None]:
+        """The last comes after the process has ended, when all that it wrote is there."""
+        while self._process.poll() is None:
+            yield
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_POLL_SECONDS)
+        yield
+
+
+@contextmanager
+def launch(
+    order: Order, environment: Mapping[str, str], assignment: Assignment, retry: int = 0
+) -> Iterator[PytestProcess]:
+    suite = order.job.suite
+    assert isinstance(suite, PytestSuite)
+    with tempfile.TemporaryDirectory(prefix="ciflow-", ignore_cleanup_errors=True) as folder:
+        exchange = Exchange(Path(folder))
+        exchange.assign(assignment)
+        command = [
+            sys.executable,
+            *(["-P"] if suite.build else []),  # or the sources would be imported in the place of the build
+            *("-m", "pytest", "-p", "ciflow.pytest_plugin.reporting"),
+            f"--ciflow-exchange={folder}",
+            "--continue-on-collection-errors",
+            *suite.args,
+        ]
+        with started(command, order, environment, retry) as process:
+            yield PytestProcess(process, exchange)

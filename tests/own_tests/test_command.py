@@ -1,0 +1,159 @@
+"""Suites of kind `command`."""
+
+import json
+import sys
+
+import pytest
+
+from tests.own_tests.project import JOB, passing, rule
+
+GOOD, BAD = "", '<failure message="wrong"/>'
+
+
+def junit(**tests):
+    cases = "".join(f'<testcase name="{name}" time="0.001">{body}</testcase>' for name, body in tests.items())
+    return f"<testsuite>{cases}</testsuite>"
+
+
+def writes(path="out.xml", **tests):
+    return f"echo '{junit(**tests)}' >{path}\n"
+
+
+def test_without_junit_each_shard_is_its_exit_code(project):
+    names = (
+        "CIFLOW_SHARD CIFLOW_SHARDS SHARD_NUMBER NUM_TEST_SHARDS TEST_CONFIG BUILD_ENVIRONMENT CIFLOW_DEVICE"
+    )
+    script = f"""printenv {names} >"$CIFLOW_OUT/$CIFLOW_SHARD"\necho 'é "$(x)" `y` ${{{{ z }}}}' >text"""
+    project.suite("command", run=script, shards=2)
+    assert project.run().returncode == 0
+    assert (project.results / "1").read_text().split() == ["1", "2", "1", "2", "own", "here", "cuda"]
+    assert (project.folder / "text").read_text(encoding="utf-8") == 'é "$(x)" `y` ${{ z }}\n'
+    assert "own.here: 2 pass (2 of 2 shards, exit code only)" in project.report().stdout
+
+
+@pytest.mark.parametrize(
+    ("script", "status"), [("false\ntrue", "fail"), ("false | cat", "fail"), ("kill -9 $$", "error")]
+)
+def test_a_failure_anywhere_in_the_script_counts(project, script, status):
+    project.suite("command", run=script)
+    assert (project.run().returncode, list(project.statuses.values())) == (1, [status])
+
+
+def test_a_real_runner_shards_itself(project):
+    project.write("test_it.py", passing("a", "b") + "import pytest\ndef test_c(): pytest.xfail('a bug')")
+    script = 'pytest -p ciflow --ciflow-shard=$CIFLOW_SHARD/2 --junitxml="$CIFLOW_OUT/$CIFLOW_SHARD.xml"'
+    project.suite("command", run=script, junit="$CIFLOW_OUT/${CIFLOW_SHARD}.xml", shards=2)
+    done = project.run()
+    assert project.statuses == {
+        "test_it::test_a": "pass",
+        "test_it::test_b": "pass",
+        "test_it::test_c": "xfail",
+    }
+    assert (done.returncode, "exit code only" in done.stdout) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("script", "problem"),
+    [
+        ("true", "left by an earlier run"),
+        ("rm out.xml", "wrote no JUnit file at out.xml"),
+        (writes(), "ran no tests"),
+        ("echo '<testsuite><testcase name=\"a\"/>' >out.xml", "cannot read the JUnit file out.xml"),
+        (writes(a=GOOD) + "exit 3", "status 3, and no test in a JUnit file failed"),
+        (writes(a=GOOD, known=BAD) + "bash -c 'kill -9 $$'; true", "may not have run every test"),
+        (writes(a="<skipped/>"), "nothing passed"),
+    ],
+)
+def test_what_only_looks_green_is_red(project, script, problem):
+    project.write("out.xml", junit(a=GOOD))
+    project.suite("command", rule("xfail", "known"), run=script, junit="out.xml")
+    done = project.run()
+    assert (done.returncode, problem in done.stdout) == (1, True), done.stdout
+
+
+def test_a_failure_counts_though_the_command_exits_0(project):
+    project.suite("command", run=writes(a=GOOD, b=BAD), junit="out.xml")
+    assert (project.run().returncode, project.statuses) == (1, {"a": "pass", "b": "fail"})
+
+
+def test_a_glob_takes_the_fresh_files_and_removes_none(project):
+    project.write("r/old.xml", junit(old=BAD))
+    project.write("r/[1].xml", junit(a=GOOD) + "\n")
+    script = "mkdir r/x\n" + writes("'r/[1].xml'", a=GOOD) + writes("r/x/2.xml", b=GOOD)
+    project.suite("command", run=script, junit=["r/**/*.xml", "r/[1].xml"])
+    assert (project.run().returncode, project.statuses) == (0, {"a": "pass", "b": "pass"})
+    assert (project.folder / "r/old.xml").exists()
+
+
+def test_a_test_that_ran_in_two_shards_is_red_and_one_listed_as_skipped_is_not(project):
+    project.suite("command", run=writes(a=GOOD), junit="out.xml", shards=2)
+    done = project.run()
+    assert (done.returncode, "more than one shard ran a" in done.stdout) == (1, True)
+    project.write("1.xml", junit(a=GOOD, b="<skipped/>"))
+    project.write("2.xml", junit(a="<skipped/>", b=GOOD))
+    project.suite("command", run="cp $CIFLOW_SHARD.xml out.xml", junit="out.xml", shards=2)
+    assert project.run().returncode == 0
+
+
+def test_rules_excuse_failures_and_the_report_says_what_that_hides(project):
+    script = writes(a=GOOD, b=BAD, c=BAD) + "exit 100"
+    project.suite("command", rule("xfail", "b") + rule("skip", "c"), run=script, junit="out.xml")
+    done = project.run()
+    assert (done.returncode, project.statuses) == (0, {"a": "pass", "b": "xfail", "c": "skip"})
+    assert "make sure that its runner does not stop at one" in done.stdout
+
+
+def test_a_skip_of_the_whole_job_runs_nothing(project):
+    project.suite("command", '[[skip]]\ngpu = "amd"\nreason = "known"', run="touch ran")
+    done = project.run()
+    assert (done.returncode, "nothing passed" in done.stdout) == (1, True)
+    assert not (project.folder / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("runs", "expected"),
+    [
+        (
+            [{"a": GOOD, "b": BAD}, {"a": GOOD, "b": GOOD, "c": GOOD}],
+            {"a": "pass", "b": "flaky", "c": "pass"},
+        ),
+        ([{"a": GOOD, "b": BAD}, {"a": BAD, "b": GOOD}], {"a": "fail", "b": "flaky"}),
+        ([{"a": BAD, "b": BAD}, {"a": "<skipped/>"}], {"a": "fail", "b": "fail"}),
+        ([{"a": GOOD}, {"a": BAD}], {"a": "pass"}),
+    ],
+)
+def test_retries(project, runs, expected):
+    for retry, tests in enumerate(runs):
+        project.write(f"{retry}.xml", junit(**tests))
+    script = "cp $CIFLOW_RETRY.xml out.xml\nif grep -q failure out.xml; then exit 1; fi"
+    project.suite("command", run=script, junit="out.xml", retries=1)
+    assert (project.run().returncode, project.statuses) == (int("fail" in expected.values()), expected)
+
+
+def test_an_exit_code_is_retried_too(project):
+    project.suite("command", run="test $CIFLOW_RETRY = 2", retries=2)
+    assert (project.run().returncode, list(project.statuses.values())) == (0, ["flaky"])
+
+
+def test_its_time_is_recorded_with_its_number_of_tests(project):
+    project.suite("command", run=writes(**{"t'$CIFLOW_SHARD'": GOOD}), junit="out.xml", shards=2)
+    project.run("1/2")
+    done = project.ciflow("timings")
+    assert (done.returncode, "its run is incomplete" in done.stderr) == (2, True)
+    project.run("2/2")
+    project.ciflow("timings")
+    recorded = json.loads((project.folder / "ciflow-timings.json").read_text())
+    assert recorded == {"format": 1, "jobs": {JOB: {"command": [0.002, 2]}}}
+
+
+def test_another_os_cannot_run_it(project):
+    project.suite("command", run="touch ran", os="linux" if sys.platform == "win32" else "windows")
+    done = project.run()
+    assert (done.returncode, "this machine runs" in done.stderr) == (3, True)
+    assert not (project.folder / "ran").exists()
+
+
+def test_env_cannot_set_what_ciflow_sets(project):
+    project.suite("command", 'env = { SHARD_NUMBER = "1" }', run="true")
+    done = project.run()
+    assert (done.returncode, "ciflow sets SHARD_NUMBER itself" in done.stderr) == (2, True)

@@ -1,0 +1,61 @@
+"""The dialects of JUnit XML."""
+
+import pytest
+
+from ciflow.suites.command.junit import Findings, read_junit
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8"):
+        (tmp_path / "j.xml").write_bytes(text.encode(encoding))
+        read_junit(tmp_path / "j.xml", "j.xml", findings := Findings())
+        return {case: result.status for case, result in findings.results.items()}, findings.problems
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("case", "status"),
+    [
+        ('<testcase name="t" time="1,5"><system-out>&lt;failure/&gt;</system-out></testcase>', "pass"),
+        ('<testcase name="t"><failure/><flakyFailure/></testcase>', "fail"),
+        ('<testcase name="t"><skipped/><error/></testcase>', "error"),
+        ('<testcase name="t"><flakyFailure message="once"/></testcase>', "flaky"),
+        ('<testcase name="t"><skipped type="pytest.xfail"/></testcase>', "xfail"),
+        ('<testcase name="t" status="notrun" result="suppressed"/>', "skip"),
+        ('<testcase name="t" status="fail"/>', "fail"),
+        ('<testcase name="t"><failure/></testcase><testcase name="t"/>', "fail"),
+    ],
+)
+def test_verdicts(read, case, status):
+    assert read(f"<testsuites><testsuite>{case}</testsuite></testsuites>") == ({"t": status}, [])
+
+
+def test_equal_names_in_two_suites_stay_apart(read):
+    text = """<testsuites name="run" xmlns="urn:junit">
+      <testsuite name="lib"><testcase classname="lib" name="t[&lt;a&gt;]"/></testsuite>
+      <testsuite name="f16"><testcase classname="Add" name="t"><failure/></testcase></testsuite>
+      <testsuite name="all"><testsuite name="f32"><testcase classname="Add" name="t"/></testsuite></testsuite>
+    </testsuites>"""
+    assert read(text) == ({"lib::t[<a>]": "pass", "f16::Add::t": "fail", "f32::Add::t": "pass"}, [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_encodings(read, encoding):
+    assert read('<testsuite>\r\n<testcase name="é"/></testsuite>', encoding) == ({"é": "pass"}, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("", "cannot read"),
+        ('<html><testcase name="t"/></html>', "is no JUnit file"),
+        ('<testsuite errors="1"><testcase name="t"/></testsuite>', "counts failures"),
+        ('<testsuite><error message="no GPU"/><testcase name="t"/></testsuite>', "outside any test: no GPU"),
+        ("<testsuite><testcase/></testsuite>", "no name"),
+    ],
+)
+def test_problems(read, text, problem):
+    [found] = read(text)[1]
+    assert problem in found
