@@ -1,6 +1,7 @@
 """Where a case executes: always in another process than the judge."""
 
 from ciflow.backends.host import Host, Target
+from ciflow.spec.libraries import is_javascript
 from ciflow.spec.platforms import Backend
 
 
@@ -9,6 +10,10 @@ def host_for(target: Target) -> Host:
         from ciflow.backends.torch.host import TorchHost
 
         return TorchHost(target)
+    if is_javascript(target.library):
+        from ciflow.backends.browser.host import ScriptHost
+
+        return ScriptHost(target)
     from ciflow.backends.webgpu.host import webgpu_host
 
     return webgpu_host(target)

@@ -46,7 +46,15 @@ class Adapter:
 
 
 class HostLost(Exception):
-    """The host crashed, hung or lost its device. Nothing is known of the batch, and the host must restart."""
+    """The host crashed, hung or lost its device, and must restart."""
+
+    finished: Sequence[Outcome] | None = None
+    """From a host that answers task by task: the outcomes before the task that it was lost on."""
+
+
+class HostSilent(HostLost):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"no answer within {seconds:g} seconds")
 
 
 class BatchRefused(Exception):

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Mapping, Sequence
 
 from ciflow.backends.host import Adapter
 from ciflow.spec.errors import CannotRun
@@ -27,6 +28,20 @@ def gpu_named(description: str, *, fallback: bool) -> Gpu | None:
     return next(known, Gpu.OTHER if description.strip() else None)
 
 
+def sole_gpu(adapters: Mapping[str, Sequence[Adapter]]) -> Adapter | None:
+    """The machine's hardware GPU, if it has just one. `adapters` is by API, and each API may list it."""
+    by_api = [[one for one in listed if one.gpu is not Gpu.SOFTWARE] for listed in adapters.values()]
+    hardware = [one for listed in by_api for one in listed]
+    alone = all(len(listed) <= 1 for listed in by_api) and len({one.gpu for one in hardware}) == 1
+    return hardware[0] if alone else None
+
+
+def preferred(promised: Gpu | None, adapters: Sequence[Adapter]) -> int:
+    """The position of the first adapter that is the promised one; or else of the first hardware."""
+    ranks = [(promised is not None and one.gpu is not promised, one.gpu is Gpu.SOFTWARE) for one in adapters]
+    return ranks.index(min(ranks))
+
+
 def check_system(promised: OS | None) -> None:
     """A phone is driven from a desktop of any kind."""
     if promised in DESKTOPS and SYSTEMS.find(sys.platform) is not promised:
@@ -37,8 +52,11 @@ def check_system(promised: OS | None) -> None:
 
 
 def check_gpu(promised: Gpu | None, adapter: Adapter) -> None:
-    if promised is not None and adapter.gpu is not promised:
-        raise CannotRun(
-            f"this job is for gpu {promised}, but it found {adapter.name} (gpu {adapter.gpu or 'unknown'})",
-            "check the driver and, in a container, the device flags; or correct the machine's `gpu`",
-        )
+    if promised is None or adapter.gpu is promised:
+        return
+    help = "check the driver and, in a container, the device flags; or correct the machine's `gpu`"
+    if adapter.gpu is None:
+        help = "the browser hides its GPU's vendor, so it needs a machine with one hardware GPU"
+    raise CannotRun(
+        f"this job is for gpu {promised}, but it found {adapter.name} (gpu {adapter.gpu or 'unknown'})", help
+    )

@@ -18,6 +18,7 @@ from ciflow.spec.errors import CannotRun
 
 _DYING_SECONDS = 10
 _OUTPUT_SHOWN = 600
+_WARDEN = Path(__file__).with_name("warden.py")
 
 
 @contextlib.contextmanager
@@ -73,9 +74,9 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 @contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder(parent: str | None = None) -> Iterator[Path]:
     try:
-        folder = tempfile.TemporaryDirectory(prefix="ciflow-", ignore_cleanup_errors=True)
+        folder = tempfile.TemporaryDirectory(prefix="ciflow-", dir=parent, ignore_cleanup_errors=True)
     except OSError as error:
         raise no_room(error) from error
     with folder as name:
@@ -108,7 +109,7 @@ def running(command: Sequence[str], folder: Path, env: Mapping[str, str] | None 
         try:
             with uninterrupted(), log.open("wb") as output:
                 process = subprocess.Popen(
-                    command,
+                    [sys.executable, "-I", "-S", str(_WARDEN), str(folder), *command],
                     stdin=subprocess.PIPE,
                     stdout=output,
                     stderr=output,
@@ -118,5 +119,5 @@ def running(command: Sequence[str], folder: Path, env: Mapping[str, str] | None 
                 stack.enter_context(process)
                 stack.callback(kill_tree, process)
         except OSError as error:
-            raise CannotRun(f"cannot start {command[0]}: {error.strerror}") from error
+            raise no_room(error) from error
         yield Program(process, log)

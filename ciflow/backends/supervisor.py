@@ -1,18 +1,33 @@
 """Keeping a host running, so that a crash or a hang costs one case."""
 
+import logging
+import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Self, TypeVar
 
-from ciflow.backends.host import BatchRefused, Host, HostLost
+from ciflow.backends.fallback import Evidence, unit_of
+from ciflow.backends.host import BatchRefused, Host, HostLost, HostSilent
 from ciflow.backends.identity import check_gpu
 from ciflow.spec.errors import CiflowError
 from ciflow.spec.platforms import Gpu
 from ciflow.spec.results import Status
-from ciflow.truth.calls import NotComputed, Outcome, Task
+from ciflow.truth.calls import Computed, NotComputed, Outcome, Task
 
 Item = TypeVar("Item", bound=Task)
 
-MOST_LOSSES_IN_A_ROW = 8
+MOST_LOSSES_OF_A_UNIT = 6
+MOST_LOSSES_IN_A_ROW = 15
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retried(Computed):
+    """Stands for a batch that crashed, though each of its cases then ran alone. If right, it is flaky."""
+
+    crash: str
 
 
 class Supervisor:
@@ -20,7 +35,11 @@ class Supervisor:
         self._host = host
         self._gpu = gpu
         self._case_seconds = case_seconds
-        self._losses = 0
+        self._evidence = Evidence()
+        self._is_lost = False
+        self._streak: Counter[str] = Counter()
+        """The cases that lost the host since one last answered, by unit."""
+        self._abandoned: dict[str, NotComputed] = {}
 
     def __enter__(self) -> Self:
         try:
@@ -34,20 +53,29 @@ class Supervisor:
         self._host.stop()
 
     def run(self, batches: Iterable[Sequence[Item]]) -> Iterator[tuple[Item, Outcome]]:
-        """In order. While the host works on one batch, the caller judges the last and the next is made."""
+        """One outcome a task. They come in order, but for those that `Evidence` holds back."""
+        return self._evidence.settled(self._run(batches))
+
+    def _run(self, batches: Iterable[Sequence[Item]]) -> Iterator[tuple[Item, Outcome]]:
+        """While the host works on one batch, the caller judges the last and the next is made."""
         upcoming = iter(batches)
         batch = next(upcoming, None)
         done: list[tuple[Item, Outcome]] = []
         while batch is not None:
-            self._host.submit(batch)
+            if any(unit_of(task) in self._abandoned for task in batch):
+                yield from done
+                done = []
+                yield from self._work_off(batch)
+                batch = next(upcoming, None)
+                continue
+            self._submit(batch)
             yield from done
             following = next(upcoming, None)
             try:
-                done = list(zip(batch, self._host.collect(self._case_seconds), strict=True))
-                self._losses = 0
+                done = self._answered(batch, self._host.collect(self._case_seconds))
             except (HostLost, BatchRefused) as error:
                 done = []
-                yield from self._one_by_one(batch, error)
+                yield from self._after(error, batch)
             batch = following
         yield from done
 
@@ -56,21 +84,85 @@ class Supervisor:
         self.adapter = self._host.start()
         check_gpu(self._gpu, self.adapter)
 
-    def _one_by_one(self, batch: Sequence[Item], error: Exception) -> Iterator[tuple[Item, Outcome]]:
-        if len(batch) == 1:
-            yield batch[0], NotComputed(Status.ERROR, str(error))
-        self._recover(error)
-        for task in batch if len(batch) > 1 else ():
-            yield from self.run([[task]])
+    def _submit(self, batch: Sequence[Task]) -> None:
+        if self._is_lost:
+            self._host.stop()
+            self._start()
+            self._is_lost = False
+        self._host.submit(batch)
 
-    def _recover(self, error: Exception) -> None:
-        if not isinstance(error, HostLost):
+    def _answered(self, batch: Sequence[Item], outcomes: Sequence[Outcome]) -> list[tuple[Item, Outcome]]:
+        if any(isinstance(outcome, Computed) or outcome.status is not Status.SKIP for outcome in outcomes):
+            self._streak.clear()
+        return list(zip(batch, outcomes, strict=True))
+
+    def _work_off(self, tasks: Sequence[Item]) -> Iterator[tuple[Item, Outcome]]:
+        """Runs these to the end, with nothing else in flight."""
+        for task in tasks:
+            if outcome := self._abandoned.get(unit_of(task)):
+                yield task, outcome
+            else:
+                yield from self._run([[task]])
+
+    def _after(self, error: HostLost | BatchRefused, batch: Sequence[Item]) -> Iterator[tuple[Item, Outcome]]:
+        if isinstance(error, BatchRefused):
+            yield from self._work_off(batch) if batch[1:] else [(batch[0], _error(error))]
             return
-        self._losses += 1
-        if self._losses >= MOST_LOSSES_IN_A_ROW:
+        self._is_lost = True
+        finished = error.finished if batch[1:] else ()
+        if finished is None:
+            yield from self._search(error, batch)
+            return
+        guilty = len(finished)
+        yield from self._answered(batch[:guilty], finished)
+        yield batch[guilty], _error(error)
+        self._count_loss(unit_of(batch[guilty]), error)
+        yield from self._work_off(batch[guilty + 1 :])
+
+    def _search(self, error: HostLost, batch: Sequence[Item]) -> Iterator[tuple[Item, Outcome]]:
+        """Runs each task alone. If none repeats the loss, the last that computes carries word of it."""
+        began = time.monotonic()
+        carrier: tuple[Item, Computed] | None = None
+        waiting: list[tuple[Item, Outcome]] = []
+        repeated = False
+        for task, outcome in self._work_off(batch):
+            repeated = repeated or self._is_lost
+            if isinstance(outcome, Computed) or repeated:
+                yield from waiting
+                waiting = []
+            waiting.append((task, outcome))
+            if repeated:
+                yield waiting.pop()
+            elif isinstance(outcome, Computed):
+                carrier = task, outcome
+        # The limit is for one case: many slow ones may pass it together.
+        was_slow = isinstance(error, HostSilent) and time.monotonic() - began > self._case_seconds / 2
+        if not repeated and not was_slow:
+            crash = (
+                f"a batch of {len(batch)} cases with this one was lost, and no case alone repeats it: {error}"
+            )
+            _log.warning("warning: %s: %s", unit_of(waiting[0][0]), crash)
+            waiting[0] = waiting[0][0], _retried(carrier[1], crash) if carrier else _error(crash)
+        yield from waiting
+
+    def _count_loss(self, unit: str, error: HostLost) -> None:
+        self._streak[unit] += 1
+        if self._streak.total() >= MOST_LOSSES_IN_A_ROW:
             raise CiflowError(
-                f"gave up after {self._losses} crashes or hangs in a row; the last: {error}",
+                f"gave up after {self._streak.total()} crashes or hangs in a row; the last: {error}",
                 "repeat one of the failed cases with `ciflow repro`",
             )
-        self._host.stop()
-        self._start()
+        if self._streak[unit] >= MOST_LOSSES_OF_A_UNIT:
+            reason = (
+                f"gave up on {unit} after {self._streak[unit]} crashes or hangs in a row; the last: {error}"
+            )
+            _log.warning("warning: %s", reason)
+            self._abandoned[unit] = _error(f"not run: {reason}")
+
+
+def _error(cause: object) -> NotComputed:
+    return NotComputed(Status.ERROR, str(cause))
+
+
+def _retried(computed: Computed, crash: str) -> Retried:
+    return Retried(outputs=computed.outputs, faults=computed.faults, storage=computed.storage, crash=crash)

@@ -12,12 +12,17 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from typing import IO, Any
 
-from ciflow.backends.host import START_SECONDS, HostLost
+import psutil
+
+from ciflow.backends.host import START_SECONDS, HostLost, HostSilent
+from ciflow.backends.processes import kill_tree, uninterrupted
 from ciflow.spec.errors import CannotRun, CiflowError
 
 _GONE = object()
+_EXIT_SECONDS = 5
 
 
 class Worker:
@@ -28,7 +33,10 @@ class Worker:
     def start(self, arguments: Any) -> Any:
         # -P: a folder named torch or ciflow in the user's project must not shadow the installed one.
         command = [sys.executable, "-P", "-X", "faulthandler", "-m", __name__, self._module]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        with uninterrupted():
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+            )
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         threading.Thread(target=_listen, args=(self._process.stdout, self._replies), daemon=True).start()
         self.send(arguments)
@@ -47,8 +55,10 @@ class Worker:
         try:
             reply = self._replies.get(timeout=seconds)
         except queue.Empty:
-            raise HostLost(f"no answer within {seconds:g} seconds") from None
+            raise HostSilent(seconds) from None
         if reply is _GONE:
+            with contextlib.suppress(subprocess.TimeoutExpired):  # its pipe closes before it has ended
+                self._process.wait(_EXIT_SECONDS)
             self._process.kill()
             code = self._process.wait()
             cause = signal.Signals(-code).name if code < 0 else f"exit status {code}"
@@ -59,9 +69,9 @@ class Worker:
 
     def stop(self) -> None:
         if process := self._process:
-            self._process = None
-            process.kill()
-            process.wait()
+            with uninterrupted():
+                self._process = None
+                kill_tree(process)
             with contextlib.suppress(OSError):
                 assert process.stdin
                 process.stdin.close()
@@ -79,7 +89,19 @@ def _listen(stream: IO[bytes], replies: queue.SimpleQueue[Any]) -> None:
     replies.put(_GONE)
 
 
+def _end_with(parent: int) -> None:
+    """A hung worker reads no request, and so would not notice that ciflow was killed."""
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(parent)
+        while os.getppid() == parent and process.is_running():
+            time.sleep(1)
+    if sys.platform != "win32":
+        os.killpg(0, signal.SIGKILL)
+    os._exit(1)
+
+
 def _serve(module: str) -> None:
+    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
     # The pipes move aside, so that the code under test can print and cannot read a request.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")

@@ -32,20 +32,22 @@ class Shader:
     """What compile errors call it."""
     source: str
     entry: str
+    constants: tuple[tuple[str, float], ...] = ()
+    """Values for its `override` declarations."""
 
     @cached_property
     def id(self) -> str:
-        return hashlib.sha256(f"{self.name}\0{self.entry}\0{self.source}".encode()).hexdigest()[:16]
+        text = f"{self.name}\0{self.entry}\0{self.constants}\0{self.source}"
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
 class Binding:
-    """One binding of group 0."""
-
     number: int
     access: Access
     content: Buffer | int | bytes
     """A buffer, the position of an input, or constant data."""
+    group: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

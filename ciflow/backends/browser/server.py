@@ -1,47 +1,114 @@
 """The loopback server of one page's life.
 
-The page posts a message to `exchange` and is answered, when there is more to do, with the next. It also holds
-`alive` open, so that its death is noticed at once in any browser.
+The page posts its answers to `post`, and asks `next` for more work. It also holds `alive` open, so that its
+death is noticed at once in any browser.
 """
 
 import contextlib
+import html
+import json
+import os
 import queue
 import secrets
+import select
+import socketserver
 import threading
 from collections.abc import Sequence
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from ciflow.backends.browser import wire
-from ciflow.backends.host import HostLost
+from ciflow.backends.browser.files import path_of, route_of
+from ciflow.backends.browser.modules import Modules
+from ciflow.backends.host import HostLost, HostSilent
 from ciflow.backends.webgpu.channel import Message
+from ciflow.spec.errors import BadInput, CannotRun
 
 _PAGE = {path.name: path for path in (Path(__file__).parent / "page").iterdir()}
-_TYPES = {".html": "text/html; charset=utf-8", ".mjs": "text/javascript"}
+_TYPES = {
+    ".html": "text/html; charset=utf-8",
+    ".js": "text/javascript; charset=utf-8",
+    ".json": "application/json",
+    ".mjs": "text/javascript; charset=utf-8",
+    ".wasm": "application/wasm",
+}
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",  # the URL holds the token
+    # Isolation gives a threaded WASM build its SharedArrayBuffer.
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Embedder-Policy": "require-corp",
+}
+_QUIET_SECONDS = 15
+"""Browsers and proxies drop a request that stays silent for long."""
 
 
-class PageServer(ThreadingHTTPServer):
-    def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.host = f"127.0.0.1:{self.server_port}"
+def public_origin() -> str | None:
+    """The HTTPS proxy through which a device that cannot reach this loopback comes in."""
+    if not (origin := os.environ.get("CIFLOW_ORIGIN", "").strip().rstrip("/").lower()):
+        return None
+    if not origin.startswith("https://") or urlsplit(origin).path or not _port():
+        help = "write https://HOST[:PORT], of a proxy that forwards to the port in CIFLOW_PORT"
+        raise BadInput(f"CIFLOW_ORIGIN={origin} cannot be used", help)
+    return origin
+
+
+def _port() -> int:
+    given = os.environ.get("CIFLOW_PORT", "").strip() or "0"
+    if not given.isdecimal() or int(given) > 65_535:
+        raise BadInput(f"CIFLOW_PORT is {given}, which is no port number")
+    return int(given)
+
+
+# Not HTTPServer, which looks up its own name as it starts: on macOS that can take half a minute.
+class PageServer(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    allow_reuse_address = os.name == "posix"
+    request_queue_size = 64
+
+    def __init__(self, modules: Modules | None = None) -> None:
+        origin = public_origin()
+        try:
+            super().__init__(("127.0.0.1", _port()), _Handler)
+        except OSError as error:
+            raise CannotRun(f"cannot listen on 127.0.0.1:{_port()}: {error.strerror}") from error
+        port = self.server_address[1]
+        self.hosts = {
+            f"127.0.0.1:{port}",
+            f"localhost:{port}",
+            *([urlsplit(origin).netloc] if origin else []),
+        }
         self.token = secrets.token_urlsafe(16)
-        self.url = f"http://{self.host}/{self.token}/index.html"
-        self.to_page: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+        self.url = f"http://127.0.0.1:{port}/{self.token}/index.html"
+        self.modules = modules
+        self.refused: list[str] = []
+        """The files that the page asked for in vain, each with the reason."""
+        self.claim = threading.Lock()
+        self.to_page: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self.from_page: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def index(self) -> bytes:
+        page = _PAGE["index.html"].read_text("utf-8")
+        base = f"/{self.token}/"
+        imports = self.modules.import_map(base) if self.modules else {}
+        folder = f"{base}{route_of(self.modules.entry.parent)}/" if self.modules else base
+        page = page.replace("{{ folder }}", html.escape(folder)).replace("{{ base }}", base)
+        return page.replace("{{ imports }}", json.dumps(imports).replace("<", "\\u003c")).encode()
 
     def receive(self, seconds: float) -> Message:
         try:
             message = self.from_page.get(timeout=seconds)
         except queue.Empty:
-            raise HostLost(f"no answer within {seconds:g} seconds") from None
+            raise HostSilent(seconds) from None
         if message is None:
             raise HostLost("the page crashed or the browser was closed")
         return message
 
     def close(self) -> None:
-        self.to_page.put(None)
+        self.to_page.put(Message({"done": True}))
         self.shutdown()
         self.server_close()
 
@@ -60,41 +127,73 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         route = self._route()
-        if route == "alive":
-            self._watch()
+        if route == "index.html":
+            self._answer(".html", [self.server.index()])
         elif route in _PAGE:
-            self._answer(_TYPES[_PAGE[route].suffix], [_PAGE[route].read_bytes()])
+            self._answer(_PAGE[route].suffix, [_PAGE[route].read_bytes()])
+        elif route.startswith("files/") and self.server.modules:
+            self._file(self.server.modules, path_of(route))
         else:
             self.send_error(HTTPStatus.NOT_FOUND)
 
     def do_POST(self) -> None:
-        if self._route() != "exchange":
+        route, length = self._route(), self.headers.get("Content-Length", "0")
+        if route == "alive":
+            self._watch()
+        elif route == "next":
+            try:
+                message = self.server.to_page.get(timeout=_QUIET_SECONDS)
+            except queue.Empty:
+                message = Message({"wait": True})
+            self._answer("", wire.encode(message))
+        elif route == "post" and length.isdecimal():
+            if len(body := self.rfile.read(int(length))) == int(length):
+                self.server.from_page.put(wire.decode(body))
+                self._answer("", [])
+        else:
             self.send_error(HTTPStatus.NOT_FOUND)
-            return
-        length = int(self.headers["Content-Length"])
-        if len(body := self.rfile.read(length)) < length:
-            return
-        self.server.from_page.put(wire.decode(body))
-        message = self.server.to_page.get()
-        self._answer("application/octet-stream", wire.encode(message or Message({"done": True})))
 
-    def _route(self) -> str | None:
+    def _route(self) -> str:
         """What follows the token. Checking Host keeps out a site whose name was pointed at this address."""
-        token, _, route = self.path.removeprefix("/").partition("/")
+        token, _, route = self.path.partition("?")[0].removeprefix("/").partition("/")
         known = secrets.compare_digest(token.encode(), self.server.token.encode())
-        return route if known and self.headers["Host"] == self.server.host else None
+        return route if known and self.headers.get("Host", "").lower() in self.server.hosts else ""
+
+    def _file(self, modules: Modules, path: Path) -> None:
+        found = modules.files.find(path)
+        if isinstance(found, Path):
+            try:
+                data = found.read_bytes()
+            except OSError as error:
+                found = f"cannot be read ({error.strerror})"
+            else:
+                self._answer(found.suffix.lower(), [data])
+                return
+        self.server.refused.append(f"{modules.shown(path)} {found}")
+        self.send_error(HTTPStatus.NOT_FOUND)
 
     def _watch(self) -> None:
+        if not self.server.claim.acquire(blocking=False):  # two pages would answer each other's batches
+            self.send_error(HTTPStatus.CONFLICT)
+            return
         self.close_connection = True
         with contextlib.suppress(OSError):
-            self.connection.recv(1)
+            self._begin("")
+            self.end_headers()
+            self.wfile.write(bytes(2048))  # some browsers hold a response back until they can sniff it
+            while not select.select([self.connection], [], [], _QUIET_SECONDS)[0]:
+                self.wfile.write(b"\0")
         self.server.from_page.put(None)
 
-    def _answer(self, content_type: str, parts: Sequence[bytes | memoryview]) -> None:
+    def _begin(self, suffix: str) -> None:
         self.send_response(HTTPStatus.OK)
-        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Type", _TYPES.get(suffix, "application/octet-stream"))
+        for name, value in _HEADERS.items():
+            self.send_header(name, value)
+
+    def _answer(self, suffix: str, parts: Sequence[bytes | memoryview]) -> None:
+        self._begin(suffix)
         self.send_header("Content-Length", str(sum(map(len, parts))))
-        self.send_header("Cache-Control", "no-store")
         self.end_headers()
         for part in parts:
             self.wfile.write(part)

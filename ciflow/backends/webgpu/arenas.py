@@ -36,6 +36,10 @@ def _poison(size: int) -> bytes:
     return _POISON * (size // 2)
 
 
+def _group_count(bindings: tuple[Binding, ...]) -> int:
+    return max(binding.group for binding in bindings) + 1
+
+
 @dataclass(frozen=True)
 class _Region:
     arena: int
@@ -79,17 +83,17 @@ class Arenas:
         for dispatch in kernel.dispatches:
             # A shader that asks how long its buffer is must be told the truth, and goes without a guard.
             measures = "arrayLength" in dispatch.shader.source
-            entries = []
+            groups: list[list[Any]] = [[] for _ in range(_group_count(dispatch.bindings))]
             for binding in dispatch.bindings:
                 key = (binding.content, binding.access is Access.WRITE)
                 if key not in regions:
                     regions[key] = self._region(binding, placement)
                 region = regions[key]
                 size = (region.padded or _WIDEST_ELEMENT) if measures else region.guarded
-                entries.append([binding.number, region.arena, region.offset, size])
+                groups[binding.group].append([binding.number, region.arena, region.offset, size])
             pipeline = self._pipeline(dispatch.shader, dispatch.bindings)
             placement.shaders.add(pipeline)
-            self._dispatches.append([pipeline, entries, dispatch.workgroups])
+            self._dispatches.append([pipeline, groups, dispatch.workgroups])
         return placement
 
     def message(self) -> Message:
@@ -119,12 +123,16 @@ class Arenas:
         return region
 
     def _pipeline(self, shader: Shader, bindings: tuple[Binding, ...]) -> str:
-        layout = [[binding.number, binding.access.value] for binding in bindings]
+        layout = [
+            [[binding.number, binding.access.value] for binding in bindings if binding.group == group]
+            for group in range(_group_count(bindings))
+        ]
         key = f"{shader.id}{layout}"
         self._pipelines[key] = {
             "name": shader.name,
             "source": shader.source,
             "entry": shader.entry,
+            "constants": dict(shader.constants),
             "layout": layout,
         }
         return key

@@ -8,16 +8,22 @@ from ciflow.backends.webgpu.channel import Channel
 from ciflow.backends.webgpu.native import NativeChannel
 from ciflow.libraries import builtin
 from ciflow.libraries.kernel import Kernel, KernelLibrary
+from ciflow.spec.libraries import Shipped
 from ciflow.spec.results import Status
 from ciflow.truth.calls import NotComputed, Outcome, Task
 
 
 def webgpu_host(target: Target) -> Host:
+    library: KernelLibrary = builtin.kernel_for
+    if target.library != Shipped.BUILTIN:
+        from ciflow.backends.webgpu.listing import load_kernels
+
+        library = load_kernels(target).kernel_for
     if target.backend.is_browser:
         from ciflow.backends.browser.channel import BrowserChannel
 
-        return KernelHost(BrowserChannel(target), builtin.kernel_for)
-    return KernelHost(NativeChannel(target), builtin.kernel_for)
+        return KernelHost(BrowserChannel(target), library)
+    return KernelHost(NativeChannel(target), library)
 
 
 class KernelHost:

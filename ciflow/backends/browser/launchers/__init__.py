@@ -3,17 +3,23 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-from ciflow.backends.browser.launchers import chromium, firefox
+from ciflow.backends.browser.launchers import android, chromium, firefox, manual, safari
 from ciflow.backends.host import Target
-from ciflow.spec.errors import CannotRun
-from ciflow.spec.platforms import Backend
+from ciflow.backends.processes import Program
+from ciflow.spec.platforms import OS, Backend
 
-Launcher = Callable[[str, Target], AbstractContextManager[None]]
+Launcher = Callable[[str, Target], AbstractContextManager[Program | None]]
+"""Gives the program that it started, if any, so that a start that fails is not waited for."""
 
-_LAUNCHERS: dict[Backend, Launcher] = {Backend.CHROMIUM: chromium.launch, Backend.FIREFOX: firefox.launch}
+_LAUNCHERS: dict[Backend, Launcher] = {
+    Backend.CHROMIUM: chromium.launch,
+    Backend.CHROME: chromium.launch,
+    Backend.EDGE: chromium.launch,
+    Backend.FIREFOX: firefox.launch,
+    Backend.SAFARI: safari.launch,
+    Backend.MANUAL: manual.launch,
+}
 
 
-def launcher_for(backend: Backend) -> Launcher:
-    if backend not in _LAUNCHERS:
-        raise CannotRun(f"ciflow cannot launch {backend}", f"it launches: {', '.join(_LAUNCHERS)}")
-    return _LAUNCHERS[backend]
+def launcher_for(target: Target) -> Launcher:
+    return android.launch if target.os is OS.ANDROID else _LAUNCHERS[target.backend]

@@ -1,49 +1,77 @@
-"""Chromium, through Playwright."""
+"""Chromium, Chrome and Edge, through Playwright."""
 
 import contextlib
-import os
-import shutil
+import json
 import sys
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
+from ciflow.backends.browser.launchers.programs import Installed
 from ciflow.backends.host import START_SECONDS, Target
-from ciflow.spec.errors import CannotRun
-from ciflow.spec.platforms import Gpu
+from ciflow.backends.probe import host_adapters
+from ciflow.backends.processes import Program, running, scratch_folder
+from ciflow.spec.platforms import Backend, Gpu
 
-_REMEDY = (
-    "install it (on Debian: apt-get install chromium; anywhere: playwright install chromium), "
-    "or set CIFLOW_CHROMIUM to its path"
-)
+BROWSERS = {
+    Backend.CHROMIUM: Installed(
+        name="chromium",
+        commands=("chromium", "chromium-browser"),
+        on_macos="Chromium.app/Contents/MacOS/Chromium",
+        install="install it (on Debian: apt-get install chromium; anywhere: playwright install chromium)",
+    ),
+    Backend.CHROME: Installed(
+        name="chrome",
+        commands=("google-chrome", "google-chrome-stable", "/opt/google/chrome/chrome"),
+        on_macos="Google Chrome.app/Contents/MacOS/Google Chrome",
+        on_windows="Google/Chrome/Application/chrome.exe",
+        install="run `playwright install chrome`",
+    ),
+    Backend.EDGE: Installed(
+        name="edge",
+        commands=("microsoft-edge", "microsoft-edge-stable", "/opt/microsoft/msedge/msedge"),
+        on_macos="Microsoft Edge.app/Contents/MacOS/Microsoft Edge",
+        on_windows="Microsoft/Edge/Application/msedge.exe",
+        install="run `playwright install msedge`",
+    ),
+}
+
+# Chromium puts a socket 60 characters below this folder, and a socket's path has at most 104.
+_LONGEST_TEMPORARY_PATH = 40
 
 
-def _flags(gpu: Gpu | None) -> list[str]:
-    flags = ["--enable-unsafe-webgpu"]
-    if gpu is Gpu.SOFTWARE:
-        flags.append("--use-webgpu-adapter=swiftshader")
-    elif gpu is not None and sys.platform == "linux":  # with no hardware driver, these hang the browser
-        flags += ["--use-angle=vulkan", "--enable-features=Vulkan", "--disable-vulkan-surface"]
-    return flags
+def flags(gpu: Gpu | None, system: str, has_vulkan_gpu: bool) -> list[str]:
+    if gpu is Gpu.SOFTWARE or (system == "linux" and not has_vulkan_gpu):
+        # With no hardware driver, the Vulkan flags would hang the browser.
+        return ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"]
+    hardware = ["--enable-unsafe-webgpu", "--enable-gpu", "--ignore-gpu-blocklist"]
+    vulkan = ["--use-angle=vulkan", "--enable-features=Vulkan", "--disable-vulkan-surface"]
+    return hardware + vulkan * (system == "linux")
+
+
+def _has_vulkan_gpu(promised: Gpu | None) -> bool:
+    if sys.platform != "linux" or promised is Gpu.SOFTWARE:
+        return False
+    nodes = (any(Path("/dev").glob(pattern)) for pattern in ("dri/renderD*", "nvidia*", "dxg"))
+    if promised is None and not any(nodes):  # spares the probe
+        return False
+    return any(adapter.gpu is not Gpu.SOFTWARE for adapter in host_adapters().get("Vulkan", ()))
 
 
 @contextlib.contextmanager
-def launch(url: str, target: Target) -> Iterator[None]:
-    from playwright.sync_api import Error, sync_playwright
-
-    path = os.environ.get("CIFLOW_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-    with sync_playwright() as playwright:
-        try:
-            browser = playwright.chromium.launch(
-                executable_path=path,
-                # Playwright's default, the headless shell, computes in software even beside a real GPU.
-                channel=None if path else "chromium",
-                args=_flags(target.gpu),
-                timeout=START_SECONDS * 1000,
-            )
-            browser.new_page().goto(url, wait_until="commit")
-        except Error as error:
-            raise CannotRun(f"cannot start chromium: {error.message.splitlines()[0]}", _REMEDY) from error
-        try:
-            yield
-        finally:
-            with contextlib.suppress(Error):
-                browser.close()
+def launch(url: str, target: Target) -> Iterator[Program]:
+    browser = BROWSERS[target.backend]
+    order = {
+        "path": browser.find() if target.backend is Backend.CHROMIUM else browser.require(),
+        "flags": flags(target.gpu, sys.platform, _has_vulkan_gpu(target.gpu)),
+        "url": url,
+        "seconds": START_SECONDS,
+        "remedy": browser.remedy,
+    }
+    driver = Path(__file__).with_name("playwright_driver.py")
+    is_long = sys.platform != "win32" and len(tempfile.gettempdir()) > _LONGEST_TEMPORARY_PATH
+    with (
+        scratch_folder("/tmp" if is_long else None) as folder,
+        running([sys.executable, "-P", str(driver)], folder, {"CIFLOW_LAUNCH": json.dumps(order)}) as program,
+    ):
+        yield program

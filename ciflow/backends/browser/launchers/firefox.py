@@ -4,9 +4,10 @@ import contextlib
 import json
 from collections.abc import Iterator
 
+from ciflow.backends.browser.launchers import webdriver
 from ciflow.backends.browser.launchers.programs import Installed
 from ciflow.backends.host import Target
-from ciflow.backends.processes import no_room, running, scratch_folder
+from ciflow.backends.processes import Program, no_room, running, scratch_folder
 
 FIREFOX = Installed(
     name="firefox",
@@ -15,6 +16,7 @@ FIREFOX = Installed(
     on_windows="Mozilla Firefox/firefox.exe",
     install="install Firefox (on Debian: apt-get install firefox-esr mesa-vulkan-drivers)",
 )
+GECKODRIVER = Installed(name="geckodriver", commands=(), install="install geckodriver")
 
 _PREFERENCES = {
     "dom.webgpu.enabled": True,
@@ -40,15 +42,21 @@ _ENVIRONMENT = {"MOZ_CRASHREPORTER_DISABLE": "1"}
 
 
 @contextlib.contextmanager
-def launch(url: str, target: Target) -> Iterator[None]:
+def launch(url: str, target: Target) -> Iterator[Program]:
     binary = FIREFOX.require()
+    if driver := GECKODRIVER.chosen():
+        options = {"args": ["--headless"], "prefs": _PREFERENCES, "env": _ENVIRONMENT}
+        named = {"binary": binary} if FIREFOX.chosen() else {}  # else its own search knows a snap from a stub
+        capabilities = {"moz:firefoxOptions": options | named}
+        with webdriver.session(driver, capabilities, url, FIREFOX.remedy) as program:
+            yield program
+        return
     with scratch_folder() as folder:
         lines = (f'user_pref("{name}", {json.dumps(value)});\n' for name, value in _PREFERENCES.items())
         try:
             (folder / "user.js").write_text("".join(lines))
         except OSError as error:
             raise no_room(error) from error
-        with running(
-            [binary, "--headless", "--no-remote", "--profile", str(folder), url], folder, _ENVIRONMENT
-        ):
-            yield
+        command = [binary, "--headless", "--no-remote", "--profile", str(folder), url]
+        with running(command, folder, _ENVIRONMENT) as program:
+            yield program

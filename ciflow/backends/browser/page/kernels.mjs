@@ -1,38 +1,35 @@
 // Runs batches of WGSL kernels, as webgpu/arenas.py lays them out. webgpu/service.py does the same natively.
 
-const LEAST_BYTES = 256;
-const ERROR_KINDS = ["validation", "out-of-memory", "internal"];
+import { catchErrors } from "./gpu.mjs";
 
-/** A validation error does not throw: the work is dropped, and only an error scope tells. */
+const LEAST_BYTES = 256;
+
 async function watched(device, work) {
-  ERROR_KINDS.forEach((kind) => device.pushErrorScope(kind));
-  let result, errors;
+  const firstError = catchErrors(device);
+  let result, error;
   try {
     result = work();
   } finally {
-    errors = await Promise.all(ERROR_KINDS.map(() => device.popErrorScope()));
+    error = await firstError();
   }
-  return { result, error: errors.find(Boolean)?.message };
+  return { result, error };
 }
 
-async function compile(device, { name, source, entry, layout: bindings }) {
-  const entries = bindings.map(([binding, type]) => ({
-    binding,
-    visibility: GPUShaderStage.COMPUTE,
-    buffer: { type },
-  }));
+async function compile(device, { name, source, entry, constants, layout: groups }) {
+  const described = ([binding, type]) => ({ binding, visibility: GPUShaderStage.COMPUTE, buffer: { type } });
   const { result, error } = await watched(device, () => {
     const module = device.createShaderModule({ code: source });
-    const layout = device.createBindGroupLayout({ entries });
+    const layouts = groups.map((group) => device.createBindGroupLayout({ entries: group.map(described) }));
     const pipeline = device.createComputePipeline({
-      layout: device.createPipelineLayout({ bindGroupLayouts: [layout] }),
-      compute: { module, entryPoint: entry },
+      layout: device.createPipelineLayout({ bindGroupLayouts: layouts }),
+      compute: { module, entryPoint: entry, constants },
     });
-    return { module, layout, pipeline };
+    return { module, layouts, pipeline };
   });
   if (error === undefined) return result;
   const first = (await result.module.getCompilationInfo()).messages.find(({ type }) => type === "error");
-  return { error: first ? `${name}:${first.lineNum}:${first.linePos}: ${first.message}` : `${name}: ${error}` };
+  if (!first?.lineNum) return { error: `${name}: ${error}` };
+  return { error: `${name}:${first.lineNum}:${first.linePos}: ${first.message.trim()}` };
 }
 
 export function kernelRunner(device) {
@@ -49,15 +46,17 @@ export function kernelRunner(device) {
 
     const encoder = device.createCommandEncoder();
     const pass = encoder.beginComputePass();
-    for (const [key, bindings, workgroups] of head.dispatches) {
-      const { pipeline, layout, error } = pipelines.get(key);
+    for (const [key, groups, workgroups] of head.dispatches) {
+      const { pipeline, layouts, error } = pipelines.get(key);
       if (error) continue;
-      const entries = bindings.map(([binding, arena, offset, size]) => ({
-        binding,
-        resource: { buffer: buffers[arena], offset, size },
-      }));
       pass.setPipeline(pipeline);
-      pass.setBindGroup(0, device.createBindGroup({ layout, entries }));
+      groups.forEach((bindings, group) => {
+        const entries = bindings.map(([binding, arena, offset, size]) => ({
+          binding,
+          resource: { buffer: buffers[arena], offset, size },
+        }));
+        pass.setBindGroup(group, device.createBindGroup({ layout: layouts[group], entries }));
+      });
       pass.dispatchWorkgroups(...workgroups);
     }
     pass.end();

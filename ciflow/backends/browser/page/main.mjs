@@ -1,43 +1,59 @@
-// The test page: it says which adapter it has, then pulls batches until there are none.
+// The test page: it says which adapters it has, is told which to use, then pulls batches until there are none.
 
+import { adapterRunner } from "./adapter.mjs";
+import { describeAdapter, findAdapters } from "./gpu.mjs";
 import { kernelRunner } from "./kernels.mjs";
-import { exchange } from "./wire.mjs";
+import { claim, next, post } from "./wire.mjs";
 
-const show = (text) => (document.getElementById("status").textContent = text);
+const status = document.getElementById("status");
+const show = (text) => (status.textContent = text);
 
-async function openDevice() {
-  if (!navigator.gpu) throw new Error("navigator.gpu is missing");
-  const adapter = await navigator.gpu.requestAdapter({ powerPreference: "high-performance" });
-  if (!adapter) throw new Error("requestAdapter found none");
-  const features = ["shader-f16"].filter((feature) => adapter.features.has(feature));
-  const { vendor, architecture, device, description, isFallbackAdapter } = adapter.info;
-  return {
-    device: await adapter.requestDevice({ requiredFeatures: features }),
-    hello: {
-      name: [vendor, architecture, device, description].filter(Boolean).join(" "),
-      fallback: Boolean(isFallbackAdapter ?? adapter.isFallbackAdapter),
-      features,
-      browser: navigator.userAgent,
-    },
-  };
-}
+async function wgslRunner(adapter) {
+  const info = describeAdapter(adapter);
+  const device = await adapter.requestDevice({ requiredFeatures: info.features });
+  const runBatch = kernelRunner(device);
+  let loss;
+  const lost = device.lost.then(({ reason, message }) => (loss = { head: { lost: message || reason } }));
 
-async function serve({ device, hello }) {
-  const run = kernelRunner(device);
-  const lost = device.lost.then(({ reason, message }) => ({ head: { lost: message || reason } }));
-  let message = await exchange({ head: hello });
-  for (let batch = 1; !message.head.done; batch++) {
-    show(`Running batch ${batch}.`);
-    const reply = await run(message).catch((error) => ({ head: { error: String(error) } }));
-    message = await exchange(await Promise.race([lost, reply]));
+  async function* run(message) {
+    const attempt = runBatch(message).catch(async (error) => {
+      // A readback fails a moment before the loss that caused it is told.
+      await new Promise((resolve) => setTimeout(resolve, 500));
+      return { head: { error: String(error) } };
+    });
+    const reply = await Promise.race([lost, attempt]);
+    yield loss ?? reply;
   }
-  show("Done. This page can be closed.");
+  return { opened: [info], run };
 }
 
-// Never answered: the server sees the connection close when this page dies.
-fetch("alive").catch(() => {});
+async function start() {
+  const found = await findAdapters();
+  await post({ head: { adapters: found.map(({ adapter }) => describeAdapter(adapter)), browser: navigator.userAgent } });
+  const { choice, module } = (await next()).head;
+  const { adapter, request } = found[choice];
+  const runner = await (module ? adapterRunner(new URL(module, import.meta.url).href, request) : wgslRunner(adapter));
+  await post({ head: { opened: runner.opened } });
+  return runner.run;
+}
 
-await openDevice().then(serve, (error) => {
-  show(String(error));
-  return exchange({ head: { error: error.message } });
-});
+async function serve(run) {
+  navigator.wakeLock?.request("screen").catch(() => {}); // a phone that dims its screen stops the page
+  for (let batch = 1, message; !(message = await next()).head.done; batch++) {
+    show(`Running batch ${batch}.`);
+    for await (const reply of run(message)) await post(reply);
+  }
+}
+
+async function report(error) {
+  await post({ head: { error: error.message, stage: error.stage ?? "setup" } });
+  throw error;
+}
+
+try {
+  if (!(await claim())) throw new Error("another page has taken this run");
+  await serve(await start().catch(report));
+  show("Done. This page can be closed.");
+} catch (error) {
+  show(`Stopped: ${error.message}`);
+}

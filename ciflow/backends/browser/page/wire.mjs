@@ -3,6 +3,9 @@
 const ALIGNMENT = 8;
 const aligned = (size) => Math.ceil(size / ALIGNMENT) * ALIGNMENT;
 
+const { fetch } = globalThis; // as it is before a library wraps it
+const ask = (route, body) => fetch(new URL(route, import.meta.url), { method: "POST", body });
+
 function encode({ head, blobs = [] }) {
   const text = new TextEncoder().encode(JSON.stringify({ head, sizes: blobs.map((blob) => blob.byteLength) }));
   const parts = [text, ...blobs];
@@ -18,7 +21,8 @@ function encode({ head, blobs = [] }) {
 
 function decode(buffer) {
   const length = new DataView(buffer).getUint32(0, true);
-  const { head, sizes } = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, ALIGNMENT, length)));
+  const text = new TextDecoder().decode(new Uint8Array(buffer, ALIGNMENT, length));
+  const { head, sizes } = JSON.parse(text, (_, value) => (value?.$number ? Number(value.$number) : value));
   let offset = ALIGNMENT + aligned(length);
   const blobs = sizes.map((size) => {
     const blob = new Uint8Array(buffer, offset, size);
@@ -28,8 +32,21 @@ function decode(buffer) {
   return { head, blobs };
 }
 
-/** Sends a message of `head` and Uint8Array `blobs`, and waits for the next one. */
-export async function exchange(message) {
-  const response = await fetch("exchange", { method: "POST", body: new Blob([encode(message)]) });
-  return decode(await response.arrayBuffer());
+/** Claims the run for this page. The request stays open: the server sees it close when the page dies. */
+export async function claim() {
+  const response = await ask("alive");
+  response.arrayBuffer().catch(() => {});
+  return response.ok;
+}
+
+/** Sends a message of `head` and Uint8Array `blobs`. */
+export async function post(message) {
+  await (await ask("post", new Blob([encode(message)]))).arrayBuffer();
+}
+
+export async function next() {
+  for (;;) {
+    const message = decode(await (await ask("next")).arrayBuffer());
+    if (!message.head.wait) return message;
+  }
 }

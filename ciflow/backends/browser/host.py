@@ -1,0 +1,122 @@
+"""The judge's side of a JavaScript adapter. page/adapter.mjs is the other."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ciflow.backends.browser.channel import BrowserChannel
+from ciflow.backends.browser.modules import Modules
+from ciflow.backends.fallback import by_activity
+from ciflow.backends.host import Adapter, HostLost, Target
+from ciflow.backends.webgpu.channel import Message
+from ciflow.libraries.javascript import Request, ScriptLibrary, shipped_script
+from ciflow.spec.dtypes import BLOCKS, DTYPES, FLOATS, DType
+from ciflow.spec.libraries import is_shipped
+from ciflow.spec.results import Status
+from ciflow.truth.calls import Computed, NotComputed, Outcome, Task
+from ciflow.truth.tensors import Form, Tensor, storage_of
+
+_ARRAYS = {
+    "Int8Array": "i1",
+    "Uint8Array": "u1",
+    "Uint8ClampedArray": "u1",
+    "Int16Array": "<i2",
+    "Uint16Array": "<u2",
+    "Int32Array": "<i4",
+    "Uint32Array": "<u4",
+    "BigInt64Array": "<i8",
+    "BigUint64Array": "<u8",
+    "Float16Array": "<f2",
+    "Float32Array": "<f4",
+    "Float64Array": "<f8",
+}
+
+
+class ScriptHost:
+    """The page answers case by case, so the limit on time is for one case, and a crash points at one."""
+
+    def __init__(self, target: Target) -> None:
+        shipped = is_shipped(target.library)
+        self._library = shipped_script(target.library) if shipped else ScriptLibrary(target.library_path())
+        modules = Modules(
+            self._library.module, target.folder, target.options.get("imports", {}), shipped=shipped
+        )
+        self._channel = BrowserChannel(target, modules)
+        self._pending: list[tuple[Task, Request | NotComputed]] = []
+
+    def start(self) -> Adapter:
+        return self._channel.start()
+
+    def submit(self, tasks: Sequence[Task]) -> None:
+        # A subclass may carry the expected values, which must never reach the code under test.
+        self._pending = [(task, self._library.request(Task(task.call, task.output))) for task in tasks]
+        calls, blobs = [], []
+        for task, request in self._pending:
+            if isinstance(request, Request):
+                call = task.call
+                forms = [{"dtype": tensor.dtype, "shape": tensor.shape} for tensor in request.inputs]
+                calls.append(
+                    {"op": call.op, "dtype": call.dtype, "attrs": _wired(call.attrs), "inputs": forms}
+                )
+                blobs += [request.model, *(tensor.data.tobytes() for tensor in request.inputs)]
+        self._channel.send(Message({"calls": calls}, blobs))
+
+    def collect(self, seconds: float) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        try:
+            for task, request in self._pending:
+                outcomes.append(
+                    self._outcome(task, request, seconds) if isinstance(request, Request) else request
+                )
+        except HostLost as error:
+            error.finished = outcomes
+            raise
+        return outcomes
+
+    def stop(self) -> None:
+        self._channel.stop()
+
+    def _outcome(self, task: Task, request: Request, seconds: float) -> Outcome:
+        reply = self._channel.receive(seconds)
+        head = reply.head
+        self._channel.check_opened(head["opened"])
+        if "lost" in head:
+            raise HostLost(self._channel.readable(head["lost"]))
+        if "status" in head:
+            return NotComputed(Status(head["status"]), self._channel.readable(head["reason"]))
+        results = [_read(*pair, task.output) for pair in zip(head["outputs"], reply.blobs, strict=True)]
+        computed = Computed(
+            outputs=tuple(result for result in results if isinstance(result, Tensor)),
+            faults=tuple(result for result in results if isinstance(result, str)),
+        )
+        computed = replace(computed, outputs=tuple(map(request.finish, computed.outputs)))
+        return by_activity(task, computed, dispatched=head["dispatched"], read_back=head["readBack"])
+
+
+def _wired(value: Any) -> Any:
+    """JSON has no NaN and no infinity; page/wire.mjs turns these back."""
+    if isinstance(value, Mapping):
+        return {key: _wired(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_wired(item) for item in value]
+    return {"$number": json.dumps(value)} if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _read(described: Mapping[str, Any], blob: bytes | memoryview, expected: Form) -> Tensor | str:
+    """A tensor for the judge, or what is wrong with its types."""
+    data, shape = np.frombuffer(blob, _ARRAYS[described["array"]]), tuple(described["shape"])
+    if expected.dtype not in FLOATS and expected.dtype not in BLOCKS:
+        return Tensor(expected.dtype, shape, data)
+    if DTYPES.find(described["dtype"]) is not expected.dtype:
+        return f"wrong dtype: got {described['dtype']}, expected {expected.dtype}"
+    storage = storage_of(expected.dtype)
+    if expected.dtype is DType.F16 and data.dtype == np.uint16:  # bits, as from before Float16Array
+        data = data.view(storage)
+    if data.dtype != storage:
+        wanted = next(name for name, code in _ARRAYS.items() if np.dtype(code) == storage)
+        return f"wrong data: got {described['array']}, and {expected.dtype} comes as {wanted}"
+    return Tensor(expected.dtype, shape, data)

@@ -1,0 +1,110 @@
+// Runs calls through a JavaScript adapter. browser/host.py is the other end.
+
+import { watchGpu } from "./watch.mjs";
+
+const ARRAYS = { f32: Float32Array, f16: globalThis.Float16Array, bf16: Uint16Array, i32: Int32Array, u32: Uint32Array };
+
+/** A failure to start. `stage` is "load" for a mistake in the adapter, and "setup" where it cannot run here. */
+const failure = (stage, message) => Object.assign(new Error(message), { stage });
+
+const kind = (value) => (value == null ? String(value) : (value.constructor?.name ?? typeof value));
+
+/** The exception, and the innermost line of the user's own that it passed through. */
+function describe(thrown) {
+  const places = String(thrown?.stack ?? "").match(/https?:\/\/\S+?\/files\/\S+?:\d+(?=:\d+)/g) ?? [];
+  const place = places.find((found) => !found.includes("/node_modules/")) ?? places[0];
+  const text = thrown instanceof Error ? thrown : (thrown?.message ?? thrown);
+  return `${String(text).trim()}${place ? ` (at ${place})` : ""}`;
+}
+
+/** `import()` does not say where a syntax error is, and a script element does. */
+function locate(url) {
+  return new Promise((resolve) => {
+    addEventListener("error", ({ filename, lineno }) => resolve(filename ? ` (at ${filename}:${lineno})` : ""));
+    const giveUp = () => resolve("");
+    const script = { type: "module", src: url, onload: giveUp, onerror: giveUp };
+    document.head.append(Object.assign(document.createElement("script"), script));
+  });
+}
+
+async function load(url) {
+  let adapter;
+  try {
+    adapter = await import(url);
+  } catch (thrown) {
+    throw failure("load", thrown instanceof SyntaxError ? `${thrown}${await locate(url)}` : describe(thrown));
+  }
+  if (typeof adapter.run !== "function") {
+    throw failure("load", "it exports no function `run`; add: export async function run(call)");
+  }
+  try {
+    await adapter.setup?.();
+  } catch (thrown) {
+    throw failure("setup", describe(thrown));
+  }
+  return adapter;
+}
+
+function wired(result) {
+  const { dtype, shape, data } = result ?? {};
+  const array = ArrayBuffer.isView(data) && data[Symbol.toStringTag];
+  if (!array || array === "DataView") {
+    throw `\`run\` must return a list of {dtype, shape, data} with a typed array as data, not ${kind(data ?? result)}`;
+  }
+  const sizes = shape?.[Symbol.iterator] && Array.from(shape, Number);
+  if (!sizes || !sizes.every((size) => Number.isSafeInteger(size) && size >= 0)) {
+    throw `\`run\` returned the shape ${shape}, which is no list of sizes`;
+  }
+  const bytes = new Uint8Array(data.buffer, data.byteOffset, data.byteLength).slice();
+  return { described: { dtype: String(dtype), shape: sizes, array }, bytes };
+}
+
+async function attempt(adapter, described, [model, ...blobs]) {
+  if (!ARRAYS.f16 && described.inputs.some(({ dtype }) => dtype === "f16")) {
+    return { head: { status: "skip", reason: "this browser has no Float16Array" } };
+  }
+  // Each input has a buffer to itself, so that `data.buffer` is safe to hand on.
+  const inputs = described.inputs.map((form, position) => ({
+    ...form,
+    data: new (ARRAYS[form.dtype] ?? Uint8Array)(blobs[position].slice().buffer),
+  }));
+  const call = { ...described, inputs, ...(model.length ? { model: model.slice() } : {}) };
+  const support = adapter.supports ? await adapter.supports(call) : true;
+  if (support === undefined) throw "`supports` returned undefined; it must return true, false or a reason";
+  if (typeof support === "string" || !support) {
+    return { head: { status: "skip", reason: support || "the adapter does not support it" } };
+  }
+  const results = [await adapter.run(call)].flat().map(wired);
+  return { head: { outputs: results.map(({ described }) => described) }, blobs: results.map(({ bytes }) => bytes) };
+}
+
+function replyTo({ value, threw, thrown, error, lost, destroyed, opened }) {
+  const declined = thrown?.name === "FallbackError";
+  // To open a device for each call and destroy it is a way of working, and no loss.
+  if (lost || (destroyed && (!opened.length || (threw && !declined)))) {
+    return { head: { lost: `the device was lost: ${lost ?? "it was destroyed"}` } };
+  }
+  // A trap leaves a WASM heap in any state, and later cases must not be blamed for it.
+  if (thrown instanceof WebAssembly.RuntimeError) return { head: { lost: `WASM trapped: ${describe(thrown)}` } };
+  if (error) return { head: { status: "error", reason: `WebGPU error: ${error.trim()}` } };
+  if (declined) return { head: { status: "fallback", reason: String(thrown.message) } };
+  return threw ? { head: { status: "error", reason: describe(thrown) } } : value;
+}
+
+export async function adapterRunner(url, request) {
+  const watched = watchGpu(request);
+  const { value: adapter, thrown, error, lost, opened } = await watched(() => load(url));
+  if (thrown) throw thrown;
+  if (lost || error) throw failure("setup", lost ? `the device was lost: ${lost}` : `WebGPU error: ${error}`);
+
+  async function* run({ head, blobs }) {
+    for (const call of head.calls) {
+      const activity = await watched(() => attempt(adapter, call, blobs.splice(0, 1 + call.inputs.length)));
+      const { opened, dispatched, readBack } = activity;
+      const reply = replyTo(activity);
+      yield { ...reply, head: { ...reply.head, opened, dispatched, readBack } };
+      if (reply.head.lost) return;
+    }
+  }
+  return { opened, run };
+}

@@ -1,0 +1,37 @@
+"""A library that runs in the page through an adapter module."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ciflow.spec.libraries import Shipped
+from ciflow.truth.calls import NotComputed, Task
+from ciflow.truth.tensors import Tensor
+
+_HERE = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the page is sent for a task."""
+
+    inputs: Sequence[Tensor]
+    model: bytes = b""
+    """Reaches the adapter as `call.model`."""
+    finish: Callable[[Tensor], Tensor] = lambda result: result
+    """Puts a result back into PyTorch's layout, where the inputs had to leave it."""
+
+
+@dataclass(frozen=True)
+class ScriptLibrary:
+    module: Path
+    request: Callable[[Task], Request | NotComputed] = lambda task: Request(task.call.inputs)
+
+
+def shipped_script(name: str) -> ScriptLibrary:
+    if name == Shipped.TFJS:
+        return ScriptLibrary(_HERE / "tfjs/adapter.mjs")
+    from ciflow.libraries.onnxruntime import request_for
+
+    engine = "jsep" if name == Shipped.ONNXRUNTIME_WEB else "native"
+    return ScriptLibrary(_HERE / f"onnxruntime/{engine}.mjs", request_for)

@@ -1,0 +1,53 @@
+// onnxruntime-web on WebGPU. Each call brings a model of one node, which this package's Python built.
+
+const TO_ORT = { f32: "float32", f16: "float16", i32: "int32", u32: "uint32", bool: "bool" };
+
+const OPTIONS = {
+  executionProviders: ["webgpu"],
+  logSeverityLevel: 4,
+  // A node with no WebGPU kernel would run on the CPU without a word, even beside others that do dispatch.
+  extra: { session: { disable_cpu_ep_fallback: "1" } },
+};
+
+const offTheGpu = () =>
+  Object.assign(new Error("onnxruntime-web has no WebGPU kernel for this, and would compute it on the CPU"), {
+    name: "FallbackError",
+  });
+
+export function adapterFor(ort) {
+  ort.env.wasm.numThreads = 1;
+  ort.env.logLevel = "fatal";
+
+  async function open(model) {
+    try {
+      return await ort.InferenceSession.create(model, OPTIONS);
+    } catch (error) {
+      throw /fallback to CPU EP has been explicitly disabled/.test(error) ? offTheGpu() : error;
+    }
+  }
+
+  // Only making the session tells whether there is a kernel, so `supports` makes it and `run` takes it over.
+  // It lives until the next one does: the native engine closes its device with its last session.
+  let session;
+
+  async function supports({ model }) {
+    try {
+      const previous = session;
+      session = await open(model);
+      await previous?.release();
+    } catch (error) {
+      if (/Could not find an implementation/.test(error)) return "onnxruntime-web has no kernel for this dtype";
+      throw error;
+    }
+    return true;
+  }
+
+  async function run({ inputs }) {
+    const feeds = inputs.map(({ dtype, shape, data }, n) => [`x${n}`, new ort.Tensor(TO_ORT[dtype], data, shape)]);
+    const { y } = await session.run(Object.fromEntries(feeds));
+    const dtype = Object.keys(TO_ORT).find((name) => TO_ORT[name] === y.type) ?? y.type;
+    return [{ dtype, shape: y.dims, data: y.data }];
+  }
+
+  return { supports, run };
+}

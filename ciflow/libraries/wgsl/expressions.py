@@ -1,0 +1,132 @@
+"""The arithmetic in a list of kernels: Python's expressions, on shapes and attributes, and nothing else."""
+
+import ast
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import quoted, suggestion
+from ciflow.spec.ops import OPS, Op
+from ciflow.truth.calls import Task
+from ciflow.truth.tensors import Form
+
+MOST_REPEATED = 16
+"""How many tensors of `cat` have a name."""
+
+_FUNCTIONS = {
+    **{function.__name__: function for function in (abs, int, len, max, min, sum)},
+    **{function.__name__: function for function in (math.ceil, math.floor, math.prod, math.sqrt)},
+}
+_PROPERTIES = ("broadcast_strides", "dtype", "ndim", "shape", "size", "strides")
+_SYNTAX = (
+    *(ast.Expression, ast.Constant, ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Slice, ast.List),
+    *(
+        ast.BinOp,
+        ast.UnaryOp,
+        ast.BoolOp,
+        ast.Compare,
+        ast.IfExp,
+        ast.Load,
+        ast.unaryop,
+        ast.boolop,
+        ast.cmpop,
+    ),
+    *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operand:
+    """A tensor, as an expression sees it."""
+
+    position: int
+    dtype: str
+    shape: list[int]
+    size: int
+    ndim: int
+    strides: list[int]
+    broadcast_strides: list[int]
+    """One for each dimension of the output: 0 where this tensor is repeated along it."""
+
+
+def _operand(form: Form, position: int, output: Form) -> Operand:
+    shape = list(form.shape)
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    moving = [stride * (length != 1) for stride, length in zip(strides, shape, strict=True)]
+    return Operand(
+        position=position,
+        dtype=form.dtype.value,
+        shape=shape,
+        size=form.size,
+        ndim=len(shape),
+        strides=strides,
+        broadcast_strides=[0] * (len(output.shape) - len(shape)) + moving,
+    )
+
+
+def tensor_names(op: Op) -> list[str]:
+    """In the order of the inputs. Those of `cat` are tensors0, tensors1 and so on."""
+    if op.operands[-1].endswith("*"):
+        return [f"{op.operand(0)}{position}" for position in range(MOST_REPEATED)]
+    return [op.operand(position) for position in range(len(op.operands))]
+
+
+def names_in(task: Task) -> dict[str, Any]:
+    call = task.call
+    tensors = tensor_names(OPS[call.op])
+    inputs = [_operand(tensor, position, task.output) for position, tensor in enumerate(call.inputs)]
+    return {
+        **{name: list(value) if isinstance(value, tuple) else value for name, value in call.attrs.items()},
+        **dict.fromkeys(tensors),
+        **dict(zip(tensors, inputs, strict=False)),
+        "inputs": inputs,
+        "output": _operand(task.output, -1, task.output),
+        "op": call.op,
+    }
+
+
+class Expression:
+    def __init__(self, text: str) -> None:
+        self.text = " ".join(text.split())
+        try:
+            tree = ast.parse(self.text, mode="eval")
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            raise BadInput(f"{quoted(self.text)} is no expression", "the syntax is Python's") from error
+        called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
+        self._names = []
+        for node in ast.walk(tree):
+            if not isinstance(node, _SYNTAX) or (node in called and not isinstance(node, ast.Name)):
+                raise BadInput(f"{quoted(self.text)} uses more than arithmetic, comparisons and lists")
+            if isinstance(node, ast.Attribute) and node.attr not in _PROPERTIES:
+                raise BadInput(f"a tensor has no {quoted(node.attr)}", suggestion(node.attr, _PROPERTIES))
+            if isinstance(node, ast.Name) and node not in called:
+                self._names.append(node.id)
+            elif isinstance(node, ast.Name):
+                if node.id not in _FUNCTIONS:
+                    raise BadInput(f"unknown function {quoted(node.id)}", suggestion(node.id, _FUNCTIONS))
+                node.id += "()"  # `min` is also an attribute of clamp
+        self._code = compile(tree, "<expression>", "eval")
+
+    def check(self, op: Op) -> None:
+        known = {*tensor_names(op), *op.attrs, "inputs", "output", "op"}
+        for name in self._names:
+            if name not in known:
+                raise BadInput(f"{op.name} has nothing named {quoted(name)}", suggestion(name, known))
+
+    def evaluate(self, names: Mapping[str, Any]) -> Any:
+        functions = {f"{name}()": function for name, function in _FUNCTIONS.items()}
+        try:
+            return eval(self._code, {"__builtins__": {}, **functions}, names)  # its syntax was checked above
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            raise ValueError(f"cannot evaluate {quoted(self.text)}: {error}") from error
+
+
+def evaluated(value: Any, names: Mapping[str, Any]) -> Any:
+    """Tables and lists of expressions and numbers become tables and lists of numbers."""
+    if isinstance(value, dict):
+        return {key: evaluated(item, names) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [evaluated(item, names) for item in value]
+    return value.evaluate(names) if isinstance(value, Expression) else value
