@@ -4,7 +4,7 @@ const DTYPES = { f32: np.float32, f16: np.float16, i32: np.int32, u32: np.uint32
 const PLAIN = `abs sign square exp exp2 expm1 log log2 log10 log1p sqrt reciprocal sin cos tan asin acos atan sinh cosh
   tanh asinh acosh atanh floor ceil trunc relu relu6 selu mish sigmoid silu maximum minimum remainder fmod pow atan2
   hypot copysign logaddexp where matmul`.split(/\s+/);
-const reduce = (fn) => (x, { dim, keepdim }) => fn(x, x.ndim ? dim : null, { keepdims: keepdim });
+const reduce = (fn) => (x, { dim, keepdim }) => fn(x, x.ndim ? (dim ?? undefined) : undefined, { keepdims: keepdim });
 const OPS = {
   ...Object.fromEntries(PLAIN.map((op) => [op, (...args) => (np[op] ?? nn[op])(...args.slice(0, -1))])),
   ...{ neg: (x) => np.negative(x), erf: (x) => lax.erf(x), mul: (a, b) => np.multiply(a, b) },
@@ -26,8 +26,10 @@ export async function setup() {
 export const supports = ({ op, dtype }) => op in OPS && dtype in DTYPES;
 
 export async function run({ op, attrs, inputs }) {
-  const typed = ({ dtype, data }) => (dtype === "bool" ? Int32Array.from(data) : data);
-  const arrays = inputs.map((input) => np.array(typed(input), { shape: input.shape, dtype: DTYPES[input.dtype] }));
+  const arrays = inputs.map(({ dtype, shape, data }) => {
+    if (!data.length) return np.zeros(shape, { dtype: DTYPES[dtype] }); // np.array refuses empty data
+    return np.array(dtype === "bool" ? Int32Array.from(data) : data, { shape, dtype: DTYPES[dtype] });
+  });
   const result = OPS[op](...arrays, attrs);
   return [{ dtype: result.dtype, shape: result.shape, data: await result.data() }];
 }

@@ -4,7 +4,7 @@ import platform
 import re
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -47,12 +47,27 @@ class BrowserChannel:
         self._target = target
         self._modules = modules
         self._running = ExitStack()
+        self._adapter: Adapter
 
     def start(self) -> Adapter:
-        target, modules = self._target, self._modules
-        self._server = PageServer(modules)
+        self._server = PageServer(self._modules)
         self._running.callback(self._server.close)
-        hello = self._hello(self._running.enter_context(launcher_for(target)(self._server.url, target)))
+        launch = launcher_for(self._target)
+        return self._greet(self._running.enter_context(launch(self._server.url, self._target)))
+
+    def reload(self) -> None:
+        """A new page in the same browser, which is much quicker than a new browser."""
+        before = self._adapter
+        self.send(Message({"reload": True}))
+        with suppress(HostLost):  # the old page's end
+            self.receive(START_SECONDS)
+        self._greet(None)
+        if self._adapter != before:
+            raise CannotRun(f"the page came back on {self._adapter.name}, and this run is on {before.name}")
+
+    def _greet(self, program: Program | None) -> Adapter:
+        target, modules = self._target, self._modules
+        hello = self._hello(program)
         if "error" in hello:
             help = _NO_ADAPTER.get(target.backend, "check the GPU's driver, and that the browser is recent")
             raise CannotRun(f"{target.backend} has no WebGPU adapter: {hello['error']}", help)

@@ -47,6 +47,8 @@ class ScriptHost:
         )
         self._channel = BrowserChannel(target, modules)
         self._pending: list[tuple[Task, Request | NotComputed]] = []
+        self._believed: set[str] = set()
+        """The kinds of error that a page has given with no earlier error to blame."""
 
     def start(self) -> Adapter:
         return self._channel.start()
@@ -54,24 +56,21 @@ class ScriptHost:
     def submit(self, tasks: Sequence[Task]) -> None:
         # A subclass may carry the expected values, which must never reach the code under test.
         self._pending = [(task, self._library.request(Task(task.call, task.output))) for task in tasks]
-        calls, blobs = [], []
-        for task, request in self._pending:
-            if isinstance(request, Request):
-                call = task.call
-                forms = [{"dtype": tensor.dtype, "shape": tensor.shape} for tensor in request.inputs]
-                calls.append(
-                    {"op": call.op, "dtype": call.dtype, "attrs": _wired(call.attrs), "inputs": forms}
-                )
-                blobs += [request.model, *(tensor.data.tobytes() for tensor in request.inputs)]
-        self._channel.send(Message({"calls": calls}, blobs))
+        self._send(0)
 
     def collect(self, seconds: float) -> list[Outcome]:
         outcomes: list[Outcome] = []
         try:
-            for task, request in self._pending:
-                outcomes.append(
-                    self._outcome(task, request, seconds) if isinstance(request, Request) else request
-                )
+            for position, (task, request) in enumerate(self._pending):
+                if isinstance(request, NotComputed):
+                    outcomes.append(request)
+                    continue
+                reply = self._channel.receive(seconds)
+                if reply.head["doubtful"]:
+                    self._channel.reload()
+                    self._send(position)
+                    reply = self._channel.receive(seconds)
+                outcomes.append(self._outcome(task, request, reply))
         except HostLost as error:
             error.finished = outcomes
             raise
@@ -80,12 +79,25 @@ class ScriptHost:
     def stop(self) -> None:
         self._channel.stop()
 
-    def _outcome(self, task: Task, request: Request, seconds: float) -> Outcome:
-        reply = self._channel.receive(seconds)
+    def _send(self, start: int) -> None:
+        calls, blobs = [], []
+        for task, request in self._pending[start:]:
+            if isinstance(request, Request):
+                call = task.call
+                forms = [{"dtype": tensor.dtype, "shape": tensor.shape} for tensor in request.inputs]
+                calls.append(
+                    {"op": call.op, "dtype": call.dtype, "attrs": _wired(call.attrs), "inputs": forms}
+                )
+                blobs += [request.model, *(tensor.data.tobytes() for tensor in request.inputs)]
+        self._channel.send(Message({"calls": calls, "believed": list(self._believed)}, blobs))
+
+    def _outcome(self, task: Task, request: Request, reply: Message) -> Outcome:
         head = reply.head
         self._channel.check_opened(head["opened"])
         if "lost" in head:
             raise HostLost(self._channel.readable(head["lost"]))
+        if head["error"]:
+            self._believed.add(head["error"])
         if "status" in head:
             return NotComputed(Status(head["status"]), self._channel.readable(head["reason"]))
         results = [_read(*pair, task.output) for pair in zip(head["outputs"], reply.blobs, strict=True)]

@@ -41,6 +41,7 @@ _HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Embedder-Policy": "require-corp",
 }
+_CLAIM_SECONDS = 5
 _QUIET_SECONDS = 15
 """Browsers and proxies drop a request that stays silent for long."""
 
@@ -173,7 +174,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_error(HTTPStatus.NOT_FOUND)
 
     def _watch(self) -> None:
-        if not self.server.claim.acquire(blocking=False):  # two pages would answer each other's batches
+        # Two pages would answer each other's batches. One that reloads waits here for its former self.
+        if not self.server.claim.acquire(timeout=_CLAIM_SECONDS):
             self.send_error(HTTPStatus.CONFLICT)
             return
         self.close_connection = True
@@ -184,6 +186,7 @@ class _Handler(BaseHTTPRequestHandler):
             while not select.select([self.connection], [], [], _QUIET_SECONDS)[0]:
                 self.wfile.write(b"\0")
         self.server.from_page.put(None)
+        self.server.claim.release()
 
     def _begin(self, suffix: str) -> None:
         self.send_response(HTTPStatus.OK)

@@ -9,6 +9,8 @@ const OPTIONS = {
   extra: { session: { disable_cpu_ep_fallback: "1" } },
 };
 
+const NO_KERNEL = /Could not find an implementation|Provider type for \w+ node .* is not set/;
+
 const offTheGpu = () =>
   Object.assign(new Error("onnxruntime-web has no WebGPU kernel for this, and would compute it on the CPU"), {
     name: "FallbackError",
@@ -36,7 +38,7 @@ export function adapterFor(ort) {
       session = await open(model);
       await previous?.release();
     } catch (error) {
-      if (/Could not find an implementation/.test(error)) return "onnxruntime-web has no kernel for this dtype";
+      if (NO_KERNEL.test(error)) return "onnxruntime-web has no kernel for this dtype";
       throw error;
     }
     return true;

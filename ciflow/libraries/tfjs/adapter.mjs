@@ -24,7 +24,9 @@ export async function run(call) {
   try {
     result = tf.tidy(() => planOf(call)(...inputs));
     const dtype = Object.keys(TO_TFJS).find((name) => TO_TFJS[name] === result.dtype);
-    return [{ dtype, shape: result.shape, data: await result.data() }];
+    const data = await result.data();
+    // For an empty result, some ops give a plain list.
+    return [{ dtype, shape: result.shape, data: data.length ? data : new Float32Array() }];
   } finally {
     tf.dispose([inputs, result]);
   }

@@ -37,8 +37,7 @@ const reduction = (reduce) => (attrs, shape) => (x) => reduce(x, axesOf(attrs.di
 const position = (find) => (attrs, shape) => (x) => {
   const axes = axesOf(attrs.dim, shape);
   const found = axes.length === 1 ? find(x, axes[0]) : find(tf.reshape(x, [-1]), 0);
-  // tfjs has no keepdim here, and gives a list of one for a list of one.
-  if (!attrs.keepdim && size(shape) !== 1) return found;
+  // tfjs has no keepdim here.
   const kept = shape.flatMap((length, axis) => (!axes.includes(axis) ? [length] : attrs.keepdim ? [1] : []));
   return tf.reshape(found, kept);
 };

@@ -97,13 +97,21 @@ export async function adapterRunner(url, request) {
   if (thrown) throw thrown;
   if (lost || error) throw failure("setup", lost ? `the device was lost: ${lost}` : `WebGPU error: ${error}`);
 
+  // An error can leave a library broken for good, so a later one is believed only once a new page repeats it.
+  let hasErred = false;
+
   async function* run({ head, blobs }) {
+    const believed = new Set(head.believed);
     for (const call of head.calls) {
       const activity = await watched(() => attempt(adapter, call, blobs.splice(0, 1 + call.inputs.length)));
       const { opened, dispatched, readBack } = activity;
       const reply = replyTo(activity);
-      yield { ...reply, head: { ...reply.head, opened, dispatched, readBack } };
-      if (reply.head.lost) return;
+      const error = reply.head.status === "error" && `${call.op}: ${reply.head.reason.replace(/\d+/g, "")}`;
+      const doubtful = Boolean(error) && hasErred && !believed.has(error);
+      yield { ...reply, head: { ...reply.head, opened, dispatched, readBack, error, doubtful } };
+      if (reply.head.lost || doubtful) return;
+      if (error) believed.add(error);
+      hasErred ||= Boolean(error);
     }
   }
   return { opened, run };

@@ -40,6 +40,7 @@ async function start() {
 async function serve(run) {
   navigator.wakeLock?.request("screen").catch(() => {}); // a phone that dims its screen stops the page
   for (let batch = 1, message; !(message = await next()).head.done; batch++) {
+    if (message.head.reload) return location.reload();
     show(`Running batch ${batch}.`);
     for await (const reply of run(message)) await post(reply);
   }

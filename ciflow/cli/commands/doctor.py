@@ -1,0 +1,65 @@
+"""`ciflow doctor`."""
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from ciflow.cli.options import JsonOption, MatrixOption, open_plan
+from ciflow.cli.output import say, say_json
+from ciflow.matrix.suites.ops import OpsSuite
+from ciflow.spec.errors import BadInput, CannotRun
+from ciflow.spec.results import Shard
+from ciflow.suites.execution import Order
+
+if TYPE_CHECKING:
+    from ciflow.backends.checkup import Checkup
+    from ciflow.backends.host import Target
+
+
+def doctor(as_json: JsonOption = False, matrix: MatrixOption = None) -> None:
+    """Show what runs on this machine, and the remedy for what does not.
+
+    It starts each browser, wgpu and each torch device. With --matrix it starts each of that file's jobs of
+    kind ops instead, with its library and the GPU that it names. The exit status is 3 if nothing runs.
+    """
+    from ciflow.backends.checkup import check, local_targets
+
+    checkups = []
+    for name, target in _job_targets(matrix) if matrix else local_targets():
+        checkups.append(checkup := check(name, target))
+        if not as_json:
+            say(_described(checkup), color="green" if checkup.adapter else None)
+    if not checkups:
+        raise BadInput(f"{matrix} has no job of kind ops", "leave out --matrix to try each backend")
+    if as_json:
+        say_json([{"ok": checkup.adapter is not None, **asdict(checkup)} for checkup in checkups])
+    if not any(checkup.adapter for checkup in checkups):
+        raise typer.Exit(CannotRun.exit_status)
+
+
+def _job_targets(matrix: Path) -> Iterator[tuple[str, "Target"]]:
+    from ciflow.suites.judged import target_of
+
+    loaded, plan = open_plan(matrix)
+    for job in plan.jobs.values():
+        if isinstance(job.suite, OpsSuite):
+            yield (
+                job.id,
+                target_of(Order(job=job, shard=Shard(1, 1), folder=loaded.folder, out=loaded.folder)),
+            )
+
+
+def _described(checkup: "Checkup") -> str:
+    if adapter := checkup.adapter:
+        first = f"ok  {checkup.name}: {adapter.name} (gpu {adapter.gpu or 'unknown'})"
+        details = {"features": ", ".join(adapter.features) or "none", **adapter.versions}
+    else:
+        first = f"no  {checkup.name}: {checkup.problem}"
+        details = {"help": checkup.remedy} if checkup.remedy else {}
+    return "\n".join(
+        [first, *(textwrap.indent(f"{key}: {value}", "      ") for key, value in details.items())]
+    )

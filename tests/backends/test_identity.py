@@ -1,0 +1,74 @@
+"""The GPU that ran is held against the one that was promised."""
+
+from pathlib import Path
+
+import pytest
+
+from ciflow.backends.browser import channel
+from ciflow.backends.host import Adapter, Target
+from ciflow.backends.identity import preferred
+from ciflow.backends.probe import host_adapters
+from ciflow.spec.platforms import OS, Backend, Gpu
+from tests.backends.harness import header_of, project, run, statuses, write_matrix
+from tests.support import ciflow
+
+NVIDIA, INTEL, SOFTWARE = (Adapter(name=gpu, gpu=gpu) for gpu in (Gpu.NVIDIA, Gpu.INTEL, Gpu.SOFTWARE))
+
+
+@pytest.mark.parametrize("backend", ["chromium", "firefox", "wgpu", "torch"])
+def test_software_where_hardware_was_promised_is_exit_3(tmp_path, backend):
+    job = write_matrix(tmp_path, backend, gpu="qualcomm")
+    matrix = tmp_path / "matrix.toml"
+    if backend == "torch":
+        matrix.write_text(matrix.read_text().replace("runner =", 'device = "cpu"\nrunner ='))
+    done = ciflow("run", job, cwd=tmp_path)
+    assert done.returncode == 3
+    assert "this job is for gpu qualcomm, but it found" in done.stderr
+    assert "XDG_RUNTIME_DIR" not in done.stderr
+    assert not list(tmp_path.glob("ciflow-results/*"))
+
+
+def test_a_device_that_a_library_opens_later_is_held_against_the_run(tmp_path):
+    done, lines = run(tmp_path, "chromium", *project(tmp_path, [40]))
+    assert (done.returncode, statuses(lines)) == (3, [])
+    assert "moody.mjs opened a device on nvidia, and this run is on" in done.stderr
+    assert header_of(next(tmp_path.glob("ciflow-results/*")))["adapter"]["name"] in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("backend", "os", "name", "fallback", "host", "gpu"),
+    [
+        (Backend.FIREFOX, None, "", False, {"Vulkan": [NVIDIA, SOFTWARE], "D3D12": [NVIDIA]}, Gpu.NVIDIA),
+        (Backend.FIREFOX, None, "", True, {"Vulkan": [NVIDIA, SOFTWARE]}, Gpu.SOFTWARE),
+        (Backend.FIREFOX, None, "", None, {"Vulkan": [NVIDIA]}, None),
+        (Backend.FIREFOX, None, "", False, {"Vulkan": [NVIDIA, INTEL]}, None),
+        (Backend.FIREFOX, None, "", False, {"Vulkan": [NVIDIA, NVIDIA]}, None),
+        (Backend.FIREFOX, None, "", False, {"Vulkan": [NVIDIA], "D3D12": [INTEL]}, None),
+        (Backend.FIREFOX, None, "", False, {"Vulkan": [SOFTWARE]}, None),
+        (Backend.MANUAL, None, "", False, {"Vulkan": [NVIDIA]}, None),
+        (Backend.CHROME, OS.ANDROID, "", False, {"Vulkan": [NVIDIA]}, None),
+        (Backend.CHROME, None, "google swiftshader", False, {"Vulkan": [NVIDIA]}, Gpu.SOFTWARE),
+        (Backend.EDGE, None, "microsoft warp", False, {}, Gpu.SOFTWARE),
+        (Backend.CHROME, None, "amd rdna-3", False, {"Vulkan": [NVIDIA]}, Gpu.AMD),
+        (Backend.SAFARI, OS.MACOS, "apple", False, {"Metal": [INTEL]}, Gpu.INTEL),
+        (Backend.SAFARI, OS.IOS, "apple", False, {"Metal": [INTEL]}, Gpu.APPLE),
+    ],
+)
+def test_the_host_speaks_for_a_hidden_vendor_only_if_it_has_one_gpu(
+    monkeypatch, backend, os, name, fallback, host, gpu
+):
+    monkeypatch.setattr(channel, "host_adapters", lambda: host)
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    target = Target(backend=backend, library="builtin", folder=Path(), os=os)
+    assert channel.identify({"name": name, "fallback": fallback, "features": []}, target).gpu is gpu
+
+
+def test_the_probe_sees_the_software_driver():
+    assert Gpu.SOFTWARE in [adapter.gpu for adapter in host_adapters()["Vulkan"]]
+
+
+@pytest.mark.parametrize(
+    ("promised", "position"), [(None, 1), (Gpu.INTEL, 2), (Gpu.SOFTWARE, 0), (Gpu.AMD, 1)]
+)
+def test_the_promised_adapter_is_chosen_and_else_hardware(promised, position):
+    assert preferred(promised, [SOFTWARE, NVIDIA, INTEL]) == position

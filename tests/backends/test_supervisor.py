@@ -1,0 +1,141 @@
+"""Finding the guilty case, giving up, and what counts as a fallback, on a host that follows a script."""
+
+import pytest
+
+from ciflow.backends.fallback import by_activity
+from ciflow.backends.host import Adapter, BatchRefused, HostLost
+from ciflow.backends.supervisor import MOST_LOSSES_IN_A_ROW, MOST_LOSSES_OF_A_UNIT, Retried, Supervisor
+from ciflow.spec.dtypes import DType
+from ciflow.spec.errors import CannotRun, CiflowError
+from ciflow.spec.platforms import Gpu
+from ciflow.spec.results import Status
+from ciflow.truth.calls import Call, Computed, NotComputed, Task
+from ciflow.truth.tensors import Form, Tensor
+
+
+def task(op, *values):
+    x = Tensor.of(values, DType.F32)
+    return Task(Call(op=op, dtype=x.dtype, attrs={}, inputs=(x,)), Form(x.dtype, x.shape))
+
+
+def negated(task):
+    return Computed(outputs=(Tensor.of(-task.call.inputs[0].values(), DType.F32),))
+
+
+class Scripted:
+    def __init__(self, answer, gpus=()):
+        self.answer, self.gpus, self.starts, self.alive = answer, list(gpus), 0, False
+
+    def start(self):
+        self.starts, self.alive = self.starts + 1, True
+        return Adapter(name="scripted", gpu=self.gpus.pop(0) if self.gpus else Gpu.SOFTWARE)
+
+    def submit(self, tasks):
+        assert self.alive
+        self.tasks = tasks
+
+    def collect(self, seconds):
+        try:
+            return self.answer(self.tasks)
+        except HostLost:
+            self.alive = False
+            raise
+
+    def stop(self):
+        self.alive = False
+
+
+def crashing_on(is_guilty, error=HostLost):
+    def answer(tasks):
+        if any(map(is_guilty, tasks)):
+            raise error("planted")
+        return [negated(task) for task in tasks]
+
+    return answer
+
+
+def outcomes(host, *batches, gpu=None):
+    with Supervisor(host, gpu, 60) as supervisor:
+        found = list(supervisor.run(batches))
+    tasks = [task for batch in batches for task in batch]
+    assert sorted(id(task) for task, _ in found) == sorted(map(id, tasks))
+    by_task = {id(task): outcome for task, outcome in found}
+    return [by_task[id(task)] for task in tasks]
+
+
+def kinds(found):
+    return [outcome.status.value if isinstance(outcome, NotComputed) else "computed" for outcome in found]
+
+
+@pytest.mark.parametrize(("error", "starts"), [(HostLost, 3), (BatchRefused, 1)])
+def test_only_the_guilty_case_is_an_error(error, starts):
+    host = Scripted(crashing_on(lambda task: task.call.op == "exp", error))
+    found = outcomes(
+        host, [task("neg", 1)], [task("neg", 2), task("exp", 3), task("neg", 4)], [task("neg", 5)]
+    )
+    assert kinds(found) == ["computed", "computed", "error", "computed", "computed"]
+    assert not any(isinstance(outcome, Retried) for outcome in found)
+    assert host.starts == starts
+
+
+def test_a_crash_that_no_case_repeats_leaves_a_trace(caplog):
+    host = Scripted(crashing_on(lambda _: host.starts == 1))
+    found = outcomes(host, [task("neg", 1), task("neg", 2), task("neg", 3)])
+    assert [type(outcome) for outcome in found] == [Computed, Computed, Retried]
+    assert found[2].outputs[0].values() == [-3]
+    assert "no case alone repeats it: planted" in found[2].crash
+    assert found[2].crash in caplog.text
+
+
+def test_a_unit_that_always_crashes_is_given_up_and_the_rest_run():
+    host = Scripted(crashing_on(lambda task: task.call.op == "exp"))
+    doomed = [task("exp", n) for n in range(20)]
+    found = outcomes(host, doomed[:10], [*doomed[10:], task("neg", 1)], [task("neg", 2)])
+    assert kinds(found) == ["error"] * 20 + ["computed"] * 2
+    assert found[MOST_LOSSES_OF_A_UNIT].reason.startswith("not run: gave up on exp/f32 after 6 crashes")
+    assert host.starts == MOST_LOSSES_OF_A_UNIT + 2
+
+
+def test_a_host_that_always_crashes_ends_the_run():
+    batch = [task(op, n) for op in ("exp", "neg", "abs", "sin") for n in range(10)]
+    with pytest.raises(CiflowError, match=f"gave up after {MOST_LOSSES_IN_A_ROW} crashes or hangs in a row"):
+        outcomes(Scripted(crashing_on(lambda _: True)), batch)
+
+
+def test_a_host_that_comes_back_on_software_is_refused():
+    host = Scripted(crashing_on(lambda task: task.call.op == "exp"), [Gpu.NVIDIA, Gpu.SOFTWARE])
+    with pytest.raises(CannotRun, match="this job is for gpu nvidia"):
+        outcomes(host, [task("exp", 1)], [task("neg", 1)], gpu=Gpu.NVIDIA)
+
+
+def dispatching_for(is_on_gpu, read_back=False):
+    return Scripted(
+        lambda tasks: [
+            by_activity(t, negated(t), dispatched=is_on_gpu(t), read_back=read_back) for t in tasks
+        ]
+    )
+
+
+def test_trivial_cases_share_the_fate_of_their_unit():
+    batches = [
+        [task(op), task(op, 1)] if first else [task(op, 1, 2)] for op in ("neg", "exp") for first in (1, 0)
+    ]
+    found = outcomes(dispatching_for(lambda t: t.call.op == "neg" and t.output.size > 1), *batches)
+    assert kinds(found) == ["computed"] * 3 + ["fallback"] * 3
+
+
+def test_one_dispatch_does_not_excuse_the_other_cases_of_its_unit():
+    found = outcomes(dispatching_for(lambda t: t.output.size > 2), [task("neg", 1, 2, 3), task("neg", 1, 2)])
+    assert kinds(found) == ["computed", "fallback"]
+
+
+def test_a_run_of_scalars_that_never_met_the_gpu_is_a_fallback():
+    assert outcomes(dispatching_for(lambda _: False), [task("neg", 1)])[0].status is Status.FALLBACK
+
+
+@pytest.mark.parametrize(
+    ("op", "read_back", "kind"),
+    [("permute", True, "computed"), ("permute", False, "fallback"), ("neg", True, "fallback")],
+)
+def test_a_view_needs_no_dispatch_but_must_come_from_the_gpu(op, read_back, kind):
+    assert kinds(outcomes(dispatching_for(lambda _: False, read_back), [task(op, 1, 2)])) == [kind]
