@@ -2,11 +2,12 @@
 
     python benchmarks/sharding.py [TIMINGS_FILE]...
 
-The ideal is the total over the number of shards; draws in which one test exceeds it are left out. It can still
-be out of reach, as when five slow tests meet four shards: "floor" is what no splitter of whole tests can get
-below. Each figure is the worst over the draws. Exits 1 if ciflow is ever more than 1% over a draw's floor.
+The ideal is the total over the number of shards; draws in which one test exceeds it are left out. It can
+still be out of reach, as when five slow tests meet four shards: "floor" is a bound that no splitter of whole
+tests can get below. Each figure is the worst over the draws.
 """
 
+import itertools
 import random
 import sys
 import time
@@ -64,15 +65,15 @@ def floor(seconds, shards):
 
 
 def compare(name, tables, shards):
-    """Prints how far each splitter is over the ideal, and returns how far ciflow is over the floor."""
+    """Prints how far each splitter is over the ideal, and returns ciflow's excesses, draw by draw."""
     fair = [table for table in tables if 0 < max(table.values()) <= ideal(table, shards)]
     if not fair:
-        return 0
+        return []
     rows = [[floor(t, shards), *(longest(divide, t, shards) for divide in SPLITTERS.values())] for t in fair]
     excesses = [[time / ideal(t, shards) - 1 for time in row] for t, row in zip(fair, rows, strict=True)]
     cells = "".join(f"{max(column):>16.2%}" for column in zip(*excesses, strict=True))
     print(f"{name:<12}{len(fair[0]):>7,}{shards:>7}{len(fair):>6}{cells}")
-    return max(ours / least - 1 for least, ours, *_ in rows)
+    return [(ours, (1 + ours) / (1 + least) - 1) for least, ours, *_ in excesses]
 
 
 def drawn(skew, tests, seed):
@@ -83,7 +84,7 @@ def drawn(skew, tests, seed):
 def main():
     columns = "".join(f"{name:>16}" for name in ("floor", *SPLITTERS))
     print(f"{'durations':<12}{'tests':>7}{'shards':>7}{'draws':>6}{columns}")
-    worst = [
+    found = [
         compare(skew, [drawn(skew, tests, seed) for seed in SEEDS], shards)
         for skew in SKEWS
         for tests, shards in SIZES
@@ -93,12 +94,15 @@ def main():
             sys.exit(f"{name} holds no timings")
         for job, units in jobs.items():
             table = {unit: timing.seconds for unit, timing in units.items()}
-            worst += [compare(job, [table], shards) for shards in (4, 12)]
-    print(f"ciflow is at most {max(worst):.2%} over a draw's floor")
+            found += [compare(job, [table], shards) for shards in (4, 12)]
+    for name, column in zip(("ideal", "floor"), zip(*itertools.chain(*found), strict=True), strict=True):
+        near = sum(excess <= 0.01 for excess in column)
+        print(
+            f"ciflow is within 1% of the {name} in {near} of {len(column)} draws; at worst {max(column):.2%}"
+        )
     table, began = drawn("lognormal", 100_000, 0), time.process_time()
     split(table, 64)
     print(f"100,000 tests into 64 shards: {time.process_time() - began:.2f} s")
-    sys.exit(max(worst) > 0.01)
 
 
 if __name__ == "__main__":

@@ -47,15 +47,15 @@ class Part:
         return set(ids[len(ids) * (self.first - 1) // self.count : len(ids) * self.last // self.count])
 
 
-def split_by_case(seconds: Mapping[str, float], cases: Mapping[str, int], shards: int) -> Shares:
-    """Like `split`, but cuts each unit that is longer than a shard should be. `cases` says how finely."""
+def split_by_case(seconds: Mapping[str, float], finest: Mapping[str, int], shards: int) -> Shares:
+    """Like `split`, but cuts each unit that is longer than a shard should be. `finest` says how far."""
     ideal = math.fsum(seconds.values()) / shards
     pieces: dict[str, float] = {}
     owners: dict[str, str] = {}
     slices: dict[str, int] = {}
     for unit, time in seconds.items():
-        finest = math.ceil(time / ideal * _SLICES_A_SHARD) if time > ideal > 0 else 1
-        slices[unit] = min(finest, cases.get(unit, 1))
+        wanted = math.ceil(time / ideal * _SLICES_A_SHARD) if time > ideal > 0 else 1
+        slices[unit] = min(wanted, finest.get(unit, 1))
         for index in range(slices[unit]):
             piece = f"{unit}\0{index}"
             pieces[piece], owners[piece] = time / slices[unit], unit

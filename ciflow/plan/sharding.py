@@ -3,7 +3,7 @@
 import heapq
 import itertools
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 Shares = tuple[tuple[str, ...], ...]
 
@@ -17,6 +17,12 @@ _MOST_STEPS = 200_000
 _FEW_UNITS = 24
 """A shard with no more than these has too few single units to choose from, so it trades pairs too."""
 
+_WORTH_A_SEARCH = 1.005
+_LARGE = 0.1
+"""A unit is large if it fills more than this share of a shard."""
+_MOST_LARGE = 48
+_MOST_TRIES = 5_000
+
 
 def split(seconds: Mapping[str, float], shards: int) -> Shares:
     """Each unit in exactly one shard: longest first into the lightest shard, and then evened out.
@@ -24,24 +30,63 @@ def split(seconds: Mapping[str, float], shards: int) -> Shares:
     There are fewer shards than asked where there are fewer units, so none is empty. Ties go by the number
     of units and then by name, so the order of `seconds` never matters.
     """
-    loads = [(round(time * 1e6), unit) for unit, time in seconds.items()]
-    shares: list[list[_Load]] = [[] for _ in range(min(shards, len(loads)))]
-    lightest = [(0, 0, index) for index in range(len(shares))]
-    for load in sorted(loads, key=lambda load: (-load[0], load[1])):
-        total, count, index = lightest[0]
-        shares[index].append(load)
-        heapq.heapreplace(lightest, (total + load[0], count + 1, index))
+    loads = sorted(((round(time * 1e6), unit) for unit, time in seconds.items()), key=lambda x: (-x[0], x[1]))
+    shares = _dealt(loads, [[] for _ in range(min(shards, len(loads)))])
     if len({time for time, _ in loads}) > 1:
-        _even_out(shares, max(loads)[0])
+        goal = max(_total(loads) / len(shares), loads[0][0])
+        _even_out(shares, goal)
+        shares = _rearranged(shares, loads, goal)
     return tuple(tuple(sorted(unit for _, unit in share)) for share in shares)
 
 
-def _even_out(shares: list[list[_Load]], longest_unit: int) -> None:
+def _total(loads: list[_Load]) -> int:
+    return sum(time for time, _ in loads)
+
+
+def _dealt(loads: list[_Load], shares: list[list[_Load]]) -> list[list[_Load]]:
+    lightest = sorted((_total(share), len(share), index) for index, share in enumerate(shares))
+    for load in loads:
+        total, count, index = lightest[0]
+        shares[index].append(load)
+        heapq.heapreplace(lightest, (total + load[0], count + 1, index))
+    return shares
+
+
+def _rearranged(shares: list[list[_Load]], loads: list[_Load], goal: float) -> list[list[_Load]]:
+    """A few large units can lie so that no trade between two shards helps. This lays them out anew."""
+    large = [load for load in loads[:_MOST_LARGE] if load[0] > goal * _LARGE]
+    tries = iter(range(_MOST_TRIES))
+    while (longest := max(map(_total, shares))) > goal * _WORTH_A_SEARCH and len(large) > len(shares):
+        packed: list[list[_Load]] = [[] for _ in shares]
+        if not _pack(large, packed, [int(longest / _WORTH_A_SEARCH)] * len(shares), tries):
+            break
+        _even_out(_dealt(loads[len(large) :], packed), goal)
+        if max(map(_total, packed)) >= longest or not all(packed):
+            break
+        shares = packed
+    return shares
+
+
+def _pack(loads: list[_Load], shares: list[list[_Load]], rooms: list[int], tries: Iterator[int]) -> bool:
+    """Depth first, the tightest fit first. False if they do not fit, or `tries` runs out."""
+    if not loads:
+        return True
+    if next(tries, None) is None or sum(room for room in rooms if room >= loads[-1][0]) < _total(loads):
+        return False
+    for room in sorted({room for room in rooms if room >= loads[0][0]}):
+        index = rooms.index(room)
+        shares[index].append(loads[0])
+        if _pack(loads[1:], shares, [*rooms[:index], room - loads[0][0], *rooms[index + 1 :]], tries):
+            return True
+        shares[index].pop()
+    return False
+
+
+def _even_out(shares: list[list[_Load]], goal: float) -> None:
     """Trades units between the longest shard and a lighter one, for as long as that shortens it."""
-    totals = [sum(time for time, _ in share) for share in shares]
-    goal = max(sum(totals) / len(totals), longest_unit) * _CLOSE_ENOUGH
+    totals = list(map(_total, shares))
     steps = 0
-    while steps < _MOST_STEPS and max(totals) > goal:
+    while steps < _MOST_STEPS and max(totals) > goal * _CLOSE_ENOUGH:
         *others, longest = sorted(range(len(shares)), key=totals.__getitem__)
         offers = _bundles(shares[longest])
         for other in others:

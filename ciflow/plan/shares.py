@@ -14,6 +14,9 @@ from ciflow.spec.timings import WHOLE_COMMAND, JobTimings
 Share = tuple[str, ...] | None
 """The units of one shard, or parts of units; None where only collection can tell."""
 
+_FEWEST_CASES = 4
+"""In a slice of a unit. A shard must show that its check could have failed, and not every case can."""
+
 
 def shares_of(
     units: Sequence[str] | None, shards: int, recorded: JobTimings | None = None, *, by_case: bool = False
@@ -21,7 +24,7 @@ def shares_of(
     if units is None:
         return (None,) * shards
     recorded = recorded or {}
-    return split_by_case(estimated(units, recorded), _cases(recorded, by_case), shards)
+    return split_by_case(estimated(units, recorded), _slices(recorded, by_case), shards)
 
 
 def shard_count(suite: Suite, units: Sequence[str] | None, recorded: JobTimings) -> int:
@@ -35,22 +38,22 @@ def shard_count(suite: Suite, units: Sequence[str] | None, recorded: JobTimings)
         wanted = _at_least(whole.seconds, budget)
         return min(wanted, whole.cases) if suite.junit else wanted
     seconds = estimated(recorded if units is None else units, recorded)
-    return _fewest(seconds, _cases(recorded, suite.divides_by_case and units is not None), budget)
+    return _fewest(seconds, _slices(recorded, suite.divides_by_case and units is not None), budget)
 
 
 def longest_piece(suite: Suite, units: Sequence[str] | None, recorded: JobTimings) -> tuple[float, str]:
     """The seconds that no number of shards can get below, and the unit that takes them."""
-    by_case = suite.divides_by_case and units is not None
     if isinstance(suite, CommandSuite):
-        by_case = True
-        recorded = recorded if suite.junit else {}
-    cases = _cases(recorded, by_case)
+        whole = recorded.get(WHOLE_COMMAND)
+        return whole.seconds / whole.cases if whole and suite.junit else 0.0, WHOLE_COMMAND
+    slices = _slices(recorded, suite.divides_by_case and units is not None)
     timed = recorded.keys() if units is None else recorded.keys() & units
-    return max(((recorded[unit].seconds / cases.get(unit, 1), unit) for unit in timed), default=(0.0, ""))
+    return max(((recorded[unit].seconds / slices.get(unit, 1), unit) for unit in timed), default=(0.0, ""))
 
 
-def _cases(recorded: JobTimings, by_case: bool) -> dict[str, int]:
-    return {unit: timing.cases for unit, timing in recorded.items()} if by_case else {}
+def _slices(recorded: JobTimings, by_case: bool) -> dict[str, int]:
+    """Into how many slices each unit can be cut."""
+    return {unit: max(1, timing.cases // _FEWEST_CASES) for unit, timing in recorded.items() if by_case}
 
 
 def _at_least(seconds: float, budget: float) -> int:
@@ -58,22 +61,22 @@ def _at_least(seconds: float, budget: float) -> int:
     return max(1, math.ceil(min(seconds / budget, MAX_SHARDS + 1)))
 
 
-def _fewest(seconds: Mapping[str, float], cases: Mapping[str, int], budget: float) -> int:
-    pieces = [(time / cases.get(unit, 1), cases.get(unit, 1)) for unit, time in seconds.items()]
+def _fewest(seconds: Mapping[str, float], slices: Mapping[str, int], budget: float) -> int:
+    pieces = [(time / slices.get(unit, 1), slices.get(unit, 1)) for unit, time in seconds.items()]
     # A piece over the budget takes a shard to itself, and is no reason for the others to run long.
     overlong = sum(count for time, count in pieces if time > budget)
-    rest = {unit: time for unit, time in seconds.items() if time / cases.get(unit, 1) <= budget}
+    rest = {unit: time for unit, time in seconds.items() if time / slices.get(unit, 1) <= budget}
     if not rest:
         return max(1, min(overlong, MAX_SHARDS + 1))
 
     def fits(shards: int) -> bool:
-        shares = split_by_case(rest, cases, shards)
+        shares = split_by_case(rest, slices, shards)
         return shards > MAX_SHARDS or max(seconds_of(share, rest) for share in shares) <= budget * (1 + 1e-9)
 
     least = _at_least(math.fsum(rest.values()), budget)
     if least <= MAX_SHARDS:
-        most = least
+        most, step = least, 1
         while not fits(most):
-            least, most = most + 1, most + max(1, most // 4)
+            least, most, step = most + 1, most + step, step * 2
         least += bisect_left(range(least, most), True, key=fits)
     return min(overlong + least, MAX_SHARDS + 1)

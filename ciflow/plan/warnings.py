@@ -51,8 +51,9 @@ def _timings_warnings(suites: Mapping[str, Suite], jobs: Sequence[Job]) -> Itera
         elif suite.shards == "auto":
             seconds, unit = max(longest_piece(suite, job.all_units, job.recorded) for job in own)
             if seconds > suite.shard_minutes * 60:
-                message = f"no number of shards meets `shard_minutes`: a case of {quoted(unit)} takes longer"
-                yield Mistake(("suites", name, "shard_minutes"), message, f"it takes {seconds:,.1f} seconds")
+                message = f"no number of shards meets `shard_minutes`: {quoted(unit)} is too long"
+                help = f"the least of it that a shard can hold takes {seconds:,.1f} seconds"
+                yield Mistake(("suites", name, "shard_minutes"), message, help)
 
 
 def _is_timed(job: Job) -> bool:

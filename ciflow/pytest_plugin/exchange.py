@@ -39,6 +39,8 @@ class Collected:
 @dataclass(frozen=True, kw_only=True)
 class Started:
     test: str
+    in_teardown: bool = False
+    """Sent again with this once all that can still fail is the teardown."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +49,8 @@ class Outcome:
     status: Status
     reason: str | None = None
     seconds: float = 0.0
+    in_teardown: bool = False
+    """Nothing had failed before the teardown."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -109,18 +109,28 @@ class _Reporter:
         if str(report.outcome) == "rerun":  # pytest-rerunfailures
             test.status, test.was_rerun = None, True
             return
-        if test.status not in RED_STATUSES and (report.failed or not is_subtest):
-            verdict = _verdict(report)
-            if verdict and (report.failed or test.status is None):
-                test.status, test.reason = verdict
-        # xdist reports a dead worker in a phase of its own, after which nothing follows.
-        if report.when not in ("setup", "call") and test.status is not None:
-            if test.was_rerun and test.status is Status.PASS:
-                test.status, test.reason = Status.FLAKY, "it passed when pytest ran it again"
-            self._send(
-                Outcome(test=report.nodeid, status=test.status, reason=test.reason, seconds=test.seconds)
+        was_green = test.status is not None and test.status not in RED_STATUSES
+        verdict = None if is_subtest and not report.failed else _verdict(report)
+        if verdict and (test.status is None or (was_green and report.failed)):
+            test.status, test.reason = verdict
+        if test.status is None:
+            return
+        if report.when in ("setup", "call"):
+            self._send(Started(test=report.nodeid, in_teardown=test.status not in RED_STATUSES))
+            return
+        # This is the teardown, or the phase of its own in which xdist reports a dead worker.
+        if test.was_rerun and test.status is Status.PASS:
+            test.status, test.reason = Status.FLAKY, "it passed when pytest ran it again"
+        self._send(
+            Outcome(
+                test=report.nodeid,
+                status=test.status,
+                reason=test.reason,
+                seconds=test.seconds,
+                in_teardown=was_green,
             )
-            del self._tests[key]
+        )
+        del self._tests[key]
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

@@ -103,7 +103,7 @@ def _units(table: dict[str, Any], name: str) -> JobTimings:
         seconds, cases = value if _is_pair(value) else (value, 1)
         is_time = type(seconds) in (int, float) and 0 <= seconds <= _MOST_SECONDS
         if not (is_time and type(cases) is int and cases >= 1):
-            message = f"the timings file {name} gives {quoted(unit)} the duration {quoted(value)}"
-            raise BadInput(message, "write seconds, 0 or more; or [seconds, cases]")
+            message = f"the timings file {name} gives {quoted(unit)} the duration {json.dumps(value)[:60]}"
+            raise BadInput(message, "write seconds as a number, 0 or more; or [seconds, cases]")
         units[unit] = Timing(float(seconds), cases)
     return units

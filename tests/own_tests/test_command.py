@@ -71,6 +71,11 @@ def test_what_only_looks_green_is_red(project, script, problem):
     assert (done.returncode, problem in done.stdout) == (1, True), done.stdout
 
 
+def test_the_results_folder_is_no_pattern(project):
+    project.suite("command", run=writes('"$CIFLOW_OUT/j.xml"', a=GOOD), junit="$CIFLOW_OUT/*.xml")
+    assert project.ciflow("run", JOB, "--out", "[out] $x").returncode == 0
+
+
 def test_a_failure_counts_though_the_command_exits_0(project):
     project.suite("command", run=writes(a=GOOD, b=BAD), junit="out.xml")
     assert (project.run().returncode, project.statuses) == (1, {"a": "pass", "b": "fail"})

@@ -104,6 +104,13 @@ def test_an_expected_failure_does_not_hide_a_plugin_that_fails_the_session(proje
     assert (done.returncode, "status 1, which no test explains" in done.stdout) == (1, True)
 
 
+def test_a_test_that_runs_twice_is_green_only_if_both_runs_are(project):
+    project.write("test_it.py", "import os\ndef test_a(): os.mkdir('once')")
+    project.suite("pytest", args=["-p", "xdist", "--dist=each", "--tx=2*popen"])
+    done = project.run()
+    assert (done.returncode, "missing:" in done.stdout) == (1, False)
+
+
 def test_pytest_exit_with_status_0_costs_one_test(project):
     project.write("test_it.py", "import pytest\ndef test_a(): pytest.exit('bye', 0)\n" + passing("b"))
     project.suite("pytest")
@@ -163,7 +170,7 @@ def test_steady(): note("steady")
 """
 
 
-@pytest.mark.parametrize("args", [["-x"], [*XDIST, "-x"]], ids=["alone", "xdist"])
+@pytest.mark.parametrize("args", [["-x"], ["-p", "xdist", "-n1", "-x"]], ids=["alone", "xdist"])
 def test_a_retry_runs_only_the_failures_and_in_a_fresh_process(project, args):
     project.write("test_it.py", RETRIED)
     project.suite("pytest", retries=2, args=args)
@@ -189,6 +196,16 @@ def test_only_a_pass_clears_a_failure(project):
     )
     project.suite("pytest", retries=1)
     assert (project.run().returncode, list(project.statuses.values())) == (1, ["fail"] * 3)
+
+
+@pytest.mark.parametrize(
+    ("fault", "args"), [("assert False", []), ("os._exit(1)", []), ("os._exit(1)", ["-p", "xdist", "-n1"])]
+)
+def test_a_retry_cannot_hide_a_shared_fixtures_teardown(project, fault, args):
+    fixture = f"import os, pytest\n@pytest.fixture(scope='session')\ndef leaks():\n yield\n {fault}\n"
+    project.write("test_it.py", fixture + "def test_a(leaks): pass\n" + passing("b"))
+    project.suite("pytest", retries=1, args=args)
+    assert (project.run().returncode, project.statuses) == (1, {"test_a": "pass", "test_b": "error"})
 
 
 def test_a_suite_with_a_build_imports_what_is_installed(project):

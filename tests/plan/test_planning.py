@@ -44,14 +44,14 @@ def test_any_plan_holds_each_unit_once_whatever_the_order_of_lists(
 
 def test_the_hash_seed_makes_no_difference(tmp_path):
     suite = 'library = "builtin"\nbackends = ["wgpu", "torch"]\ndtypes = ["f16", "f32"]\n' + AUTO
-    write(tmp_path, {"s": suite}, {"s.a.torch": {"add/f32": [400, 30], "mul/f32": 1, "neg/f16": 0.1}})
+    write(tmp_path, {"s": suite}, {"s.a.torch": {"add/f32": [400, 40], "mul/f32": 1, "neg/f16": 0.1}})
     outputs = {ciflow("plan", "--json", cwd=tmp_path, env={"PYTHONHASHSEED": seed}).stdout for seed in "012"}
     [output] = outputs
     assert any("add/f32 (part" in unit for row in json.loads(output)["jobs"] for unit in row["units"])
 
 
 @seeded
-@given(st.lists(st.tuples(st.floats(0, 400), st.integers(10, 40)), min_size=4, max_size=4))
+@given(st.lists(st.tuples(st.floats(0, 400), st.integers(32, 60)), min_size=4, max_size=4))
 def test_auto_meets_shard_minutes(tmp_path_factory, timings):
     recorded = dict(zip(UNITS, timings, strict=True))
     jobs, warnings = planned(tmp_path_factory.mktemp("plan"), {"s": OPS + AUTO}, {"s.a.torch": recorded})
@@ -100,7 +100,7 @@ def test_equal_names_in_two_suites_keep_their_own_times(tmp_path):
 
 
 def test_a_rule_concerns_every_shard_that_holds_a_part_of_its_unit(tmp_path):
-    timings = {"s.a.torch": dict.fromkeys(UNITS, 1) | {"add/f32": [90, 9]}}
+    timings = {"s.a.torch": dict.fromkeys(UNITS, 1) | {"add/f32": [90, 36]}}
     jobs, _ = planned(tmp_path, {"s": OPS + "shards = 3"}, timings, '[[xfail]]\nop = "add"\nreason = "x"')
     job = jobs["s.a.torch"]
     assert list(job.shards_under(job.rules.xfail[0])) == job.shards

@@ -93,3 +93,9 @@ def test_an_unknown_unit_counts_as_its_nearest_relatives():
     recorded = {unit: Timing(time) for unit, time in known.items()}
     del known["gone.py::t"]
     assert estimated([*known, *new], recorded) == known | new
+
+
+def test_large_units_are_laid_out_anew_where_no_trade_helps():
+    draw = random.Random(7)
+    times = {f"t{n}": draw.uniform(30, 90) if draw.random() < 0.1 else draw.uniform(0, 2) for n in range(50)}
+    assert longest(split(times, 4), times) <= 1.01 * sum(times.values()) / 4

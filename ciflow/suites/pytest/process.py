@@ -44,11 +44,11 @@ class PytestProcess:
         return next(filter(None, (self._exchange.collected() for _ in self._ticks())), None)
 
     def outcomes(self) -> Iterator[Outcome]:
-        running: dict[str, None] = {}
+        running: dict[str, bool] = {}
         for event in (event for _ in self._ticks() for event in self._exchange.receive()):
             match event:
                 case Started():
-                    running[event.test] = None
+                    running[event.test] = event.in_teardown
                 case Outcome():
                     running.pop(event.test, None)
                     self.has_failures |= event.status in RED_STATUSES
@@ -58,9 +58,10 @@ class PytestProcess:
                 case Finished():
                     self._finished = event
         end = f"pytest {ending(self._process.returncode)}"
-        for test in running:
+        for test, in_teardown in running.items():
             self.has_failures = True
-            yield Outcome(test=test, status=Status.ERROR, reason=f"{end} before this test had a result")
+            reason = f"{end} in teardown" if in_teardown else f"{end} before this test had a result"
+            yield Outcome(test=test, status=Status.ERROR, reason=reason, in_teardown=in_teardown)
         if not running and not self.problems and (oddity := self._oddity()):
             self.problems.append(f"{end}{oddity}")
 

@@ -18,6 +18,8 @@ class Runner:
         self._environment = environment
         self._collected = collected
         self._is_red = False
+        self._blamed_for_teardown: set[str] = set()
+        """A shared fixture's teardown falls to whichever test ran last, so that test would pass alone."""
         self.problems: list[str] = []
         self.durations: dict[str, float] = {}
 
@@ -48,7 +50,8 @@ class Runner:
     def _settled(self, process: PytestProcess, pending: set[str]) -> Iterator[CaseResult]:
         failures: dict[str, CaseResult] = {}
         for result in self._results(process, pending):
-            if self._order.job.suite.retries and is_unexpected(self._order, result):
+            may_retry = self._order.job.suite.retries and result.case not in self._blamed_for_teardown
+            if may_retry and is_unexpected(self._order, result):
                 failures[result.case] = result
             else:
                 self._is_red |= result.status is Status.XPASS or is_unexpected(self._order, result)
@@ -69,17 +72,21 @@ class Runner:
 
     def _results(self, process: PytestProcess, pending: set[str]) -> Iterator[CaseResult]:
         """Takes each test out of `pending` as its result comes."""
-        asked, problems = set(pending), []
+        asked, red, problems = set(pending), set(), []
         for outcome in process.outcomes():
             test, is_red = outcome.test, outcome.status in RED_STATUSES
             if test in pending:
                 pending.remove(test)
+                if is_red:
+                    red.add(test)
+                if is_red and outcome.in_teardown:
+                    self._blamed_for_teardown.add(test)
                 self.durations[test] = outcome.seconds / self._collected.workers
                 result = verdict(test, outcome.status, outcome.reason)
                 yield replace(result, repro=shlex.join(["pytest", test])) if is_red else result
             elif test not in asked:
                 problems.append(f"pytest ran {test}, which is not in this shard's share")
-            elif is_red:
+            elif is_red and test not in red:  # some of xdist's modes repeat a test that crashed
                 problems.append(f"pytest ran {test} more than once, and a later run failed: {outcome.reason}")
         self.problems += [line for line in (*problems, *process.problems) if line not in self.problems]
 
