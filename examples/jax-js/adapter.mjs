@@ -1,4 +1,4 @@
-import { defaultDevice, init, lax, nn, numpy as np } from "@jax-js/jax";
+import { defaultDevice, getWebGPUDevice, init, lax, nn, numpy as np } from "@jax-js/jax";
 
 const DTYPES = { f32: np.float32, f16: np.float16, i32: np.int32, u32: np.uint32, bool: np.bool };
 const PLAIN = `abs sign square exp exp2 expm1 log log2 log10 log1p sqrt reciprocal sin cos tan asin acos atan sinh cosh
@@ -23,7 +23,8 @@ export async function setup() {
   defaultDevice("webgpu"); // or else it computes on the CPU, and every case is a fallback
 }
 
-export const supports = ({ op, dtype }) => op in OPS && dtype in DTYPES;
+export const supports = ({ op, dtype }) =>
+  op in OPS && dtype in DTYPES && (dtype !== "f16" || getWebGPUDevice().features.has("shader-f16"));
 
 export async function run({ op, attrs, inputs }) {
   const arrays = inputs.map(({ dtype, shape, data }) => {

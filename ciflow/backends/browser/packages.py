@@ -14,7 +14,6 @@ _CONDITIONS = ("browser", "import", "module", "default")
 _ES_BUILDS = {
     "@tensorflow/tfjs": "dist/tf.fesm.js",
     "@tensorflow/tfjs-core": "dist/tf-core.fesm.js",
-    "@tensorflow/tfjs-backend-cpu": "dist/tf-backend-cpu.fesm.js",
     "@tensorflow/tfjs-backend-webgpu": "dist/tf-backend-webgpu.fesm.js",
 }
 

@@ -32,7 +32,11 @@ export function adapterFor(ort) {
   // It lives until the next one does: the native engine closes its device with its last session.
   let session;
 
-  async function supports({ model }) {
+  let hasF16;
+
+  async function supports({ dtype, attrs, model }) {
+    hasF16 ??= (await navigator.gpu.requestAdapter()).features.has("shader-f16");
+    if (!hasF16 && [dtype, attrs.dtype].includes("f16")) return "the adapter lacks shader-f16";
     try {
       const previous = session;
       session = await open(model);

@@ -36,6 +36,9 @@ BROWSERS = {
     ),
 }
 
+# Optimizing a large WASM library takes minutes and gigabytes on a small runner, and changes no result.
+_ALWAYS = ("--enable-unsafe-webgpu", "--js-flags=--no-wasm-dynamic-tiering --no-wasm-tier-up")
+
 # Chromium puts a socket 60 characters below this folder, and a socket's path has at most 104.
 _LONGEST_TEMPORARY_PATH = 40
 
@@ -43,8 +46,8 @@ _LONGEST_TEMPORARY_PATH = 40
 def flags(gpu: Gpu | None, system: str, has_vulkan_gpu: bool) -> list[str]:
     if gpu is Gpu.SOFTWARE or (system == "linux" and not has_vulkan_gpu):
         # With no hardware driver, the Vulkan flags would hang the browser.
-        return ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"]
-    hardware = ["--enable-unsafe-webgpu", "--enable-gpu", "--ignore-gpu-blocklist"]
+        return [*_ALWAYS, "--use-webgpu-adapter=swiftshader"]
+    hardware = [*_ALWAYS, "--enable-gpu", "--ignore-gpu-blocklist"]
     vulkan = ["--use-angle=vulkan", "--enable-features=Vulkan", "--disable-vulkan-surface"]
     return hardware + vulkan * (system == "linux")
 

@@ -24,6 +24,7 @@ _PREFERENCES = {
     # ciflow decides what counts as a hang, and a page that waits for work must not time out.
     "dom.max_script_run_time": 0,
     "network.http.response.timeout": 0,
+    "javascript.options.wasm_optimizingjit": False,  # as in chromium.py
     # A new profile would greet, update and report.
     "app.normandy.enabled": False,
     "app.update.disabledForTesting": True,

@@ -1,0 +1,126 @@
+"""The shipped adapters and the jax-js example, against the real packages in node_modules."""
+
+import math
+from pathlib import Path
+
+import onnx
+import pytest
+
+from ciflow.backends import host_for
+from ciflow.backends.host import Target
+from ciflow.backends.supervisor import Supervisor
+from ciflow.libraries.javascript import Request, shipped_script
+from ciflow.matrix.load import load_matrix
+from ciflow.spec.errors import CannotRun
+from ciflow.spec.ops import OPS
+from ciflow.spec.platforms import Backend
+from ciflow.spec.results import case_facts
+from ciflow.spec.rules import winner
+from ciflow.spec.units import Depth
+from ciflow.truth.calls import Computed, Task
+from ciflow.truth.cases import Scope, cases_of, find_case
+from ciflow.truth.expected import Standard
+from ciflow.truth.judge import judge
+from tests.libraries.confirm import agrees, confirm
+from tests.support import REPO
+
+SMOKE = Scope(depth=Depth.SMOKE, nonfinite=False, views=False)
+
+# For each library: its example, and cases with the verdict that each must get.
+NAMED = {
+    "onnxruntime-web": (
+        "onnxruntime-web",
+        {"layer_norm/f32/constant": "fail", "round/f32/size-65": "fallback"},
+    ),
+    "onnxruntime-web/webgpu": ("onnxruntime-web", {"layer_norm/f32/constant": "fail"}),
+    "tfjs": (
+        "tfjs",
+        {"argmax/f32/ties": "fail", "matmul/f32/inner-0": "error", "layer_norm/f32/constant": "skip"},
+    ),
+    "adapter.mjs": (
+        "jax-js",
+        {"matmul/f32/batched-right": "fail", "add/f32/scalar": "pass", "add/f32/empty": "pass"},
+    ),
+}
+
+
+def task_of(case):
+    call = case.call()
+    expected = case.expected(call, Standard(webgpu=True))
+    return Task(call, expected.form), expected
+
+
+def verdicts(library, folder, cases, backend=Backend.CHROMIUM):
+    tasks, expected = zip(*map(task_of, cases), strict=True)
+    with Supervisor(
+        host_for(Target(backend=backend, library=library, folder=folder)), None, 300
+    ) as supervisor:
+        outcomes = {id(task): outcome for task, outcome in supervisor.run([tasks])}
+    found = {}
+    for case, task, right in zip(cases, tasks, expected, strict=True):
+        outcome = outcomes[id(task)]
+        found[case.id] = (
+            judge(task.call, right, outcome) if isinstance(outcome, Computed) else outcome
+        ).status
+    return found
+
+
+def typical_case(op):
+    """The first that has a few elements."""
+    return next(case for case in cases_of(f"{op}/f32", SMOKE) if case.call().elements > 8)
+
+
+@pytest.mark.parametrize(
+    ("library", "least_passes"),
+    [("onnxruntime-web", 50), ("onnxruntime-web/webgpu", 50), ("tfjs", 70), ("adapter.mjs", 50)],
+)
+def test_a_case_of_every_op_passes_unless_the_example_says_why_not(library, least_passes):
+    example, named = NAMED[library]
+    folder = REPO / "examples" / example
+    cases = [*(typical_case(op.name) for op in OPS.values() if "f32" in op.dtypes), *map(find_case, named)]
+    found = verdicts(library, folder, cases)
+    assert {case: found[case] for case in named} == named
+    assert list(found.values()).count("pass") >= least_passes
+    rules = load_matrix(folder / "matrix.toml").rules.xfail
+    for case in cases:
+        if found[case.id] not in ("pass", "skip"):
+            assert winner(rules, {**case_facts(case.id, case.op, case.dtype), "library": library}), case.id
+
+
+def test_f16_reaches_onnxruntime_in_firefox():
+    found = verdicts("onnxruntime-web", REPO, [find_case("mul/f16/size-65")], Backend.FIREFOX)
+    assert found == {"mul/f16/size-65": "pass"}
+
+
+def test_every_model_is_valid_onnx_of_the_right_size():
+    """ONNX's own shape inference holds the builders to PyTorch, with no browser."""
+    request_for, inferred = shipped_script("onnxruntime-web").request, 0
+    for op in OPS.values():
+        for case in [] if op.elementwise or "f32" not in op.dtypes else cases_of(f"{op.name}/f32", SMOKE):
+            task, _ = task_of(case)
+            if not isinstance(request := request_for(task), Request):
+                assert request.status == "skip", (case.id, request)
+                continue
+            model = onnx.shape_inference.infer_shapes(onnx.load_from_string(request.model), strict_mode=True)
+            result = model.graph.output[0].type.tensor_type
+            if result.HasField("shape") and not task.call.attrs.get("ceil_mode"):  # opset 21 rounds otherwise
+                assert math.prod(size.dim_value for size in result.shape.dim) == task.output.size, case.id
+                inferred += 1
+    assert inferred > 500
+
+
+def test_a_package_that_is_not_installed_is_named(tmp_path):
+    with pytest.raises(CannotRun, match="npm package @tensorflow/tfjs-") as raised:
+        verdicts("tfjs", tmp_path, [find_case("add/f32/size-65")])
+    assert "npm install" in raised.value.help
+
+
+def test_an_adapter_takes_under_40_lines():
+    assert len(Path(REPO, "examples/jax-js/adapter.mjs").read_text().splitlines()) < 40
+
+
+@pytest.mark.parametrize("library", ["onnxruntime-web", "onnxruntime-web/webgpu", "tfjs", "jax-js"])
+def test_each_finding_shows_with_its_library_alone(library):
+    rows = confirm(library, ["webgpu"])
+    assert len(rows) > 5
+    assert [name for name, right, got in rows if agrees(got, right)] == []
