@@ -1,5 +1,6 @@
 """`builtin` on the torch backend: eager PyTorch, in the form of a Python adapter."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -24,9 +25,20 @@ def supports(call: Any) -> bool | str:
 
 
 def run(call: Any) -> list[torch.Tensor]:
-    op, dtype, inputs = OPS[call.op], DType(call.dtype), call.inputs
-    if op.name == "quantize":
-        return [quantize(inputs[0], dtype)]
-    if dtype in BLOCKS:
-        inputs = [dequantize(x, dtype) if is_weight(op, position) else x for position, x in enumerate(inputs)]
-    return [inputs[0] if op.name == "dequantize" else call_pytorch(op.name, inputs, call.attrs)]
+    return [function_for(call.op, DType(call.dtype), call.attrs)(*call.inputs)]
+
+
+def function_for(op: str, dtype: DType, attrs: Mapping[str, Any]) -> Callable[..., torch.Tensor]:
+    """A function of the tensors alone, which a compiler can trace."""
+    in_blocks = [
+        dtype in BLOCKS and is_weight(OPS[op], position) for position in range(len(OPS[op].operands))
+    ]
+
+    def function(*inputs: torch.Tensor) -> torch.Tensor:
+        if op == "quantize":
+            return quantize(inputs[0], dtype)
+        if any(in_blocks):
+            inputs = tuple(dequantize(x, dtype) if in_blocks[n] else x for n, x in enumerate(inputs))
+        return inputs[0] if op == "dequantize" else call_pytorch(op, inputs, attrs)
+
+    return function

@@ -24,6 +24,8 @@ class Context:
     folder: Path
     names: Mapping[str, Vocabulary[str]]
     """The names that the file defines, by section."""
+    has_opinfo: bool = False
+    """Whether rules may name ops that only PyTorch knows."""
     timings: dict[str, Timings] = field(default_factory=dict)
     """The timings files that have been read, by name."""
 

@@ -15,7 +15,7 @@ from ciflow.matrix.project import Project
 from ciflow.matrix.rules import ExceptionTable, ToleranceTable
 from ciflow.matrix.source import KeyPath, Mistake, Source
 from ciflow.matrix.stage_checks import check_stages
-from ciflow.matrix.suites import model_of
+from ciflow.matrix.suites import kind_of, model_of
 from ciflow.matrix.validation import Model, check_table, unknown_key
 from ciflow.spec.errors import BadInput, InvalidFile
 from ciflow.spec.names import Vocabulary, closest, quoted
@@ -83,7 +83,8 @@ class _Reader:
             section: Vocabulary(section.removesuffix("s"), [name.lower() for name in entries])
             for section, entries in self._entries.items()
         }
-        self._context = Context(folder=folder, names=names)
+        has_opinfo = any(kind_of(raw) == "opinfo" for raw in self._entries["suites"].values())
+        self._context = Context(folder=folder, names=names, has_opinfo=has_opinfo)
         if self.sections.get("flows", {}) == {} and "flows" not in self._misspelled:
             help = "add a table such as [flows.webgpu], with `suites` and `machines`"
             self.mistakes.append(Mistake(("flows",), "the file has no flows, so nothing would run", help))

@@ -8,14 +8,27 @@ from pydantic import AfterValidator, Field, ValidationInfo
 from ciflow.matrix.fields import NOT_EMPTY, Amount, Context, Line, Many, Table, Text, context_of
 from ciflow.matrix.source import Mistake
 from ciflow.spec.dtypes import DTYPES
+from ciflow.spec.errors import BadInput
 from ciflow.spec.libraries import parse_library
 from ciflow.spec.names import is_glob
 from ciflow.spec.platforms import ARCHES, BACKENDS, GPUS, SYSTEMS
 from ciflow.spec.rules import Rule, Tolerance
 from ciflow.spec.units import ops_named
 
+
+def _ops(pattern: str, context: Context) -> Iterable[str]:
+    """A name that may be OpInfo's is kept as it stands, for the shard to check."""
+    try:
+        known = ops_named(pattern)
+    except BadInput:
+        if context.has_opinfo:
+            return [pattern]
+        raise
+    return known | {pattern} if context.has_opinfo and is_glob(pattern) else known
+
+
 _EXPANSIONS: dict[str, Callable[[str, Context], Iterable[str]]] = {
-    "op": lambda pattern, _: ops_named(pattern),
+    "op": _ops,
     "dtype": lambda pattern, _: DTYPES.select(pattern),
     "os": lambda pattern, _: SYSTEMS.select(pattern),
     "arch": lambda pattern, _: ARCHES.select(pattern),

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ciflow.report.model import Report
-from ciflow.spec.results import RED_STATUSES, Status
+from ciflow.spec.results import EXIT_CODE_ONLY, RED_STATUSES, Status
 
 
 def as_json(report: Report) -> dict[str, Any]:
@@ -19,6 +19,8 @@ def as_json(report: Report) -> dict[str, Any]:
                 "id": job.id,
                 "counts": _counts(job.counts),
                 "adapters": sorted({header.adapter["name"] for header in job.headers if header.adapter}),
+                "exit_code_only": any(EXIT_CODE_ONLY in header.units for header in job.headers),
+                "flaky": [result.case for result in job.having({Status.FLAKY})],
                 "skips": dict(Counter(result.reason for result in job.having({Status.SKIP}))),
             }
             for job in report.jobs

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,7 @@ from ciflow.spec.errors import BadInput
 from ciflow.spec.results import FORMAT, CaseResult, End, Header, Status
 
 _CASE_KEYS = frozenset(found.name for found in fields(CaseResult))
-_HEADER = TypeAdapter(Header)
-_END = TypeAdapter(End)
+_adapter = cache(TypeAdapter)  # built on first use, which `render` and `plan` never come to
 
 
 @dataclass
@@ -42,7 +42,7 @@ def read_header(path: Path) -> Header | None:
         with path.open("rb") as file:
             record = json.loads(file.readline())
         if record["format"] <= FORMAT:
-            header = _HEADER.validate_python(record)
+            header: Header = _adapter(Header).validate_python(record)
             return header if 1 <= header.shard <= header.shards else None
     except (OSError, ValueError, LookupError, TypeError):
         return None
@@ -72,7 +72,7 @@ def _read_record(record: dict[str, Any], contents: Contents) -> None:
     if contents.end is not None:
         raise ValueError("a line after the end")
     if "end" in record:
-        contents.end = _END.validate_python(record)
+        contents.end = _adapter(End).validate_python(record)
         return
     case = str(record["case"])
     if record["status"] == "pass" and "rule" not in record:

@@ -23,8 +23,6 @@ class Order:
     """The torch device of a job that has no machine."""
     fixture_units: Sequence[str] | None = None
     """If given, only the fixtures of these units run."""
-    verbose: bool = False
-    """Whether each result's detail lays out the whole case."""
     repro_flags: Sequence[str] = ()
     """What follows `ciflow repro CASE` to repeat a case of this job."""
 

@@ -14,6 +14,7 @@ _CHOICES = {
     "mode": ("constant", "reflect", "replicate", "circular"),
     "dropout_p": (0,),
 }
+_REALS = ("value", "min", "max")
 _LISTS = ("dims", "size", "pad", "normalized_shape")
 _ONE_OR_MORE = ("dim", "kernel_size", "stride", "padding", "dilation", "output_size")
 
@@ -27,6 +28,8 @@ def checked_attrs(op: Op, given: Mapping[str, Any]) -> dict[str, Any]:
             raise BadInput(f"attrs.{key}: {op.name} has no default for it")
         if key == "dtype":
             attrs[key] = DTYPES.parse(value).value
+        elif key in _REALS and value in ("NaN", "Infinity", "-Infinity"):
+            attrs[key] = float(value)
         elif value is not op.attrs[key] and (wanted := _unmet(key, value, op.attrs[key])):
             raise BadInput(f"attrs.{key}: must be {wanted}, not {quoted(value)}")
     return attrs

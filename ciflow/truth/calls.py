@@ -22,6 +22,14 @@ class Layout(StrEnum):
     """The first dimension has stride 0, so its rows must be equal."""
 
 
+@dataclass(frozen=True)
+class Backward:
+    """Asks for the gradient of one input, given that of the result."""
+
+    position: int
+    upstream: Tensor
+
+
 @dataclass(frozen=True, kw_only=True)
 class Call:
     op: str
@@ -32,6 +40,7 @@ class Call:
     """One for each input, or none where all are contiguous."""
     twice: bool = False
     """The first two inputs are one tensor, as in x.add_(x)."""
+    backward: Backward | None = None
 
     @property
     def elements(self) -> int:
@@ -62,6 +71,10 @@ class NotComputed:
 
 
 Outcome = Computed | NotComputed
+
+
+class OffDevice(Exception):
+    """The work was not done by the device or the compiler under test."""
 
 
 def is_weight(op: Op, position: int) -> bool:

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ciflow.spec.dtypes import INTEGERS
 from ciflow.spec.ops import OPS
-from ciflow.spec.results import Status
+from ciflow.spec.results import CaseResult, Status
 from ciflow.truth.calls import Call, Computed
 from ciflow.truth.expected import Expected
 from ciflow.truth.tensors import Doubles, Tensor
@@ -28,6 +28,9 @@ class Verdict:
     used: float | None = None
     """The share of its allowed error that the worst element of a passing case took."""
     detail: Mapping[str, Any] | None = None
+
+    def onto(self, result: CaseResult) -> CaseResult:
+        return replace(result, status=self.status, reason=self.reason, used=self.used, detail=self.detail)
 
 
 def excess(got: Doubles, expected: Doubles, allowed: Doubles) -> Doubles:
@@ -50,11 +53,30 @@ def judge(call: Call, expected: Expected, computed: Computed) -> Verdict:
         raise OverlapError("the result shares memory with the oracle's")
     if reason := "; ".join(computed.faults) or _wrong_form(expected, computed.outputs):
         return Verdict(status=Status.FAIL, reason=reason)
-    got = computed.outputs[0].values()
+    verdict = compare(computed.outputs[0].values(), expected)
+    if verdict.detail is None:
+        return verdict
+    inputs = _inputs_at(call, tuple(verdict.detail["index"]), expected.values.shape)
+    reason = f"{verdict.reason}; inputs: {', '.join(inputs)}"
+    return replace(verdict, reason=reason, detail={**verdict.detail, "inputs": inputs})
+
+
+def compare(got: Doubles, expected: Expected, subject: str = "") -> Verdict:
+    """The values alone, of equal shapes. A failure shows the worst element."""
     ratios = excess(got, expected.values, expected.allowed)
     if (worst := float(ratios.max(initial=0.0))) <= 1:
         return Verdict(status=Status.PASS, used=round(worst, 3))
-    return _failure(call, expected, got, ratios)
+    index = [int(i) for i in np.unravel_index(int(ratios.argmax()), ratios.shape)]
+    wrong = int((ratios > 1).sum())
+    value, wanted, allowed = (
+        float(array[tuple(index)]) for array in (got, expected.values, expected.allowed)
+    )
+    reason = (
+        f"{subject}{wrong:,} of {ratios.size:,} wrong; worst at {index}: got {value:.10g}, "
+        f"expected {wanted:.10g}, allowed {allowed:.3g} ({expected.origin})"
+    )
+    numbers = {"got": plain(value), "expected": plain(wanted), "allowed": plain(allowed)}
+    return Verdict(status=Status.FAIL, reason=reason, detail={"wrong": wrong, "index": index, **numbers})
 
 
 def plain(number: float) -> float | str:
@@ -75,23 +97,6 @@ def _wrong_form(expected: Expected, outputs: tuple[Tensor, ...]) -> str | None:
     if got.data.size != (got.nbytes // got.data.itemsize if expected.is_real else got.size):
         return f"wrong length: {got.data.size} items of data for {expected.form}"
     return None
-
-
-def _failure(call: Call, expected: Expected, got: Doubles, ratios: Doubles) -> Verdict:
-    index = tuple(int(i) for i in np.unravel_index(int(ratios.argmax()), ratios.shape))
-    wrong = int((ratios > 1).sum())
-    value, wanted, allowed = (float(array[index]) for array in (got, expected.values, expected.allowed))
-    inputs = _inputs_at(call, index, ratios.shape)
-    reason = (
-        f"{wrong:,} of {ratios.size:,} wrong; worst at {list(index)}: got {value:.10g}, "
-        f"expected {wanted:.10g}, allowed {allowed:.3g} ({expected.origin}); inputs: {', '.join(inputs)}"
-    )
-    numbers = {"got": plain(value), "expected": plain(wanted), "allowed": plain(allowed)}
-    return Verdict(
-        status=Status.FAIL,
-        reason=reason,
-        detail={"wrong": wrong, "index": list(index), "inputs": inputs, **numbers},
-    )
 
 
 def _inputs_at(call: Call, index: tuple[int, ...], shape: tuple[int, ...]) -> list[str]:

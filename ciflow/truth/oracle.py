@@ -9,14 +9,17 @@ from ciflow.truth.bounds import allowed_error, beyond_spec, is_exact
 from ciflow.truth.bounds.problem import Problem
 from ciflow.truth.calls import Call, result_dtype
 from ciflow.truth.expected import Expected, Standard
+from ciflow.truth.gradients import expect_gradient
 from ciflow.truth.pytorch import call_pytorch
-from ciflow.truth.tensors import Tensor
+from ciflow.truth.tensors import Shape, Tensor
 
 
 def expect(call: Call, standard: Standard, *, ordered: bool = True) -> Expected:
     """`ordered` is False only for inputs known to be random, whose rounding errors mostly cancel."""
     op, dtype = OPS[call.op], result_dtype(call)
     inputs = [_widened(tensor) for tensor in call.inputs]
+    if call.backward:
+        return expect_gradient(call, inputs)
     # What a conversion should give is the value itself, which is then rounded like any other result.
     converts = op.family is Family.QUANTIZATION or op.name == "cast"
     result = inputs[0] if converts else call_pytorch(op.base, inputs, call.attrs)
@@ -36,6 +39,10 @@ def expect(call: Call, standard: Standard, *, ordered: bool = True) -> Expected:
         allowed=allowed_error(problem).numpy(),
         beyond_spec=standard.webgpu and dtype not in BLOCKS and beyond_spec(problem),
     )
+
+
+def result_shape(call: Call) -> Shape:
+    return tuple(call_pytorch(call.op, [_widened(tensor) for tensor in call.inputs], call.attrs).shape)
 
 
 def _widened(tensor: Tensor) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """How a call is put to PyTorch. The oracle does so in float64, and the eager library on the device."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,9 @@ import torch
 import torch.nn.functional as F
 
 from ciflow.spec.dtypes import DTYPES, DType
+
+# Said of a tensor with no rows, which is a case of its own.
+warnings.filterwarnings("ignore", r"(var|std)\(\): degrees of freedom")
 
 TORCH_DTYPES = {
     DType.F32: torch.float32,

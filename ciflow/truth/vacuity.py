@@ -15,7 +15,8 @@ _PLAINLY_WRONG = 0.1
 
 
 def _echo(call: Call, right: Doubles) -> Doubles | None:
-    if call.op == "quantize" or call.inputs[0].shape != right.shape:  # there, the input is the best answer
+    # For quantize, the input is the best answer.
+    if not call.inputs or call.op == "quantize" or call.inputs[0].shape != right.shape:
         return None
     return call.inputs[0].values()
 
@@ -43,7 +44,8 @@ class Sharpness:
         self._units: dict[str, _Unit] = {}
 
     def observe(self, call: Call, expected: Expected) -> None:
-        unit = self._units.setdefault(f"{call.op}/{call.dtype}", _Unit())
+        subject = f"{'the gradients of ' if call.backward else ''}{call.op}/{call.dtype}"
+        unit = self._units.setdefault(subject, _Unit())
         right = expected.values
         for name, make in _DECOYS.items():
             if name in unit.refused or (decoy := make(call, right)) is None:
@@ -56,6 +58,9 @@ class Sharpness:
                 unit.accepted.pop(name, None)
             elif wrong.any():
                 unit.accepted.setdefault(name, set()).add(expected.origin)
+
+    def doubts(self, op: str, dtype: str) -> bool:
+        return any(unit.accepted for name, unit in self._units.items() if name.split()[-1] == f"{op}/{dtype}")
 
     def problems(self) -> Iterator[str]:
         for name, unit in self._units.items():

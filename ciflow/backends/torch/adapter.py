@@ -14,7 +14,8 @@ from ciflow.backends.host import Target
 from ciflow.spec.errors import BadInput, CannotRun
 from ciflow.spec.libraries import Shipped, is_shipped
 
-_SHIPPED = {Shipped.BUILTIN: "ciflow.libraries.eager"}
+_SHIPPED = {Shipped.BUILTIN: "ciflow.libraries.eager", Shipped.INDUCTOR: "ciflow.libraries.inductor"}
+USERS_MODULE = "ciflow_adapter"
 
 
 class AdapterCall(NamedTuple):
@@ -35,13 +36,16 @@ def described(error: BaseException, module: ModuleType) -> str:
     return f"{type(error).__name__}: {error}{where}"
 
 
-def load_adapter(target: Target) -> ModuleType:
-    shipped = is_shipped(target.library)
-    module = importlib.import_module(_SHIPPED[Shipped(target.library)]) if shipped else _load_file(target)
-    if not callable(getattr(module, "run", None)):
-        raise BadInput(
-            f"{target.library} defines no function `run`", "add: def run(call) -> list[torch.Tensor]"
-        )
+def is_users(module: ModuleType) -> bool:
+    return module.__name__ == USERS_MODULE
+
+
+def load_adapter(target: Target, needed: str) -> ModuleType:
+    """Runs its `setup`. A user's adapter must define the function `needed`."""
+    if is_shipped(target.library):
+        module = importlib.import_module(_SHIPPED[Shipped(target.library)])
+    elif not callable(getattr(module := _load_file(target), needed, None)):
+        raise BadInput(f"{target.library} defines no function `{needed}`, which this suite calls")
     try:
         getattr(module, "setup", lambda: None)()
     except Exception as error:
@@ -51,7 +55,7 @@ def load_adapter(target: Target) -> ModuleType:
 
 def _load_file(target: Target) -> ModuleType:
     path = target.library_path()
-    spec = importlib.util.spec_from_file_location("ciflow_adapter", path)
+    spec = importlib.util.spec_from_file_location(USERS_MODULE, path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     # As for a script, its neighbours and its project can be imported; but an installed package comes first.

@@ -94,8 +94,16 @@ def _arrangement(shape: tuple[int, ...], layout: Layout) -> tuple[list[int], int
     return strides, _ODD_OFFSET if layout is Layout.OFFSET else _GUARD
 
 
-class PoisonedAllocations(TorchFunctionMode):
-    """Fills what `torch.empty` and its kin return, where a forgotten element could hold an earlier result."""
+class Watchful(TorchFunctionMode):
+    """Around a user's adapter, it notes an input that leaves the device, and poisons fresh memory.
+
+    What `torch.empty` returns may hold an earlier result, which would hide an element that is never written.
+    """
+
+    def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
+        super().__init__()
+        self._on_device = [x for x in inputs if not x.is_cpu and x.numel() > 1]
+        self.left_device = False
 
     def __torch_function__(
         self,
@@ -105,6 +113,11 @@ class PoisonedAllocations(TorchFunctionMode):
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if getattr(func, "__name__", "").removeprefix("new_") in ("empty", "empty_like", "empty_strided"):
+        if torch.compiler.is_compiling():
+            return result
+        name = getattr(func, "__name__", "")
+        if name.removeprefix("new_") in ("empty", "empty_like", "empty_strided"):
             result.detach().fill_(torch.nan if result.is_floating_point() else 0x5A)
+        elif name in ("cpu", "to", "tolist") and getattr(result, "is_cpu", True):
+            self.left_device |= any(args[0].untyped_storage() is x.untyped_storage() for x in self._on_device)
         return result

@@ -13,6 +13,7 @@ from ciflow.report.as_text import describe
 from ciflow.spec.errors import RED, BadInput
 from ciflow.spec.results import Shard, Status
 from ciflow.spec.units import parse_unit
+from ciflow.suites import open_case
 from ciflow.suites.execution import Order
 
 
@@ -28,9 +29,6 @@ def repro(
     matrix: MatrixOption = None,
 ) -> None:
     """Run one case again, in detail. A job's tolerance rules apply; its skip and xfail rules do not."""
-    from ciflow.suites.ops import open_cases
-    from ciflow.suites.ops.listing import case_by_id
-
     if job is not None:
         refuse("with --job", backend=backend, library=library, device=device, arithmetic=arithmetic)
         loaded, plan = open_plan(matrix)
@@ -42,8 +40,8 @@ def repro(
         folder = Path.cwd()
     else:
         raise BadInput("say where to run it, with --job or --backend")
-    order = Order(job=chosen, shard=Shard(1, 1), folder=folder, out=folder, device=device, verbose=True)
-    with open_cases(order, [case_by_id(order, case)]) as execution:
+    order = Order(job=chosen, shard=Shard(1, 1), folder=folder, out=folder, device=device)
+    with open_case(order, case) as execution:
         result = next(execution.results)
         say(f"{execution.library} on {chosen.backend}, {execution.adapter['name']}")
     for line in (result.detail or {}).get("listing", ()):

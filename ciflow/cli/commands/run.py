@@ -61,6 +61,9 @@ def run(
         bool | None,
         typer.Option("--nonfinite/--no-nonfinite", help="NaN and infinities; by default on torch only."),
     ] = None,
+    gradients: Annotated[
+        bool | None, typer.Option("--gradients", help="On torch, also run backward.")
+    ] = None,
     fixtures: Annotated[
         list[Path] | None,
         typer.Option(metavar="PATH", help="Replay this file or folder, and not the catalogue."),
@@ -78,7 +81,13 @@ def run(
     ciflow run --backend torch --library adapter.py --fixtures tests/fixtures
     """
     chosen = Shard.parse(shard) if shard else None
-    keys = {"library": library, "depth": depth, "arithmetic": arithmetic, "nonfinite": nonfinite}
+    keys = {
+        "library": library,
+        "depth": depth,
+        "arithmetic": arithmetic,
+        "nonfinite": nonfinite,
+        "gradients": gradients,
+    }
     if job is not None:
         unused = {"backend": backend, "device": device, "dtype": dtype, "fixtures": fixtures}
         refuse("with a job, which the matrix file describes", **keys, **unused, case_timeout=case_timeout)
@@ -99,7 +108,7 @@ def run(
     selected = {"ops": words(op) or None, "dtypes": words(dtype) or None}
     fixture_units = None
     if fixtures:
-        refuse("with --fixtures, which hold their own cases and bounds", depth=depth, arithmetic=arithmetic)
+        refuse("with --fixtures, which hold their own cases and bounds", **{**keys, "library": None})
         fixture_units = units_of(select_ops(words(op)), map(DTYPES.parse, words(dtype) or DType))
         selected = {"ops": (), "fixtures": tuple(map(os.path.relpath, fixtures))}
     made = adhoc_job(backend, device, **keys, **selected, case_timeout_seconds=case_timeout)

@@ -10,9 +10,17 @@ _MODELS = {"ops": "OpsSuite", "opinfo": "OpInfoSuite", "pytest": "PytestSuite", 
 _KINDS = Vocabulary("kind of suite", _MODELS)
 
 
+def _stated_kind(raw: Any) -> object:
+    keys = raw if isinstance(raw, dict) else {}
+    return next((value for key, value in keys.items() if key.lower() == "kind"), "ops")
+
+
+def kind_of(raw: Any) -> str | None:
+    """None if there is no such kind."""
+    return _KINDS.find(str(_stated_kind(raw)))
+
+
 def model_of(raw: Any) -> type[Suite]:
-    """The model that a suite's `kind` asks for."""
-    kinds = [value for key, value in raw.items() if key.lower() == "kind"] if isinstance(raw, dict) else []
-    kind = _KINDS.parse(kinds[0]) if kinds else "ops"
+    kind = _KINDS.parse(_stated_kind(raw))
     model: type[Suite] = getattr(importlib.import_module(f"{__name__}.{kind}"), _MODELS[kind])
     return model

@@ -1,5 +1,6 @@
 """What every kind of suite has, and what the planner asks of each."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -49,7 +50,7 @@ def _timings(value: Any, info: ValidationInfo) -> Timings:
 
 
 class Suite(Stage):
-    kind: Annotated[str, AfterValidator(lambda kind: kind.strip().lower())] = "ops"
+    kind: Annotated[str, AfterValidator(lambda kind: re.sub("[-_ ]", "", kind.lower()))] = "ops"
     shards: Annotated[int | Literal["auto"], PlainValidator(_shards)] = 1
     shard_minutes: Positive = DEFAULT_SHARD_MINUTES
     timings: Annotated[Timings, PlainValidator(_timings)] = Field(

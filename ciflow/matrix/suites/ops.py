@@ -5,11 +5,11 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field
 
-from ciflow.matrix.fields import NOT_EMPTY, Count, Line, RelativePath, Set, spelled
+from ciflow.matrix.fields import NOT_EMPTY, Amount, Count, Line, RelativePath, Set, spelled
 from ciflow.matrix.machine import Machine
 from ciflow.matrix.source import Mistake
 from ciflow.matrix.suites.base import Suite
-from ciflow.spec.dtypes import DEFAULT_DTYPES, DTYPES, DType
+from ciflow.spec.dtypes import DEFAULT_DTYPES, DTYPES, FLOATS, DType
 from ciflow.spec.libraries import backends_of, is_javascript, parse_library
 from ciflow.spec.ops import OPS
 from ciflow.spec.platforms import BACKENDS, Backend, runs_on
@@ -34,20 +34,16 @@ def _op_pattern(pattern: str) -> str:
     return pattern
 
 
-class OpsSuite(Suite):
+class JudgedSuite(Suite):
+    """What the kinds share whose cases ciflow itself executes and judges."""
+
     backends: Annotated[Set[Annotated[Backend, spelled(BACKENDS)]], NOT_EMPTY] = Field(
         description='say where the cases run, such as backends = ["chromium", "torch"]'
     )
     library: Annotated[Line, AfterValidator(parse_library)] = Field(
         description='name the code under test: the path of your adapter, or "builtin"'
     )
-    ops: Set[Annotated[str, AfterValidator(_op_pattern)]] = ("*",)
     dtypes: Annotated[Set[Annotated[DType, spelled(DTYPES)]], NOT_EMPTY] = DEFAULT_DTYPES
-    depth: Annotated[Depth, spelled(DEPTHS)] = Depth.SMOKE
-    arithmetic: Annotated[Arithmetic, spelled(ARITHMETICS)] = Arithmetic.F32
-    nonfinite: bool | None = None
-    fixtures: Set[RelativePath] = ()
-    imports: dict[Line, RelativePath] = Field(default_factory=dict)
     case_timeout_seconds: Count = DEFAULT_CASE_TIMEOUT_SECONDS
 
     needs_oracle: ClassVar[bool] = True
@@ -65,13 +61,34 @@ class OpsSuite(Suite):
             return f"torch has no default device for gpu {machine.gpu}, and the machine names no `device`"
         return None
 
+    def facts(self) -> Facts:
+        return {"library": self.library}
+
+    def mistakes(self) -> Iterator[Mistake]:
+        yield from super().mistakes()
+        able = backends_of(self.library)
+        if unable := [backend for backend in self.backends if backend not in able]:
+            yield Mistake(
+                ("backends",),
+                f"the library {self.library} cannot run on {', '.join(unable)}",
+                f"it runs on: {', '.join(sorted(able))}",
+            )
+
+
+class OpsSuite(JudgedSuite):
+    ops: Set[Annotated[str, AfterValidator(_op_pattern)]] = ("*",)
+    depth: Annotated[Depth, spelled(DEPTHS)] = Depth.SMOKE
+    arithmetic: Annotated[Arithmetic, spelled(ARITHMETICS)] = Arithmetic.F32
+    nonfinite: bool | None = None
+    gradients: bool = False
+    fuzz_minutes: Amount = 0
+    fixtures: Set[RelativePath] = ()
+    imports: dict[Line, RelativePath] = Field(default_factory=dict)
+
     def units(self, ops: Sequence[str] = ()) -> tuple[str, ...] | None:
         if not self.ops and self.fixtures:
             return None
         return units_of(set(select_ops(self.ops)) & set(select_ops(ops)) if self.ops else (), self.dtypes)
-
-    def facts(self) -> Facts:
-        return {"library": self.library}
 
     def unit_facts(self, unit: str) -> Facts:
         op, dtype = unit.split("/")
@@ -79,7 +96,11 @@ class OpsSuite(Suite):
 
     def content(self) -> dict[str, Any]:
         # The units stand for the patterns, however those were spelled.
-        return {key: value for key, value in super().content().items() if key not in ("ops", "backends")}
+        return {
+            key: value
+            for key, value in super().content().items()
+            if key not in ("ops", "backends", "fuzz_minutes")
+        }
 
     def mistakes(self) -> Iterator[Mistake]:
         yield from super().mistakes()
@@ -90,13 +111,13 @@ class OpsSuite(Suite):
                 "`ciflow ops` lists the dtypes of each op",
                 given=("dtypes", "fixtures"),
             )
-        able = backends_of(self.library)
-        if unable := [backend for backend in self.backends if backend not in able]:
+        if self.fuzz_minutes:
             yield Mistake(
-                ("backends",),
-                f"the library {self.library} cannot run on {', '.join(unable)}",
-                f"it runs on: {', '.join(sorted(able))}",
+                ("fuzz_minutes",), "this release of ciflow cannot fuzz", "write 0, or remove the key"
             )
+        if self.gradients and (Backend.TORCH not in self.backends or FLOATS.keys().isdisjoint(self.dtypes)):
+            message = "gradients need the backend torch, and a dtype among f32, f16 and bf16"
+            yield Mistake(("gradients",), message, on_key=True, given=("dtypes",))
         if self.imports and not is_javascript(self.library):
             message = f"imports concerns JavaScript, and the library {self.library} is none"
             yield Mistake(("imports",), message, on_key=True)

@@ -1,61 +1,67 @@
 """Suites of kind `ops`: catalogue cases and fixtures, through a backend, before the judge."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from importlib.metadata import PackageNotFoundError, version
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 
-from ciflow.backends import host_for
-from ciflow.backends.host import Target
-from ciflow.backends.identity import check_system
-from ciflow.backends.supervisor import Supervisor
+from ciflow.spec.results import CaseResult, case_facts
+from ciflow.spec.rules import Tolerance, winner
 from ciflow.suites.execution import Execution, Order
-from ciflow.suites.ops.listing import Case, list_cases, suite_of
-from ciflow.suites.ops.runner import Runner
+from ciflow.suites.judged import Examiner, Question, open_judged
+from ciflow.suites.ops.listing import Case, case_by_id, list_cases, suite_of
+from ciflow.truth.calls import Call, Computed, Outcome
+from ciflow.truth.expected import Standard
+from ciflow.truth.explain import explain
+from ciflow.truth.judge import judge
+from ciflow.truth.vacuity import Sharpness
 
 
 @contextmanager
 def open_shard(order: Order) -> Iterator[Execution]:
     listing = list_cases(order)
-    with open_cases(order, listing.cases) as execution:
-        execution.collection = listing.fixtures_digest
+    with _open_cases(order, listing.cases, listing.elsewhere) as execution:
+        execution.collection = listing.collection
         yield execution
 
 
-@contextmanager
-def open_cases(order: Order, cases: Sequence[Case]) -> Iterator[Execution]:
-    target = target_of(order)
-    check_system(target.os)
-    with Supervisor(host_for(target), target.gpu, suite_of(order).case_timeout_seconds) as supervisor:
-        adapter = supervisor.adapter
-        runner = Runner(order, supervisor)
-        yield Execution(
-            units=sorted({f"{case.op}/{case.dtype}" for case in cases}),
-            planned=[case.id for case in cases],
-            results=runner.run(cases),
-            library=target.library,
-            adapter={"name": adapter.name, "gpu": adapter.gpu, "features": adapter.features},
-            versions={**_oracle_version(), **adapter.versions},
-            problems=runner.problems,
-            durations=runner.durations,
-        )
+def open_case(order: Order, case_id: str) -> AbstractContextManager[Execution]:
+    """One case, whose result lays it out in its detail."""
+    return _open_cases(order, [case_by_id(order, case_id)], verbose=True)
 
 
-def target_of(order: Order) -> Target:
-    job, suite = order.job, suite_of(order)
-    assert job.backend is not None
-    return Target(
-        backend=job.backend,
-        library=suite.library,
-        folder=order.folder,
-        os=job.machine.os if job.machine else None,
-        gpu=job.machine.gpu if job.machine else None,
-        device=job.machine.torch_device if job.machine else order.device,
-        options=suite.model_dump(mode="json"),
-    )
+def _open_cases(
+    order: Order, cases: Sequence[Case], elsewhere: Sequence[Case] = (), verbose: bool = False
+) -> AbstractContextManager[Execution]:
+    webgpu = bool(order.job.backend and order.job.backend.is_webgpu)
+    standard = Standard(webgpu=webgpu, arithmetic=suite_of(order).arithmetic)
+    sharpness = Sharpness()
 
+    def examine(case: Case, call: Call, rule: Tolerance | None) -> Question:
+        expected = case.expected(call, standard).under(rule)
 
-def _oracle_version() -> dict[str, str]:
-    try:
-        return {"torch": version("torch")}
-    except PackageNotFoundError:  # fixtures need none
-        return {}
+        def grade(outcome: Outcome, result: CaseResult) -> CaseResult:
+            computed = outcome if isinstance(outcome, Computed) else None
+            if computed:
+                sharpness.observe(call, expected)
+                tags = ["beyond-spec"] if expected.beyond_spec else None
+                result = replace(
+                    judge(call, expected, computed).onto(result), storage=computed.storage, tags=tags
+                )
+            return (
+                replace(result, detail={"listing": list(explain(call, expected, computed))})
+                if verbose
+                else result
+            )
+
+        return Question(expected.form, grade)
+
+    def problems() -> Iterator[str]:
+        # The check is the unit's, so the sharp cases of a unit that is cut may all be in another shard.
+        for case in elsewhere:
+            facts = case_facts(case.id, case.op, case.dtype)
+            if sharpness.doubts(case.op, case.dtype) and not winner(order.job.rules.skip, facts):
+                rule = winner(order.job.rules.tolerance, facts)
+                sharpness.observe(call := case.call(), case.expected(call, standard).under(rule))
+        return sharpness.problems()
+
+    return open_judged(order, [case.id for case in cases], cases, Examiner(examine, problems))

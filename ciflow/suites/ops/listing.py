@@ -6,30 +6,19 @@ from typing import Protocol
 
 from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.spec.census import census
-from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted, suggestion
 from ciflow.spec.platforms import Backend
 from ciflow.suites.execution import Order
+from ciflow.suites.judged import Listed
 from ciflow.truth.calls import Call
 from ciflow.truth.cases import Scope, cases_of, find_case
 from ciflow.truth.expected import Expected, Standard
 from ciflow.truth.fixtures import FixtureCase, file_of, fixture_files, read_fixtures
 
 
-class Case(Protocol):
-    """A case from any source. Its inputs are made only when it is about to run."""
-
-    @property
-    def id(self) -> str: ...
-
-    @property
-    def op(self) -> str: ...
-
-    @property
-    def dtype(self) -> DType: ...
-
-    def call(self) -> Call: ...
+class Case(Listed, Protocol):
+    """A case from the catalogue or a fixture."""
 
     def expected(self, call: Call, standard: Standard) -> Expected: ...
 
@@ -37,32 +26,43 @@ class Case(Protocol):
 @dataclass(frozen=True)
 class Listing:
     cases: list[Case]
-    fixtures_digest: str | None
-    """The header's `collection`: a digest of the fixtures, or where a unit is cut, a census of all cases."""
+    collection: str | None
+    """A digest of the fixtures; or, where a unit is cut, a census of all cases."""
+    elsewhere: list[Case]
+    """The cases that other shards hold of the units that this one holds in part."""
 
 
 def suite_of(order: Order) -> OpsSuite:
-    if not isinstance(suite := order.job.suite, OpsSuite):
-        raise BadInput(f"{order.job.id} is a job of kind {suite.kind}, which has no cases of ciflow's own")
-    return suite
+    assert isinstance(order.job.suite, OpsSuite)
+    return order.job.suite
 
 
 def list_cases(order: Order) -> Listing:
     suite, on_torch = suite_of(order), order.job.backend is Backend.TORCH
     nonfinite = on_torch if suite.nonfinite is None else suite.nonfinite
-    scope = Scope(depth=suite.depth, nonfinite=nonfinite, views=on_torch, seed=order.seed)
+    scope = Scope(
+        depth=suite.depth,
+        nonfinite=nonfinite,
+        views=on_torch,
+        gradients=suite.gradients and on_torch,
+        seed=order.seed,
+    )
     job, fixtures = order.job, _fixtures(order)
     cases: list[Case] = []
+    elsewhere: list[Case] = []
     for part in job.parts(order.shard):
         whole = cases_of(part.unit, scope)
         own = part.select(case.id for case in whole)
         cases += [case for case in whole if case.id in own]
+        elsewhere += [case for case in whole if case.id not in own]
     cases += _share_of(fixtures, order)
     ids = [case.id for case in fixtures]
     if not all(part.is_whole for shard in job.shards for part in job.parts(shard)):
         ids += [case.id for unit in job.all_units or () for case in cases_of(unit, scope)]
-        return Listing(cases, census(ids))
-    return Listing(cases, hashlib.sha256("\n".join(ids).encode()).hexdigest()[:16] if ids else None)
+        return Listing(cases, census(ids), elsewhere)
+    return Listing(
+        cases, hashlib.sha256("\n".join(ids).encode()).hexdigest()[:16] if ids else None, elsewhere
+    )
 
 
 def _fixtures(order: Order) -> list[FixtureCase]:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +13,10 @@ from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted, suggestion
 from ciflow.spec.ops import OPS, Family, Op
 from ciflow.spec.units import Depth, parse_unit
-from ciflow.truth.calls import Call, operand_dtype
+from ciflow.truth.calls import Backward, Call, operand_dtype
 from ciflow.truth.cases import binary, indexing, layout, linalg, norms, quantized, reduction, unary, windows
 from ciflow.truth.cases.attention import transformer_recipes
+from ciflow.truth.cases.backward import backward_recipes
 from ciflow.truth.cases.elementwise import in_place_recipes
 from ciflow.truth.cases.recipe import Recipe
 from ciflow.truth.expected import Expected, Standard
@@ -45,6 +46,7 @@ class Scope:
     depth: Depth
     nonfinite: bool
     views: bool
+    gradients: bool = False
     seed: int = 0
 
     def includes(self, recipe: Recipe) -> bool:
@@ -52,6 +54,7 @@ class Scope:
             (recipe.depth is Depth.SMOKE or self.depth is Depth.FULL)
             and (self.nonfinite or not recipe.nonfinite)
             and (self.views or not recipe.layouts)
+            and (self.gradients or recipe.gradient is None)
         )
 
 
@@ -75,7 +78,7 @@ class CatalogueCase:
         op, recipe = OPS[self.op], self.recipe
         rng = np.random.RandomState(np.frombuffer(hashlib.sha256(self.id.encode()).digest()[:16], "<u4"))
         inputs = [_input(op, self.dtype, position, draw(rng)) for position, draw in enumerate(recipe.draws)]
-        return Call(
+        call = Call(
             op=op.name,
             dtype=self.dtype,
             attrs={**op.attrs, **recipe.attrs},
@@ -83,6 +86,12 @@ class CatalogueCase:
             layouts=recipe.layouts,
             twice=recipe.twice,
         )
+        if recipe.gradient is None:
+            return call
+        from ciflow.truth.oracle import result_shape
+
+        upstream = _input(op, self.dtype, recipe.gradient, rng.standard_normal(result_shape(call)))
+        return replace(call, backward=Backward(recipe.gradient, upstream))
 
     def expected(self, call: Call, standard: Standard) -> Expected:
         from ciflow.truth.oracle import expect  # listing cases and drawing them need no torch
@@ -113,8 +122,10 @@ def find_case(case_id: str) -> CatalogueCase:
 def _recipes(name: str, dtype: DType) -> Iterable[Recipe]:
     op = OPS[name]
     base = OPS[op.base]
-    recipes = _FAMILIES[base.family](base, dtype)
-    return in_place_recipes(base, dtype, recipes) if op.in_place else recipes
+    recipes = list(_FAMILIES[base.family](base, dtype))
+    if op.in_place:
+        return in_place_recipes(base, dtype, recipes)
+    return [*recipes, *backward_recipes(op, dtype, recipes)]
 
 
 def _input(op: Op, dtype: DType, position: int, drawn: ArrayLike) -> Tensor:

@@ -43,7 +43,7 @@ def _steps(shape: Shape, low: int, high: int, step: float, start: float = 0.0) -
     return then(integers(shape, low, high), lambda count: start + count * step)
 
 
-def _ordinary(op: Op, dtype: DType) -> list[Drawer]:
+def ordinary(op: Op, dtype: DType) -> list[Drawer]:
     usual = typical(dtype)
     if op.family is Family.COMPARISON and dtype is not DType.BOOL:  # few values, so that many pairs are equal
         return [partial(integers, low=0 if dtype is DType.U32 else -2, high=2)] * 2
@@ -68,7 +68,7 @@ def _ordinary(op: Op, dtype: DType) -> list[Drawer]:
 
 
 def recipes(op: Op, dtype: DType) -> Iterator[Recipe]:
-    operands = _ordinary(op, dtype)
+    operands = ordinary(op, dtype)
     yield from shaped(dtype, operands)
     if "alpha" in op.attrs:
         alpha = 3 if dtype in INTEGERS else -2.5

@@ -45,6 +45,8 @@ class Recipe:
     """An operand or the result is NaN or infinite."""
     layouts: tuple[Layout, ...] = ()
     twice: bool = False
+    gradient: int | None = None
+    """The input whose gradient is asked for."""
 
 
 def recipe(name: str, /, *draws: Draw | Values, **attrs: Any) -> Recipe:

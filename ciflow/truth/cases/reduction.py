@@ -38,7 +38,7 @@ _SPREADS = ("var", "std")
 _ONE_DIM = ("argmax", "argmin", "prod", "cumsum")
 
 
-def _ordinary(op: str, dtype: DType) -> Drawer:
+def ordinary(op: str, dtype: DType) -> Drawer:
     if op == "prod":  # near 1 in size, so that a long product stays in range
         return lambda shape: signed(then(normal(shape, 0.5 / max(shape, default=1) ** 0.5), np.exp))
     if dtype is DType.BOOL:  # about half of the rows hold the one element that decides
@@ -47,12 +47,12 @@ def _ordinary(op: str, dtype: DType) -> Drawer:
 
 
 def recipes(op: Op, dtype: DType) -> Iterator[Recipe]:
-    yield from _shapes(op.name, _ordinary(op.name, dtype))
+    yield from _shapes(op.name, ordinary(op.name, dtype))
     yield from _VALUES[op.name](op.name, dtype)
     if dtype in FLOATS:
         rows = [[1, NAN, 3, 2], [NAN, 0, 1, 2], [0, 1, 2, NAN], [1, 2, 3, 4]]
         yield nonfinite(recipe("nan", rows, dim=-1))
-        yield nonfinite(recipe("nan-long", planted(_ordinary(op.name, dtype)((300,)), {277: NAN}), dim=0))
+        yield nonfinite(recipe("nan-long", planted(ordinary(op.name, dtype)((300,)), {277: NAN}), dim=0))
         if op.name not in _SPREADS:
             rows = [[1, INF, 3], [-INF, 1, 2], [-INF, -INF, -INF], [INF, INF, INF]]
             yield nonfinite(recipe("infinite", rows, dim=-1))

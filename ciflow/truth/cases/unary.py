@@ -13,7 +13,7 @@ from ciflow.truth.cases.elementwise import shaped
 from ciflow.truth.cases.recipe import (
     INF,
     NAN,
-    Draw,
+    Drawer,
     Recipe,
     extremes,
     limits,
@@ -23,7 +23,7 @@ from ciflow.truth.cases.recipe import (
     typical,
     uniform,
 )
-from ciflow.truth.tensors import Shape, Tensor
+from ciflow.truth.tensors import Tensor
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def _ladders(dtype: DType, domain: _Domain) -> dict[str, list[float]]:
     }
 
 
-_ATTRS: dict[str, dict[str, dict[str, Any]]] = {
+ATTRS: dict[str, dict[str, dict[str, Any]]] = {
     "gelu": {"tanh": {"approximate": "tanh"}},
     "elu": {"alpha": {"alpha": 0.375}},
     "celu": {"alpha": {"alpha": 2.5}},
@@ -112,18 +112,19 @@ def recipes(op: Op, dtype: DType) -> Iterator[Recipe]:
         yield recipe("extremes", [0, 4097, -46_340, 46_339] if op.name == "square" else extremes(dtype))
 
 
+def ordinary(op: str, dtype: DType) -> Drawer:
+    domain = _domain(op, dtype)
+    if domain.pole_at_zero:
+        return lambda shape: signed(uniform(shape, 0.1, 4))
+    return lambda shape: uniform(shape, max(domain.low, -4), min(domain.high, 4))
+
+
 def _float_recipes(op: str, dtype: DType) -> Iterator[Recipe]:
     domain = _domain(op, dtype)
-
-    def ordinary(shape: Shape) -> Draw:
-        if domain.pole_at_zero:
-            return signed(uniform(shape, 0.1, 4))
-        return uniform(shape, max(domain.low, -4), min(domain.high, 4))
-
-    yield from shaped(dtype, [ordinary])
+    yield from shaped(dtype, [ordinary(op, dtype)])
     ladders = {name: _within(values, domain, dtype) for name, values in _ladders(dtype, domain).items()}
     yield from (recipe(name, values) for name, values in ladders.items() if values)
-    for variant, attrs in _ATTRS.get(op, {}).items():
+    for variant, attrs in ATTRS.get(op, {}).items():
         for name in ("sweep", "corners", "tiny", "large", "huge"):
             yield recipe(f"{variant}-{name}", ladders[name], **attrs)
     if op == "round":

@@ -1,0 +1,119 @@
+"""A catalogue call or a fixture, put to an adapter: what it returned, and what it did to memory."""
+
+import contextlib
+import copy
+from collections.abc import Iterator, Sequence
+from types import ModuleType
+
+import torch
+
+from ciflow.backends.torch.adapter import AdapterCall, is_users
+from ciflow.backends.torch.memory import Placed, Watchful, stored_shape, to_numpy
+from ciflow.spec.dtypes import BLOCKS, INTEGERS
+from ciflow.spec.ops import OPS
+from ciflow.spec.results import Status
+from ciflow.truth.calls import Call, Computed, Layout, NotComputed, OffDevice, Task
+from ciflow.truth.pytorch import TORCH_DTYPES
+from ciflow.truth.tensors import Form, Tensor
+
+_DTYPES = {torch_dtype: dtype for dtype, torch_dtype in TORCH_DTYPES.items()}
+
+
+def prepare(library: ModuleType, task: Task, device: torch.device) -> "CallTrial | NotComputed":
+    trial = CallTrial(library, task, device)
+    support = library.supports(trial.given) if hasattr(library, "supports") else True
+    if support is None:
+        return NotComputed(Status.ERROR, "`supports` returned None; it must return True, False or a reason")
+    if isinstance(support, str) or not support:
+        return NotComputed(Status.SKIP, support or "the adapter does not support it")
+    return trial
+
+
+class CallTrial:
+    def __init__(self, library: ModuleType, task: Task, device: torch.device) -> None:
+        self._library, self._task, self._device = library, task, device
+        call = task.call
+        self._placed = _place(call, device)
+        inputs = [x.tensor for x in self._placed]
+        if call.backward:
+            self._upstream = Placed(call.backward.upstream, Layout.CONTIGUOUS, device, is_index=False)
+            inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+        self.given = AdapterCall(call.op, call.dtype.value, copy.deepcopy(dict(call.attrs)), inputs)
+        self._inputs = tuple(inputs)
+        self._results: list[object] = []
+
+    def run(self) -> None:
+        data = [x for n, x in enumerate(self._inputs) if OPS[self.given.op].operand(n) != "index"]
+        watch = Watchful(data)
+        with watch if is_users(self._library) else contextlib.nullcontext():
+            returned = self._library.run(self.given)
+        if watch.left_device:
+            raise OffDevice("the adapter copied an input to the CPU")
+        self._results = list(returned) if isinstance(returned, list | tuple) else [returned]
+        if backward := self._task.call.backward:
+            [y] = self._tensors()
+            if not y.requires_grad:
+                raise RuntimeError("the result is cut off from autograd, so it has no gradient")
+            x = self._inputs[backward.position]
+            self._results = list(torch.autograd.grad(y, x, self._upstream.tensor, materialize_grads=True))
+
+    def outcome(self) -> Computed:
+        results = self._tensors()
+        outputs = [_read(result, self._task.output) for result in results]
+        faults = [output for output in outputs if isinstance(output, str)]
+        faults += _memory_faults(self._task.call, self._placed, results)
+        if self._task.call.backward and any(self._upstream.changes()):
+            faults.append("the backward pass changed the gradient that it was given")
+        return Computed(outputs=tuple(x for x in outputs if isinstance(x, Tensor)), faults=tuple(faults))
+
+    def _tensors(self) -> list[torch.Tensor]:
+        tensors = []
+        for result in self._results:
+            if not isinstance(result, torch.Tensor):
+                raise TypeError(f"`run` must return a list of tensors, and gave {type(result).__name__}")
+            if result.device.type != self._device.type:
+                raise OffDevice(f"the result is on {result.device}, not on {self._device}")
+            tensors.append(result)
+        return tensors
+
+
+def _place(call: Call, device: torch.device) -> list[Placed]:
+    op = OPS[call.op]
+    layouts = call.layouts or [Layout.CONTIGUOUS] * len(call.inputs)
+    placed = [
+        Placed(tensor, layout, device, is_index=op.operand(position) == "index")
+        for position, (tensor, layout) in enumerate(zip(call.inputs, layouts, strict=True))
+    ]
+    return [placed[0], placed[0]] if call.twice else placed
+
+
+def _read(result: torch.Tensor, expected: Form) -> Tensor | str:
+    """A tensor for the judge, or what is wrong with a dtype that the judge has no name for."""
+    shape = tuple(result.shape)
+    if expected.dtype in BLOCKS and result.dtype is torch.uint8:
+        right = shape == stored_shape(expected.dtype, expected.shape)
+        return Tensor(expected.dtype, expected.shape if right else shape, to_numpy(result))
+    dtype = (
+        expected.dtype
+        if result.dtype is torch.int64 and expected.dtype in INTEGERS
+        else _DTYPES.get(result.dtype)
+    )
+    if dtype is None:
+        return f"wrong dtype: got {result.dtype}, expected {expected.dtype}"
+    return Tensor(dtype, shape, to_numpy(result))
+
+
+def _memory_faults(call: Call, placed: Sequence[Placed], results: Sequence[torch.Tensor]) -> Iterator[str]:
+    op = OPS[call.op]
+    for position, x in enumerate(placed[:1] if call.twice else placed):
+        changed, overrun = x.changes()
+        if overrun:
+            yield f"wrote to the memory around input {position}"
+        if op.in_place and position == 0:
+            if not all(map(x.is_whole, results)):
+                yield "an in-place op must change its first input and return it, but it returned other memory"
+            continue
+        if changed:
+            yield f"changed input {position}"
+        if any(map(x.holds, results)) and not op.may_return_view:
+            yield f"returned the memory of input {position}, where PyTorch returns fresh memory"

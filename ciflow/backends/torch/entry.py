@@ -1,0 +1,23 @@
+"""Where the torch worker starts: torch reads some settings as it loads."""
+
+import os
+from collections.abc import Callable, Sequence
+
+from ciflow.backends.host import Adapter, Target
+from ciflow.backends.torch.host import Progress
+from ciflow.truth.calls import Task
+
+_ENVIRONMENT = {
+    "PYTORCH_ENABLE_MPS_FALLBACK": "0",
+    "PYTORCH_ENABLE_XPU_FALLBACK": "0",
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",
+    "KINETO_LOG_LEVEL": "6",  # the profiler that watches for fallbacks would print two lines a case
+}
+
+
+def serve(target: Target) -> tuple[Adapter, Callable[[Sequence[Task]], Progress]]:
+    os.environ.update(_ENVIRONMENT)
+    from ciflow.backends.torch.service import Service
+
+    service = Service(target)
+    return service.adapter, service.work

@@ -1,0 +1,30 @@
+"""A suite of kind `opinfo`: PyTorch's own samples, on the machine's device against the CPU."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from ciflow.matrix.fields import NOT_EMPTY, Line, Set, spelled
+from ciflow.matrix.source import Mistake
+from ciflow.matrix.suites.ops import JudgedSuite
+from ciflow.spec.dtypes import BLOCKS
+from ciflow.spec.libraries import Shipped, parse_library
+from ciflow.spec.platforms import BACKENDS, Backend
+
+
+class OpInfoSuite(JudgedSuite):
+    backends: Annotated[Set[Annotated[Backend, spelled(BACKENDS)]], NOT_EMPTY] = (Backend.TORCH,)
+    library: Annotated[Line, AfterValidator(parse_library)] = Shipped.BUILTIN.value
+    ops: Annotated[Set[Line], NOT_EMPTY] = ("*",)
+    """Only torch knows these names, so they are checked when a shard starts."""
+
+    def mistakes(self) -> Iterator[Mistake]:
+        yield from super().mistakes()
+        if self.backends != (Backend.TORCH,):
+            yield Mistake(("backends",), "OpInfo's samples run on torch only", "remove `backends`")
+        if self.library == Shipped.INDUCTOR:
+            help = 'test inductor with a suite of kind "ops"'
+            yield Mistake(("library",), "OpInfo's samples call PyTorch eagerly", help)
+        if blocks := [dtype for dtype in self.dtypes if dtype in BLOCKS]:
+            yield Mistake(("dtypes",), f"OpInfo has no samples in {', '.join(blocks)}")

@@ -1,0 +1,205 @@
+"""What the kinds share whose cases ciflow itself executes and judges: batches, rules, retries, timings."""
+
+import shlex
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib.metadata import PackageNotFoundError, version
+from typing import Generic, Protocol, TypeVar
+
+from ciflow.backends import host_for
+from ciflow.backends.host import Target
+from ciflow.backends.identity import check_system
+from ciflow.backends.supervisor import Retried, Supervisor
+from ciflow.matrix.suites.ops import JudgedSuite
+from ciflow.spec.dtypes import DType
+from ciflow.spec.results import FAILED, CaseResult, Status, case_facts
+from ciflow.spec.rules import Tolerance, winner
+from ciflow.suites.execution import Execution, Order
+from ciflow.truth.calls import Call, NotComputed, Outcome, Task
+from ciflow.truth.tensors import Form
+
+# A batch is large enough to hide a round trip, and small enough to bound memory and the cost of a crash.
+_BATCH_CASES = 128
+_BATCH_ELEMENTS = 1 << 20
+
+
+class Listed(Protocol):
+    """A case whose inputs are made only when it is about to run."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def op(self) -> str: ...
+
+    @property
+    def dtype(self) -> DType: ...
+
+    def call(self) -> Call: ...
+
+
+Case = TypeVar("Case", bound=Listed)
+
+
+@dataclass(frozen=True)
+class Question:
+    """What the oracle makes of a case."""
+
+    output: Form
+    grade: Callable[[Outcome, CaseResult], CaseResult]
+    """Gives a result its verdict. That of an outcome that was not computed is already in it."""
+
+
+@dataclass(frozen=True)
+class Examiner(Generic[Case]):
+    ask: Callable[[Case, Call, Tolerance | None], Question | NotComputed]
+    problems: Callable[[], Iterable[str]]
+    """What is wrong with the checks themselves, once all are made."""
+
+
+@dataclass(frozen=True)
+class _Asked(Task, Generic[Case]):
+    case: Case
+    question: Question
+
+
+@contextmanager
+def open_judged(
+    order: Order, planned: Sequence[str], cases: Iterable[Case], examiner: Examiner[Case]
+) -> Iterator[Execution]:
+    """`cases` has the ids `planned`, and may make them as it goes."""
+    runner = _Runner(order, examiner)
+    check_system(runner.target.os)
+    with runner.supervisor() as supervisor:
+        adapter = supervisor.adapter
+        yield Execution(
+            units=sorted({"/".join(case.split("/")[:2]) for case in planned}),
+            planned=planned,
+            results=runner.run(supervisor, cases),
+            library=runner.target.library,
+            adapter={"name": adapter.name, "gpu": adapter.gpu, "features": adapter.features},
+            versions={**_oracle_version(), **adapter.versions},
+            problems=runner.problems,
+            durations=runner.durations,
+        )
+
+
+def target_of(order: Order) -> Target:
+    job = order.job
+    assert job.backend is not None and isinstance(job.suite, JudgedSuite)
+    return Target(
+        backend=job.backend,
+        library=job.suite.library,
+        folder=order.folder,
+        os=job.machine.os if job.machine else None,
+        gpu=job.machine.gpu if job.machine else None,
+        device=job.machine.torch_device if job.machine else order.device,
+        options=job.suite.model_dump(mode="json"),
+    )
+
+
+def _oracle_version() -> dict[str, str]:
+    try:
+        return {"torch": version("torch")}
+    except PackageNotFoundError:  # fixtures need none
+        return {}
+
+
+class _Runner(Generic[Case]):
+    def __init__(self, order: Order, examiner: Examiner[Case]) -> None:
+        assert isinstance(order.job.suite, JudgedSuite)
+        self._order, self._suite, self._rules = order, order.job.suite, order.job.rules
+        self._examiner = examiner
+        self.target = target_of(order)
+        self.problems: list[str] = []
+        self.durations: dict[str, float] = {}
+
+    def supervisor(self) -> Supervisor:
+        return Supervisor(host_for(self.target), self.target.gpu, self._suite.case_timeout_seconds)
+
+    def run(self, supervisor: Supervisor, cases: Iterable[Case]) -> Iterator[CaseResult]:
+        failed: dict[str, tuple[Case, CaseResult]] = {}
+        for case, result in self._timed(self._attempt(supervisor, cases)):
+            expected = winner(self._rules.xfail, case_facts(case.id, case.op, case.dtype))
+            if self._suite.retries and result.status in FAILED and not expected:
+                failed[case.id] = case, result
+            else:
+                yield result
+        for retry in range(1, self._suite.retries + 1):
+            if not failed:
+                break
+            supervisor.__exit__()
+            with self.supervisor() as supervisor:
+                for case, result in self._attempt(supervisor, [case for case, _ in failed.values()]):
+                    if result.status in (Status.PASS, Status.FLAKY):
+                        first = failed.pop(case.id)[1]
+                        reason = f"passed on retry {retry}, after {first.status}: {first.reason}"
+                        yield replace(result, status=Status.FLAKY, reason=reason)
+        yield from (result for _, result in failed.values())
+        self.problems += self._examiner.problems()
+
+    def _timed(self, results: Iterable[tuple[Case, CaseResult]]) -> Iterator[tuple[Case, CaseResult]]:
+        clock = time.monotonic()
+        for case, result in results:
+            yield case, result
+            unit, now = f"{case.op}/{case.dtype}", time.monotonic()
+            self.durations[unit] = self.durations.get(unit, 0.0) + now - clock
+            clock = now
+
+    def _attempt(self, supervisor: Supervisor, cases: Iterable[Case]) -> Iterator[tuple[Case, CaseResult]]:
+        unasked: deque[tuple[Case, CaseResult]] = deque()
+
+        def asked() -> Iterator[_Asked[Case]]:
+            for case in cases:
+                call = case.call()
+                if isinstance(question := self._question(case, call), Question):
+                    yield _Asked(call, question.output, case, question)
+                else:
+                    unasked.append((case, _line(case, call, question)))
+
+        for task, outcome in supervisor.run(_batched(asked())):
+            while unasked:
+                yield unasked.popleft()
+            yield task.case, self._result(task, outcome)
+        yield from unasked
+
+    def _question(self, case: Case, call: Call) -> Question | NotComputed:
+        facts = case_facts(case.id, case.op, case.dtype)
+        if rule := winner(self._rules.skip, facts):
+            return NotComputed(Status.SKIP, rule.reason)
+        return self._examiner.ask(case, call, winner(self._rules.tolerance, facts))
+
+    def _result(self, task: _Asked[Case], outcome: Outcome) -> CaseResult:
+        result = task.question.grade(outcome, _line(task.case, task.call, outcome))
+        if result.status in FAILED:
+            return replace(
+                result, repro=shlex.join(["ciflow", "repro", result.case, *self._order.repro_flags])
+            )
+        if result.status is Status.PASS and isinstance(outcome, Retried):
+            return replace(result, status=Status.FLAKY, reason=outcome.crash)
+        return result
+
+
+def _line(case: Listed, call: Call, outcome: Outcome) -> CaseResult:
+    status, reason = (
+        (outcome.status, outcome.reason) if isinstance(outcome, NotComputed) else (Status.ERROR, "not judged")
+    )
+    return CaseResult(
+        case=case.id, op=case.op, dtype=case.dtype, elements=call.elements, status=status, reason=reason
+    )
+
+
+def _batched(tasks: Iterable[_Asked[Case]]) -> Iterator[list[_Asked[Case]]]:
+    batch: list[_Asked[Case]] = []
+    elements = 0
+    for task in tasks:
+        batch.append(task)
+        elements += task.output.size + task.call.elements
+        if len(batch) == _BATCH_CASES or elements > _BATCH_ELEMENTS:
+            yield batch
+            batch, elements = [], 0
+    if batch:
+        yield batch

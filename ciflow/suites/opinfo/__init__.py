@@ -1,0 +1,91 @@
+"""Suites of kind `opinfo`: PyTorch's own samples, on the machine's device against the CPU."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+
+from ciflow.matrix.suites.opinfo import OpInfoSuite
+from ciflow.plan.estimates import estimated
+from ciflow.plan.sharding import split
+from ciflow.spec.census import census
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import glob_matches, quoted, suggestion
+from ciflow.spec.ops import OPS
+from ciflow.spec.results import CaseResult, Status
+from ciflow.spec.rules import Tolerance
+from ciflow.suites.execution import Execution, Order
+from ciflow.suites.judged import Examiner, Question, open_judged, target_of
+from ciflow.suites.opinfo.listing import SampleCase, cases_of, select_units
+from ciflow.truth.calls import Call, NotComputed, Outcome
+from ciflow.truth.opinfo import database
+from ciflow.truth.pytorch import TORCH_DTYPES
+from ciflow.truth.reference import judge_sample, reference_for
+from ciflow.truth.samples import Observed, SampleCall
+from ciflow.truth.tensors import Form
+from ciflow.truth.vacuity import Sharpness
+
+
+@contextmanager
+def open_shard(order: Order) -> Iterator[Execution]:
+    _check_rules(order)
+    ids = {unit: [case.id for case in cases_of(unit, order.seed)] for unit in _units(order)}
+    if not (units := [unit for unit, cases in ids.items() if cases]):
+        raise BadInput(f"OpInfo has no samples of the ops and dtypes of {order.job.id}")
+    shares = split(estimated(units, order.job.recorded), order.shard.count)
+    share = shares[order.shard.index - 1] if order.shard.index <= len(shares) else ()
+    # Samples are made again as they run, so that memory holds one unit's at a time.
+    cases = (case for unit in share for case in cases_of(unit, order.seed))
+    with _open_cases(order, [case for unit in share for case in ids[unit]], cases) as execution:
+        execution.collection = census([case for unit in units for case in ids[unit]])
+        yield execution
+
+
+def open_case(order: Order, case_id: str) -> AbstractContextManager[Execution]:
+    unit, seed = case_id.rpartition("/")[0], re.search(r"@([0-9]+)$", case_id)
+    known = cases_of(unit, int(seed[1]) if seed else 0) if unit in _units(order) else ()
+    cases = {case.id: case for case in known}
+    if case_id not in cases:
+        raise BadInput(f"{order.job.id} has no case {quoted(case_id)}", suggestion(case_id, cases))
+    return _open_cases(order, [case_id], [cases[case_id]])
+
+
+def _units(order: Order) -> list[str]:
+    suite = order.job.suite
+    assert isinstance(suite, OpInfoSuite)
+    return select_units(suite.ops, suite.dtypes)
+
+
+def _check_rules(order: Order) -> None:
+    """The matrix could not check the names in a rule's `op` that are not the catalogue's."""
+    for rule in order.job.rules.all():
+        for pattern in set(rule.selectors.get("op", ())) - OPS.keys():
+            if not any(glob_matches(pattern, name) for name in [*OPS, *database()]):
+                message = f"{rule.name}: neither the catalogue nor OpInfo has the op {quoted(pattern)}"
+                raise BadInput(message, suggestion(pattern, database()))
+
+
+def _open_cases(
+    order: Order, planned: Sequence[str], cases: Iterable[SampleCase]
+) -> AbstractContextManager[Execution]:
+    device_type = (target_of(order).device or "cpu").partition(":")[0]
+    sharpness = Sharpness()
+
+    def examine(case: SampleCase, call: Call, rule: Tolerance | None) -> Question | NotComputed:
+        assert isinstance(call, SampleCall)
+        if database()[case.op].lacks_on(device_type, TORCH_DTYPES[case.dtype]):
+            return NotComputed(Status.SKIP, f"OpInfo lists no {case.dtype} form of this op for {device_type}")
+        try:
+            reference = reference_for(call, rule)
+        except Exception as error:  # such as in place, where the result has another dtype
+            return NotComputed(Status.SKIP, f"the CPU refuses this call ({type(error).__name__})")
+
+        def grade(outcome: Outcome, result: CaseResult) -> CaseResult:
+            if not isinstance(outcome, Observed):
+                return result
+            for answer in reference.answers[: reference.results] if reference.unjudged is None else ():
+                sharpness.observe(call, answer)
+            return judge_sample(reference, outcome).onto(result)
+
+        return Question(Form(case.dtype, ()), grade)
+
+    return open_judged(order, planned, cases, Examiner(examine, sharpness.problems))

@@ -1,0 +1,92 @@
+"""Catalogue cases as test parameters."""
+
+from collections.abc import Callable, Iterable, Mapping
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from ciflow.backends.torch.adapter import USERS_MODULE
+from ciflow.backends.torch.catalogue import CallTrial
+from ciflow.backends.torch.device import synchronize
+from ciflow.spec.dtypes import DEFAULT_DTYPES, DTYPES
+from ciflow.spec.errors import BadInput
+from ciflow.spec.results import Status
+from ciflow.spec.rules import Tolerance
+from ciflow.spec.units import DEPTHS, select_ops, units_of
+from ciflow.truth.calls import Task
+from ciflow.truth.cases import CatalogueCase, Scope, cases_of
+from ciflow.truth.expected import Expected, Standard
+from ciflow.truth.judge import judge
+
+
+class Case:
+    """One set of inputs for an op. `str(case)` is its id."""
+
+    def __init__(self, case: CatalogueCase) -> None:
+        self._case = case
+        self.id: str = case.id
+        self.op: str = case.op
+        self.dtype: str = case.dtype.value
+        self.__name__ = case.id  # pytest names a parameter by this
+
+    def __str__(self) -> str:
+        return self.id
+
+    def __repr__(self) -> str:
+        call = self._case.call()
+        arguments = [*map(str, call.inputs), *(f"{key}={value!r}" for key, value in call.attrs.items())]
+        return f"<{self.id}: {self.op}({', '.join(arguments)})>"
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        return self._case.call().attrs
+
+    def inputs(self, device: str = "cpu") -> list[torch.Tensor]:
+        """Fresh tensors each time, as an adapter would get them."""
+        return self._trial(ModuleType(USERS_MODULE), device)[0].given.inputs
+
+    def check(
+        self, run: Callable[[Any], Any], *, device: str = "cpu", atol: float = 0.0, rtol: float = 0.0
+    ) -> None:
+        """Judges `run(call)`, an adapter's function, as a shard would: values, shape, dtype and memory.
+
+        `atol` and `rtol` act as a tolerance rule does.
+        """
+        __tracebackhide__ = True
+        rule = Tolerance(name="atol and rtol", selectors={}, atol=atol, rtol=rtol) if atol or rtol else None
+        if not (
+            0 <= atol < 1 and 0 <= rtol < 0.25
+        ):  # the decoys of truth/vacuity.py, which one case cannot try
+            raise ValueError(
+                f"atol must be from 0 to below 1 and rtol to below 0.25; found {atol} and {rtol}"
+            )
+        library = ModuleType(USERS_MODULE)
+        vars(library)["run"] = run
+        trial, expected = self._trial(library, device)
+        trial.run()
+        synchronize(torch.device(device))
+        verdict = judge(self._case.call(), expected.under(rule), trial.outcome())
+        if verdict.status is not Status.PASS:
+            raise AssertionError(f"{self.id}: {verdict.reason}")
+
+    def _trial(self, library: ModuleType, device: str) -> tuple[CallTrial, Expected]:
+        call = self._case.call()
+        expected = self._case.expected(call, Standard(webgpu=False))
+        return CallTrial(library, Task(call, expected.form), torch.device(device)), expected
+
+
+def cases(
+    ops: str | Iterable[str] = "*",
+    dtypes: str | Iterable[str] = DEFAULT_DTYPES,
+    *,
+    depth: str = "smoke",
+    gradients: bool = False,
+) -> list[Case]:
+    """The cases that a torch suite with these keys has, for `pytest.mark.parametrize`."""
+    names, types = ([given] if isinstance(given, str) else list(given) for given in (ops, dtypes))
+    # pytest skips a test that has no parameters, which would be green.
+    if not names or not (units := units_of(select_ops(names), map(DTYPES.parse, types))):
+        raise BadInput(f"no op among {names} has a dtype among {[str(name) for name in types]}")
+    scope = Scope(depth=DEPTHS.parse(depth), nonfinite=True, views=True, gradients=gradients)
+    return [Case(case) for unit in units for case in cases_of(unit, scope)]

@@ -1,0 +1,64 @@
+"""A comparison that cannot pass by comparing a tensor with itself."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from ciflow.spec.dtypes import DType
+from ciflow.spec.results import Status
+from ciflow.truth.expected import Expected, flat_tolerance
+from ciflow.truth.judge import compare
+
+
+def assert_close(got: Any, expected: Any, *, atol: float = 0.0, rtol: float = 0.0) -> None:
+    """Each element within `atol + rtol * |expected|`; NaN must meet NaN. Takes tensors, arrays and lists.
+
+    It fails where the shapes differ, and where the two share memory: after `x.abs_()` and a reference that
+    also worked on `x`, they would be equal whatever either did. The dtypes may differ, so that `expected`
+    can be float64.
+    """
+    __tracebackhide__ = True
+    if not (0 <= atol < math.inf and 0 <= rtol < math.inf):
+        raise ValueError(f"atol and rtol must be finite, 0 or more; found {atol} and {rtol}")
+    mine, theirs = _extent(got), _extent(expected)
+    if got is expected or (
+        mine and theirs and mine[0] == theirs[0] and mine[1] < theirs[2] and theirs[1] < mine[2]
+    ):
+        raise AssertionError(
+            "the two share memory, so comparing them proves nothing: give each its own input"
+        )
+    values, wanted = _array(got), _array(expected)
+    if values.shape != wanted.shape:
+        raise AssertionError(f"wrong shape: got {list(values.shape)}, expected {list(wanted.shape)}")
+    allowed = flat_tolerance(wanted, atol, rtol)
+    verdict = compare(
+        values, Expected(dtype=DType.F32, values=wanted, allowed=allowed, origin="atol and rtol")
+    )
+    if verdict.status is not Status.PASS:
+        raise AssertionError(verdict.reason)
+
+
+def _extent(x: Any) -> tuple[str, int, int] | None:
+    """The device, and the addresses at which the elements begin and end."""
+    if isinstance(x, torch.Tensor) and x.numel():
+        device, start, width = str(x.device), x.data_ptr(), x.element_size()
+        steps = [stride * width for stride in x.stride()]
+    elif isinstance(x, np.ndarray) and x.size:
+        device, start, width, steps = "cpu", x.ctypes.data, x.itemsize, list(x.strides)
+    else:
+        return None
+    reaches = [(size - 1) * step for size, step in zip(x.shape, steps, strict=True)]
+    return device, start + sum(min(0, r) for r in reaches), start + sum(max(0, r) for r in reaches) + width
+
+
+def _array(x: Any) -> np.ndarray:
+    """A copy, in a type that holds every value: int64 has more digits than float64."""
+    if isinstance(x, torch.Tensor):
+        x = x.detach().cpu()
+        x = (x.double() if x.is_floating_point() else x).numpy()
+    array = np.asarray(x)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"cannot compare values of type {array.dtype}")
+    return array.astype(np.float64 if array.dtype.kind == "f" else np.int64)
