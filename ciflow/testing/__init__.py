@@ -1,6 +1,7 @@
 """ciflow's cases and judge for ordinary pytest tests. These names are the public Python API."""
 
-from ciflow.testing.cases import Case, cases
+from ciflow.libraries.eager import run as eager
+from ciflow.testing.catalogue import Case, cases
 from ciflow.testing.comparison import assert_close
 
-__all__ = ["Case", "assert_close", "cases"]
+__all__ = ["Case", "assert_close", "cases", "eager"]

@@ -3,7 +3,7 @@
 from hypothesis import strategies as st
 
 from ciflow.spec.units import parse_unit
-from ciflow.testing.cases import Case
+from ciflow.testing.catalogue import Case
 from ciflow.truth.cases import CatalogueCase
 from ciflow.truth.cases.drawn import drawn_recipe
 

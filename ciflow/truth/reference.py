@@ -19,6 +19,9 @@ _DEFAULT_RTOL = 1e-5
 _NOISE_MARGIN = 8
 """A device may be this many times further from the CPU than the CPU is from its own float64 result."""
 
+# linalg.svdvals and linalg.eigvalsh test the part of these that has one right answer.
+_NOT_UNIQUE = ("svd", "linalg.svd", "linalg.eig", "linalg.eigh", "linalg.eigvals")
+
 _CPU = torch.device("cpu")
 
 
@@ -85,6 +88,8 @@ def _unjudged(call: SampleCall) -> str | None:
     entry = database()[call.op]
     if entry.leaves_memory_unset:
         return "the result is uninitialized"
+    if call.op in _NOT_UNIQUE:
+        return "the result is unique only up to signs or order"
     if entry.incomparable:
         return "PyTorch leaves the values undefined"
     # A run of its own, since a dispatch mode makes some ops take another path.

@@ -97,16 +97,21 @@ class Invocation:
 
 
 def _load(saved: bytes, device: torch.device) -> Any:
-    # The bytes come from this same run, a moment ago.
+    """Strides, offsets and shared memory are kept, by moving whole buffers and viewing them again."""
+    buffers: dict[tuple[int | None, torch.dtype], torch.Tensor] = {}
+
+    def moved(x: Any) -> Any:
+        if not isinstance(x, torch.Tensor):
+            return x
+        if (key := (_memory(x), x.dtype))[0] is None:
+            return x.to(device)
+        if key not in buffers:
+            buffers[key] = x.as_strided([x.untyped_storage().nbytes() // x.element_size()], [1], 0).to(device)
+        return buffers[key].as_strided(x.shape, x.stride(), x.storage_offset())
+
     with warnings.catch_warnings(action="ignore"):
-        return torch.load(
-            io.BytesIO(saved), map_location=lambda storage, _: _moved(storage, device), weights_only=False
-        )
-
-
-def _moved(storage: Any, device: torch.device) -> Any:
-    """Through a tensor, which asks less of an out-of-tree device than moving the storage itself."""
-    return torch.empty(0, dtype=torch.uint8).set_(storage).to(device).untyped_storage()
+        arguments = torch.load(io.BytesIO(saved), weights_only=False)  # this same run saved them a moment ago
+    return arguments if device.type == "cpu" else tree_map(moved, arguments)
 
 
 def _tensors(tree: Any) -> list[torch.Tensor]:

@@ -4,10 +4,9 @@ import torch
 from hypothesis import HealthCheck, find, given, settings
 from hypothesis import strategies as st
 
-from ciflow.libraries import eager
 from ciflow.spec.dtypes import DType
 from ciflow.spec.ops import OPS
-from ciflow.testing import assert_close, cases
+from ciflow.testing import assert_close, cases, eager
 from ciflow.testing.strategies import op_cases
 
 QUICK = settings(
@@ -18,7 +17,7 @@ QUICK = settings(
 @pytest.mark.parametrize("case", cases("pooling", "bfloat16"))
 def test_cases_are_ordinary_parameters(case, request):
     assert request.node.name.endswith(f"[{case.id}]")
-    case.check(eager.run)
+    case.check(eager)
 
 
 def test_a_wrong_kernel_fails_with_the_worst_element():
@@ -73,7 +72,7 @@ def test_what_assert_close_accepts_and_refuses():
 @given(data=st.data())
 def test_drawn_calls_are_valid_and_raise_no_false_alarm(op, data):
     dtype = data.draw(st.sampled_from([dtype for dtype in OPS[op].dtypes if dtype is not DType.U32]))
-    data.draw(op_cases(op, dtype)).check(eager.run)
+    data.draw(op_cases(op, dtype)).check(eager)
 
 
 def test_a_drawn_failure_shrinks_to_a_small_call():

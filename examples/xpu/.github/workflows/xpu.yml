@@ -165,3 +165,20 @@ jobs:
           CHOSEN: ${{ needs.plan.outputs.count }}
           RESULTS: ${{ join(needs.*.result, ' ') }}
         run: .ci/gate.sh "$CHOSEN" "$RESULTS"
+      # An offer, which has no say in the check: `git apply ciflow-timings.patch` rebalances the shards.
+      - name: Refresh the timings
+        id: timings
+        if: "!cancelled() && github.event_name == 'schedule' && needs.plan.result == 'success'"
+        continue-on-error: true
+        run: |
+          ciflow timings "$RUNNER_TEMP/ciflow-results"
+          ciflow render
+          git add --all
+          git diff --cached --output "$RUNNER_TEMP/ciflow-timings.patch"
+      - name: Offer the timings
+        if: "!cancelled() && steps.timings.outcome == 'success'"
+        continue-on-error: true
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: ciflow-timings.attempt-${{ github.run_attempt }}
+          path: ${{ runner.temp }}/ciflow-timings.patch
