@@ -1,6 +1,6 @@
 """What a backend is to the rest of ciflow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -49,7 +49,7 @@ class HostLost(Exception):
     """The host crashed, hung or lost its device, and must restart."""
 
     finished: Sequence[Outcome] | None = None
-    """From a host that answers task by task: the outcomes before the task that it was lost on."""
+    """From a host that knows which task it was lost on: the outcomes of those before it."""
 
 
 class HostSilent(HostLost):
@@ -69,8 +69,11 @@ class Host(Protocol):
 
     def submit(self, tasks: Sequence[Task]) -> None: ...
 
-    def collect(self, seconds: float) -> list[Outcome]:
-        """An outcome for each task submitted. Raises HostLost or BatchRefused."""
+    def collect(self, seconds: float) -> list[Outcome] | Iterator[Outcome]:
+        """An outcome for each task submitted. Raises HostLost or BatchRefused.
+
+        A host that answers task by task gives an iterator, and is lost on the first task not answered.
+        """
 
     def stop(self) -> None:
         """Leaves no process or file behind. It is safe at any time, and `start` may follow."""

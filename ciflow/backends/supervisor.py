@@ -71,11 +71,16 @@ class Supervisor:
             self._submit(batch)
             yield from done
             following = next(upcoming, None)
+            done = []
             try:
-                done = self._answered(batch, self._host.collect(self._case_seconds))
+                outcomes = self._host.collect(self._case_seconds)
             except (HostLost, BatchRefused) as error:
-                done = []
                 yield from self._after(error, batch)
+            else:
+                if isinstance(outcomes, list):
+                    done = self._answered(batch, outcomes)
+                else:
+                    yield from self._as_they_come(batch, outcomes)
             batch = following
         yield from done
 
@@ -104,19 +109,29 @@ class Supervisor:
             else:
                 yield from self._run([[task]])
 
+    def _as_they_come(
+        self, batch: Sequence[Item], outcomes: Iterator[Outcome]
+    ) -> Iterator[tuple[Item, Outcome]]:
+        for position, task in enumerate(batch):
+            try:
+                outcome = next(outcomes)
+            except HostLost as error:
+                error.finished = ()
+                yield from self._after(error, batch[position:])
+                return
+            yield from self._answered([task], [outcome])
+
     def _after(self, error: HostLost | BatchRefused, batch: Sequence[Item]) -> Iterator[tuple[Item, Outcome]]:
-        if isinstance(error, BatchRefused):
-            yield from self._work_off(batch) if batch[1:] else [(batch[0], _error(error))]
+        self._is_lost = isinstance(error, HostLost)
+        if len(batch) > 1 and (not isinstance(error, HostLost) or error.finished is None):
+            yield from self._search(error, batch) if isinstance(error, HostLost) else self._work_off(batch)
             return
-        self._is_lost = True
-        finished = error.finished if batch[1:] else ()
-        if finished is None:
-            yield from self._search(error, batch)
-            return
+        finished = (error.finished if isinstance(error, HostLost) else None) or ()
         guilty = len(finished)
         yield from self._answered(batch[:guilty], finished)
         yield batch[guilty], _error(error)
-        self._count_loss(unit_of(batch[guilty]), error)
+        if isinstance(error, HostLost):
+            self._count_loss(unit_of(batch[guilty]), error)
         yield from self._work_off(batch[guilty + 1 :])
 
     def _search(self, error: HostLost, batch: Sequence[Item]) -> Iterator[tuple[Item, Outcome]]:

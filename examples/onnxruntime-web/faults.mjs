@@ -42,12 +42,23 @@ const argmax = (x) => run(`(float[1,${x.length}] x) => (int64[1,1] y) { y = ArgM
 const where = (c) =>
   run(`(bool[${c.length}] c, float[2] a, float[2] b) => (float[2] y) { y = Where(c, a, b) }`, { c, a: [1, 1], b: [2, 2] });
 
+const and = (rows, columns) =>
+  run(`(bool[2,4] a, bool[${rows},${columns}] b) => (bool[2,4] y) { y = And(a, b) }`, {
+    a: copies(8, true),
+    b: [true, ...copies(rows * columns - 1, false)],
+  });
+
 const REVERSE = `(float[3] x) => (float[?] y) <int64[1] last = {-1}, int64[1] end = {-4}, int64[1] axis = {0}>
   { y = Slice(x, last, end, axis, last) }`;
 
 const pool = (node, x) => run(`(float[1,1,1,3] x) => (float[1,1,1,?] y) { y = ${node}(x) }`, { x });
 
 const BOTH = {
+  "where of bools does not compile": [
+    [1, 1],
+    () =>
+      run("(bool[1] c, bool[2] a, bool[2] b) => (bool[2] y) { y = Where(c, a, b) }", { c: [true], a: [true, true], b: [false, false] }),
+  ],
   "layer_norm is wrong far from zero": [[-1.2247, 0], () => first(layerNorm([9999, 10000, 10001]))],
   "logsumexp overflows": [[100.693], () => run("(float[2] x) => (float[1] y) { y = ReduceLogSumExp(x) }", { x: [100, 100] })],
   "QuickGelu loses its negative tail": [[-4.1223e-8], () => unary("com.microsoft.QuickGelu<alpha = 1.0>", -20)],
@@ -87,6 +98,7 @@ const JSEP = {
 };
 
 const NATIVE = {
+  "and reuses a shader that broadcasts a row": [[1, 1, 1, 1, 0, 0, 0, 0], () => and(1, 4).then(() => and(2, 1))],
   "attention is wrong from 32 positions on": [[15.5, 15.5], () => first(attention("", 32, 0, 8))],
   "pow of a broadcast exponent does not compile": [
     [4, 4, 4, 4, 8, 8, 8, 8],

@@ -18,10 +18,7 @@ from tests.backends.harness import (
     started,
     statuses,
 )
-from tests.support import ciflow, clean_environment, result_lines
-
-# Results are written a batch behind the page, and a batch has 128 cases.
-BEFORE_THE_HANG = [20] * 127 + [1]
+from tests.support import ciflow, clean_environment
 
 
 def test_hangs_and_a_lost_device_each_cost_one_case(tmp_path):
@@ -56,18 +53,18 @@ def test_a_segfault_in_a_python_adapter_costs_one_case(tmp_path):
     assert "SIGSEGV" in lines[1]["reason"]
 
 
-def wait_for_the_hang(folder):
-    eventually(lambda: len(list(folder.glob("ciflow-results/*"))) and len(result_lines(folder)) > 128)
+def wait_for_results(folder, count):
+    eventually(lambda: sum(file.read_text().count("\n") for file in folder.glob("ciflow-results/*")) > count)
 
 
 @pytest.mark.parametrize("backend", ["chromium", "firefox"])
 def test_a_killed_browser_costs_one_case(tmp_path, backend):
-    flags = project(tmp_path, [*BEFORE_THE_HANG, 12, 2])
+    flags = project(tmp_path, [1, 12, 2])
     with started(tmp_path, "run", "--backend", backend, *flags, "--case-timeout", "600") as process:
-        wait_for_the_hang(tmp_path)
+        wait_for_results(tmp_path, 1)
         next(child for child in descendants(process) if child.name().startswith(backend)).kill()
         assert process.wait(300) == 1
-    *_, before, killed, after = in_order(tmp_path)
+    before, killed, after = in_order(tmp_path)
     assert statuses([before, killed, after]) == ["pass", "error", "pass"]
     assert killed["reason"] == "the page crashed or the browser was closed"
 
@@ -82,13 +79,14 @@ def test_a_killed_browser_costs_one_case(tmp_path, backend):
     ],
 )
 def test_a_signal_keeps_the_results_and_leaves_nothing_behind(tmp_path, private_tmp, backend, number):
+    kept = 128 if backend == "torch" else 1  # a Python adapter answers a batch at a time
     if backend == "torch":
-        flags = project(tmp_path, [1] * 128 + [12], "segfault.py")
+        flags = project(tmp_path, [1] * kept + [12], "segfault.py")
     else:
-        flags = project(tmp_path, [*BEFORE_THE_HANG, 13])
+        flags = project(tmp_path, [1, 13])
     arguments = ("run", "--backend", backend, *flags, "--case-timeout", "600")
     with started(tmp_path, *arguments, env={"TMPDIR": str(private_tmp)}) as process:
-        wait_for_the_hang(tmp_path)
+        wait_for_results(tmp_path, kept)
         eventually(
             (tmp_path / "hanging").exists if backend == "torch" else lambda: list(private_tmp.iterdir())
         )
@@ -101,7 +99,7 @@ def test_a_signal_keeps_the_results_and_leaves_nothing_behind(tmp_path, private_
         assert living(family) == []
         assert "Traceback" not in process.stderr.read()
     assert list(private_tmp.glob("*" if backend != "torch" else "ciflow*")) == []
-    assert len(in_order(tmp_path)) == 128
+    assert statuses(in_order(tmp_path)) == ["pass"] * kept
     assert ciflow("report", "ciflow-results", cwd=tmp_path).returncode == 1
 
 

@@ -2,7 +2,7 @@
 
     python -m tests.libraries.confirm tfjs
 
-Each is a few lines in examples/*/faults.mjs. They run on WebGPU and, for comparison, on the library's CPU code.
+Each is a few lines in examples/*/faults.mjs. They run on WebGPU, then on the library's CPU code.
 """
 
 import contextlib

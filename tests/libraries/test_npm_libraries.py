@@ -32,7 +32,7 @@ NAMED = {
         "onnxruntime-web",
         {"layer_norm/f32/constant": "fail", "round/f32/size-65": "fallback"},
     ),
-    "onnxruntime-web/webgpu": ("onnxruntime-web", {"layer_norm/f32/constant": "fail"}),
+    "onnxruntime-web/webgpu": ("onnxruntime-web", {"layer_norm/f32/offset": "fail"}),
     "tfjs": (
         "tfjs",
         {"argmax/f32/ties": "fail", "matmul/f32/inner-0": "error", "layer_norm/f32/constant": "skip"},
@@ -92,6 +92,7 @@ def test_f16_reaches_onnxruntime_in_firefox():
     assert found == {"mul/f16/size-65": "pass"}
 
 
+@pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 def test_every_model_is_valid_onnx_of_the_right_size():
     """ONNX's own shape inference holds the builders to PyTorch, with no browser."""
     request_for, inferred = shipped_script("onnxruntime-web").request, 0

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -58,23 +58,17 @@ class ScriptHost:
         self._pending = [(task, self._library.request(Task(task.call, task.output))) for task in tasks]
         self._send(0)
 
-    def collect(self, seconds: float) -> list[Outcome]:
-        outcomes: list[Outcome] = []
-        try:
-            for position, (task, request) in enumerate(self._pending):
-                if isinstance(request, NotComputed):
-                    outcomes.append(request)
-                    continue
+    def collect(self, seconds: float) -> Iterator[Outcome]:
+        for position, (task, request) in enumerate(self._pending):
+            if isinstance(request, NotComputed):
+                yield request
+                continue
+            reply = self._channel.receive(seconds)
+            if reply.head["doubtful"]:
+                self._channel.reload()
+                self._send(position)
                 reply = self._channel.receive(seconds)
-                if reply.head["doubtful"]:
-                    self._channel.reload()
-                    self._send(position)
-                    reply = self._channel.receive(seconds)
-                outcomes.append(self._outcome(task, request, reply))
-        except HostLost as error:
-            error.finished = outcomes
-            raise
-        return outcomes
+            yield self._outcome(task, request, reply)
 
     def stop(self) -> None:
         self._channel.stop()

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from ciflow.spec.platforms import Backend, Gpu
 BROWSERS = {
     Backend.CHROMIUM: Installed(
         name="chromium",
-        commands=("chromium", "chromium-browser"),
+        commands=("chromium",),
         on_macos="Chromium.app/Contents/MacOS/Chromium",
         install="install it (on Debian: apt-get install chromium; anywhere: playwright install chromium)",
     ),
@@ -66,6 +67,8 @@ def launch(url: str, target: Target) -> Iterator[Program]:
     browser = BROWSERS[target.backend]
     order = {
         "path": browser.find() if target.backend is Backend.CHROMIUM else browser.require(),
+        # On Ubuntu this is a stub that asks for a snap, so Playwright's own build comes before it.
+        "otherwise": shutil.which("chromium-browser"),
         "flags": flags(target.gpu, sys.platform, _has_vulkan_gpu(target.gpu)),
         "url": url,
         "seconds": START_SECONDS,

@@ -14,7 +14,7 @@ def main() -> None:
     order = json.loads(os.environ.pop("CIFLOW_LAUNCH"))
     with sync_playwright() as playwright:
         if not order["path"] and not os.access(playwright.chromium.executable_path, os.X_OK):
-            sys.exit(f"it is not installed; {order['remedy']}")
+            order["path"] = order["otherwise"] or sys.exit(f"it is not installed; {order['remedy']}")
         try:
             browser = playwright.chromium.launch(
                 executable_path=order["path"],
