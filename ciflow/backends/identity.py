@@ -1,12 +1,11 @@
 """Holding the device that was found against the machine that was promised."""
 
 import re
-import sys
 from collections.abc import Mapping, Sequence
 
 from ciflow.backends.host import Adapter
 from ciflow.spec.errors import CannotRun
-from ciflow.spec.platforms import DESKTOPS, OS, SYSTEMS, Gpu
+from ciflow.spec.platforms import Gpu
 
 # In order: a software adapter may name the company that wrote it.
 _SIGNS = {
@@ -40,15 +39,6 @@ def preferred(promised: Gpu | None, adapters: Sequence[Adapter]) -> int:
     """The position of the first adapter that is the promised one; or else of the first hardware."""
     ranks = [(promised is not None and one.gpu is not promised, one.gpu is Gpu.SOFTWARE) for one in adapters]
     return ranks.index(min(ranks))
-
-
-def check_system(promised: OS | None) -> None:
-    """A phone is driven from a desktop of any kind."""
-    if promised in DESKTOPS and SYSTEMS.find(sys.platform) is not promised:
-        raise CannotRun(
-            f"this job is for {promised}, and this machine runs {SYSTEMS.find(sys.platform) or sys.platform}",
-            "to try its cases here, use `ciflow run --backend BACKEND`",
-        )
 
 
 def check_gpu(promised: Gpu | None, adapter: Adapter) -> None:

@@ -50,6 +50,9 @@ class Supervisor:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
         self._host.stop()
 
     def run(self, batches: Iterable[Sequence[Item]]) -> Iterator[tuple[Item, Outcome]]:

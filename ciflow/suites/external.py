@@ -22,7 +22,7 @@ def prepare(order: Order, **own: str) -> dict[str, str]:
     """Checks the machine, makes the results folder, and returns the runner's environment."""
     job, machine = order.job, order.job.machine
     assert machine is not None
-    check_system(machine.os, "run a job of a machine like this one; `ciflow plan` lists them")
+    check_system(machine.os)
     variables = {
         "CIFLOW_JOB": job.id,
         "CIFLOW_SHARD": str(order.shard.index),

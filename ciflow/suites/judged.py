@@ -11,12 +11,12 @@ from typing import Generic, Protocol, TypeVar
 
 from ciflow.backends import host_for
 from ciflow.backends.host import Target
-from ciflow.backends.identity import check_system
 from ciflow.backends.supervisor import Retried, Supervisor
 from ciflow.matrix.suites.ops import JudgedSuite
 from ciflow.spec.dtypes import DType
 from ciflow.spec.results import FAILED, CaseResult, Status, case_facts
 from ciflow.spec.rules import Tolerance, winner
+from ciflow.spec.system import check_system
 from ciflow.suites.execution import Execution, Order
 from ciflow.truth.calls import Call, NotComputed, Outcome, Task
 from ciflow.truth.tensors import Form
@@ -131,7 +131,7 @@ class _Runner(Generic[Case]):
         for retry in range(1, self._suite.retries + 1):
             if not failed:
                 break
-            supervisor.__exit__()
+            supervisor.stop()
             with self.supervisor() as supervisor:
                 for case, result in self._attempt(supervisor, [case for case, _ in failed.values()]):
                     if result.status in (Status.PASS, Status.FLAKY):

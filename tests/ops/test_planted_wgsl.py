@@ -19,7 +19,8 @@ from ciflow.truth.judge import judge
 
 # The case that must show it, the text of the right kernel, and what replaces that.
 FAULTS = {
-    "no-bounds-check": ("sign/f32/size-65", "if i >= p.threads { return; }", ""),
+    "no-bounds-check": ("abs/f32/size-65", "if i >= p.threads { return; }", ""),
+    "no-bounds-check-in-place": ("abs_/f32/size-65", "if i >= p.threads { return; }", ""),
     "last-element-unwritten": ("abs/f32/size-257", "i >= p.threads", "i >= p.threads - 1"),
     "one-row-of-workgroups": ("neg/f32/past-dispatch", "id.y * groups.x * 64u + id.x", "id.x"),
     "last-word-lost": ("ne/f32/size-63", "min(4, p.count - i * 4)", "select(0, 4, p.count - i * 4 >= 4)"),

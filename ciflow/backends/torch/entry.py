@@ -3,9 +3,8 @@
 import os
 from collections.abc import Callable, Sequence
 
-from ciflow.backends.host import Adapter, Target
-from ciflow.backends.torch.host import Progress
-from ciflow.truth.calls import Task
+from ciflow.backends.host import Adapter, HostLost, Target
+from ciflow.truth.calls import Outcome, Task
 
 _ENVIRONMENT = {
     "PYTORCH_ENABLE_MPS_FALLBACK": "0",
@@ -15,7 +14,7 @@ _ENVIRONMENT = {
 }
 
 
-def serve(target: Target) -> tuple[Adapter, Callable[[Sequence[Task]], Progress]]:
+def serve(target: Target) -> tuple[Adapter, Callable[[Sequence[Task]], Outcome | HostLost]]:
     os.environ.update(_ENVIRONMENT)
     from ciflow.backends.torch.service import Service
 

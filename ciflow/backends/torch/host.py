@@ -1,21 +1,10 @@
 """The judge's side of the torch backend."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 from ciflow.backends.host import Adapter, HostLost, Target
 from ciflow.backends.worker import Worker
 from ciflow.truth.calls import Outcome, Task
-
-SLICE_SECONDS = 0.5
-"""The worker answers after this long with what it has, so that the time limit is a case's, not a batch's."""
-
-
-@dataclass(frozen=True)
-class Progress:
-    outcomes: list[Outcome]
-    lost: str | None = None
-    """The error of the next task, after which the device no longer works."""
 
 
 class TorchHost:
@@ -31,20 +20,17 @@ class TorchHost:
     def submit(self, tasks: Sequence[Task]) -> None:
         # A subclass may carry the expected values, which must never reach the code under test.
         self._worker.send([Task(task.call, task.output) for task in tasks])
+        # Each request is answered with one outcome, so a crash or a hang names its own case.
+        for _ in tasks[1:]:
+            self._worker.send([])
         self._awaited = len(tasks)
 
-    def collect(self, seconds: float) -> list[Outcome]:
-        outcomes: list[Outcome] = []
-        while True:
-            progress: Progress = self._worker.receive(seconds)
-            outcomes += progress.outcomes
-            if progress.lost:
-                error = HostLost(progress.lost)
-                error.finished = outcomes
-                raise error
-            if len(outcomes) == self._awaited:
-                return outcomes
-            self._worker.send([])
+    def collect(self, seconds: float) -> Iterator[Outcome]:
+        for _ in range(self._awaited):
+            reply: Outcome | HostLost = self._worker.receive(seconds)
+            if isinstance(reply, HostLost):
+                raise reply
+            yield reply
 
     def stop(self) -> None:
         self._worker.stop()

@@ -1,14 +1,12 @@
 """The worker's side of the torch backend."""
 
-import time
 from collections import deque
 from collections.abc import Sequence
 
-from ciflow.backends.host import Target
+from ciflow.backends.host import HostLost, Target
 from ciflow.backends.torch import catalogue, samples
 from ciflow.backends.torch.adapter import described, load_adapter
 from ciflow.backends.torch.device import forbid_shortcuts, open_device, probe, synchronize, watching_fallbacks
-from ciflow.backends.torch.host import SLICE_SECONDS, Progress
 from ciflow.backends.torch.trial import Trial
 from ciflow.spec.results import Status
 from ciflow.truth.calls import NotComputed, OffDevice, Outcome, Task
@@ -26,22 +24,18 @@ class Service:
             database()  # it takes seconds to load, which are no case's
         self._waiting: deque[Task] = deque()
 
-    def work(self, tasks: Sequence[Task]) -> Progress:
+    def work(self, tasks: Sequence[Task]) -> Outcome | HostLost:
+        """Queues these, and runs the one that has waited longest."""
         self._waiting += tasks
-        outcomes: list[Outcome] = []
-        deadline = time.monotonic() + SLICE_SECONDS
-        while self._waiting and time.monotonic() < deadline:
-            try:
-                outcomes.append(self._run(self._waiting.popleft()))
-            except OffDevice as reason:
-                outcomes.append(NotComputed(Status.FALLBACK, str(reason)))
-            except Exception as error:
-                if not self._still_works():
-                    return Progress(
-                        outcomes, f"{described(error, self._library)}; the device needed a restart"
-                    )
-                outcomes.append(NotComputed(Status.ERROR, described(error, self._library)))
-        return Progress(outcomes)
+        try:
+            return self._run(self._waiting.popleft())
+        except OffDevice as reason:
+            return NotComputed(Status.FALLBACK, str(reason))
+        except Exception as error:
+            message = described(error, self._library)
+        if self._still_works():
+            return NotComputed(Status.ERROR, message)
+        return HostLost(f"{message}; the device needed a restart")
 
     def _run(self, task: Task) -> Outcome:
         trial: Trial | NotComputed = self._prepare(self._library, task, self._device)

@@ -19,8 +19,10 @@ from ciflow.spec.results import Status
 from ciflow.truth.calls import Computed, NotComputed, Outcome, Task
 from ciflow.truth.tensors import Tensor
 
-_POISON = b"\xa5\x7f"
-"""Repeated, a NaN in f32, f16 and bf16, a large integer, and no bool."""
+# Repeated, each is a NaN in f32, f16 and bf16, a large integer, and no bool. They differ, and the output's is
+# negative, so that a stray write shows even where it only copies poison, or takes its absolute value.
+_OUTPUT_POISON = b"\xa5\xff"
+_INPUT_POISON = b"\xb6\x7f"
 _ALIGNMENT = 256
 _GUARD_BYTES = 256
 _WIDEST_ELEMENT = 16
@@ -32,10 +34,6 @@ def _rounded(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-def _poison(size: int) -> bytes:
-    return _POISON * (size // 2)
-
-
 def _group_count(bindings: tuple[Binding, ...]) -> int:
     return max(binding.group for binding in bindings) + 1
 
@@ -45,6 +43,11 @@ class _Region:
     arena: int
     offset: int
     size: int
+    poison: bytes
+
+    def filling(self, start: int) -> bytes:
+        """What lies from `start` to the end of the guard, until something writes there."""
+        return (self.poison * ((self.guarded - start + 1) // 2))[start % 2 :]
 
     @property
     def padded(self) -> int:
@@ -76,7 +79,7 @@ class Arenas:
     def add(self, task: Task, kernel: Kernel) -> Placement:
         in_place = OPS[task.call.op].in_place
         start = task.call.inputs[0].data.tobytes() if in_place else b""
-        placement = Placement(task, kernel, self._put(_WRITTEN, start, task.output.nbytes))
+        placement = Placement(task, kernel, self._put(_WRITTEN, start, task.output.nbytes, _OUTPUT_POISON))
         regions: dict[tuple[Buffer | int | bytes, bool], _Region] = {(Buffer.OUTPUT, True): placement.output}
         if in_place:
             regions[0, True] = placement.output
@@ -114,12 +117,11 @@ class Arenas:
             placement.writable_inputs[content] = region
         return region
 
-    def _put(self, arena: int, data: bytes, size: int) -> _Region:
-        region = _Region(arena, self._sizes[arena], size)
+    def _put(self, arena: int, data: bytes, size: int, poison: bytes = _INPUT_POISON) -> _Region:
+        region = _Region(arena, self._sizes[arena], size, poison)
         self._sizes[arena] += region.guarded
         if arena != _SCRATCH:
-            odd = len(data) % 2
-            self._parts[arena].extend([data, _POISON[1:] * odd, _poison(region.guarded - len(data))])
+            self._parts[arena].extend([data, region.filling(len(data))])
         return region
 
     def _pipeline(self, shader: Shader, bindings: tuple[Binding, ...]) -> str:
@@ -154,7 +156,7 @@ def _faults(placement: Placement, written: memoryview, output: Tensor) -> Iterat
     }
     for name, region in regions.items():
         guard = written[region.offset + region.padded : region.offset + region.guarded]
-        if bytes(guard) != _poison(len(guard)):
+        if bytes(guard) != region.filling(region.padded):
             yield f"wrote past the end of {name}"
     for position, region in placement.writable_inputs.items():
         before = placement.task.call.inputs[position].data.tobytes()
@@ -162,8 +164,11 @@ def _faults(placement: Placement, written: memoryview, output: Tensor) -> Iterat
             yield f"changed input {position}"
     if output.dtype in FLOATS:
         bits = output.data.view(f"<u{output.data.itemsize}")
-        if (poisoned := np.flatnonzero(bits == int.from_bytes(_poison(bits.itemsize), "little"))).size:
-            yield (
-                f"{poisoned.size:,} of {output.size:,} elements, the first at flat index {poisoned[0]}, "
-                "were never written or came from past the end of an input"
-            )
+        for poison, fault in (
+            (_OUTPUT_POISON, "were never written"),
+            (_INPUT_POISON, "came from past the end of an input"),
+        ):
+            if (
+                found := np.flatnonzero(bits == int.from_bytes(poison * (bits.itemsize // 2), "little"))
+            ).size:
+                yield f"{found.size:,} of {output.size:,} elements, the first at flat index {found[0]}, {fault}"

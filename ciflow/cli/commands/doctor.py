@@ -10,7 +10,7 @@ import typer
 
 from ciflow.cli.options import JsonOption, MatrixOption, open_plan
 from ciflow.cli.output import say, say_json
-from ciflow.matrix.suites.ops import OpsSuite
+from ciflow.matrix.suites.ops import JudgedSuite
 from ciflow.spec.errors import BadInput, CannotRun
 from ciflow.spec.results import Shard
 from ciflow.suites.execution import Order
@@ -46,7 +46,7 @@ def _job_targets(matrix: Path) -> Iterator[tuple[str, "Target"]]:
 
     loaded, plan = open_plan(matrix)
     for job in plan.jobs.values():
-        if isinstance(job.suite, OpsSuite):
+        if isinstance(job.suite, JudgedSuite):
             yield (
                 job.id,
                 target_of(Order(job=job, shard=Shard(1, 1), folder=loaded.folder, out=loaded.folder)),

@@ -73,7 +73,9 @@ def _shapes(op: str, draw: Drawer) -> Iterator[Recipe]:
     yield recipe("long", draw((2, 8193)), dim=1)
     if op != "cumsum":
         yield recipe("keepdim", draw((4, 5, 6)), dim=1, keepdim=True)
-    if op not in ("cumsum", "logsumexp"):
+    if op == "prod":  # torch.prod refuses dim=None, and a case must be a call that PyTorch takes
+        yield bulk(recipe("past-dispatch", draw((PAST_DISPATCH,)), dim=0))
+    elif op not in ("cumsum", "logsumexp"):
         yield recipe("everything", draw((3, 5, 7)))
         yield bulk(recipe("past-dispatch", draw((PAST_DISPATCH,))))
     if op not in _ONE_DIM:

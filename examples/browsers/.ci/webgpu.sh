@@ -84,12 +84,12 @@ case ${1-}/$system in
       "/c/Program Files (x86)/Microsoft/Edge/Application/msedge.exe" || playwright_install msedge
     ;;
   firefox/linux)
-    if have firefox firefox-esr; then
+    # Ubuntu's package is a snap, which cannot read a profile in the temporary folder.
+    if have firefox-esr /opt/firefox/firefox || { have firefox && [[ ! -e /snap/bin/firefox ]]; }; then
       exit
     elif is_debian; then
       apt_install firefox-esr
     else
-      # Ubuntu's package is a snap, which cannot read a profile in the temporary folder.
       apt_install ca-certificates curl xz-utils libasound2-dev libgtk-3-dev libx11-xcb1
       os=linux64
       [[ $(uname -m) == x86_64 ]] || os=linux64-aarch64
