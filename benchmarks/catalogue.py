@@ -24,7 +24,18 @@ def memory_of(process: psutil.Process) -> int:
 
 def measure(backend: str, depth: str) -> str:
     with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile("w+") as log:
-        command = [sys.executable, "-m", "ciflow", "run", "--backend", backend, "--depth", depth, "--out", out]
+        command = [
+            sys.executable,
+            "-m",
+            "ciflow",
+            "run",
+            "--backend",
+            backend,
+            "--depth",
+            depth,
+            "--out",
+            out,
+        ]
         began, peak = time.monotonic(), 0
         process = psutil.Popen(command, stdout=log, stderr=subprocess.STDOUT)
         while process.poll() is None:

@@ -171,4 +171,4 @@ def _faults(placement: Placement, written: memoryview, output: Tensor) -> Iterat
             if (
                 found := np.flatnonzero(bits == int.from_bytes(poison * (bits.itemsize // 2), "little"))
             ).size:
-                yield f"{found.size:,} of {output.size:,} elements, the first at flat index {found[0]}, {fault}"
+                yield f"{found.size:,} of {output.size:,} elements, from flat index {found[0]}, {fault}"
