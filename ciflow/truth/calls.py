@@ -18,6 +18,7 @@ class Layout(StrEnum):
     TRANSPOSED = "transposed"
     STRIDED = "strided"
     OFFSET = "offset"
+    CHANNELS_LAST = "channels-last"
     EXPANDED = "expanded"
     """The first dimension has stride 0, so its rows must be equal."""
 

@@ -14,7 +14,6 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    NonNegativeInt,
     PlainValidator,
     ValidationError,
 )
@@ -30,6 +29,7 @@ from ciflow.truth.expected import Expected, Standard, flat_tolerance
 from ciflow.truth.tensors import Doubles, Form, Tensor
 
 MAX_BYTES = 64 << 20
+_MOST_DIMENSIONS = 16
 MARK = "fixture:"
 """What the name of a fixture's case starts with, after its unit."""
 
@@ -48,6 +48,7 @@ def _numbers(raw: Any) -> Doubles:
 
 
 _Numbers = Annotated[Any, PlainValidator(_numbers)]
+_Side = Annotated[int, Field(ge=0, lt=2**31)]
 _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -58,7 +59,7 @@ class _Entry(BaseModel):
 class _Input(_Entry):
     value: _Numbers
     dt: Annotated[DType, BeforeValidator(DTYPES.parse)]
-    shape: tuple[NonNegativeInt, ...] | None = None
+    shape: Annotated[tuple[_Side, ...], Field(max_length=_MOST_DIMENSIONS)] | None = None
     bytes: str | None = None
 
 
@@ -200,6 +201,8 @@ def _tensor(entry: _Input, field: str) -> Tensor:
         raise BadInput(
             f"{field}.shape: {list(shape)} does not hold the {entry.value.size} numbers of `value`"
         )
+    if math.prod(side or 1 for side in shape) >= 2**31:
+        raise BadInput(f"{field}.shape: {list(shape)} is too large, though it is empty")
     values, dtype = entry.value.reshape(shape), entry.dt
     if block := BLOCKS.get(dtype):
         if not shape or shape[-1] % block.elements:

@@ -54,6 +54,8 @@ def _pieces(call: Call) -> Iterator[Call]:
 
 def _expect(call: Call, standard: Standard, ordered: bool) -> Expected:
     op, dtype = OPS[call.op], result_dtype(call)
+    if op.name == "rms_norm" and call.attrs["eps"] is None:  # that of f32, and not of the oracle's float64
+        call = replace(call, attrs={**call.attrs, "eps": FLOATS[DType.F32].eps})
     inputs = [_widened(tensor) for tensor in call.inputs]
     if call.backward:
         return expect_gradient(call, inputs)

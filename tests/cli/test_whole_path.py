@@ -99,6 +99,7 @@ def test_no_adapter_is_exit_3_with_the_remedy(project):
         ("run --backend torch --op softmax --dtype i32", "no op that this suite selects"),
         ("run --backend wgpu --fixtures nowhere", "do not exist"),
         ("repro add/f32/size-56 --backend wgpu", "did you mean"),
+        ("run --backend wgpu --out matrix.toml", "is a file"),
         ("report --flow rp", "unknown flow"),
         ("export --atol nan --out x", "finite"),
     ],

@@ -115,6 +115,8 @@ def test_values_are_quantized_on_reading_where_there_are_no_bytes(tmp_path):
         (["inputs", 0, "value"], [1, 1e39], "inputs[0].value: 1e+39 is too large for f32"),
         (["inputs", 1, "shape"], [3], "inputs[1].shape: [3] does not hold the 2 numbers"),
         (["inputs", 1, "shape"], [-2, -1], "inputs[1].shape[0]: "),
+        (["inputs", 1, "shape"], [0, 10**20], "inputs[1].shape[1]: "),
+        (["inputs", 1, "shape"], [1] * 69 + [2], "inputs[1].shape: "),
         (["inputs", 1, "dt"], "F33", 'inputs[1].dt: unknown dtype "F33"'),
         (["inputs", 1, "dt"], "F16", "inputs[1].dt: in a f32 case, other must be f32"),
         (["inputs", 0, "dt"], "I32", "inputs[0].value: i32 cannot hold 0.1"),

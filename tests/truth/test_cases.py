@@ -37,7 +37,7 @@ def test_a_call_has_every_attribute_as_json(family):
             attrs = {**op.attrs, **case.recipe.attrs}
             assert attrs.keys() == op.attrs.keys(), case.id
             assert REQUIRED not in attrs.values(), case.id
-            assert json.loads(json.dumps(attrs, allow_nan=False)) == attrs, case.id
+            assert json.loads(json.dumps(attrs, allow_nan=case.recipe.nonfinite)) == attrs, case.id
 
 
 def test_only_tagged_cases_have_operands_that_are_not_finite():

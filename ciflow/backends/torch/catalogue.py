@@ -54,8 +54,12 @@ class CallTrial:
             [y] = self._tensors()
             if not y.requires_grad:
                 raise RuntimeError("the result is cut off from autograd, so it has no gradient")
-            x = self._inputs[backward.position]
-            self._results = list(torch.autograd.grad(y, x, self._upstream.tensor, materialize_grads=True))
+            # Every operand's gradient is computed, as in training, and the case judges one of them.
+            leaves = {position: x for position, x in enumerate(self._inputs) if x.requires_grad}
+            gradients = torch.autograd.grad(
+                y, list(leaves.values()), self._upstream.tensor, materialize_grads=True
+            )
+            self._results = [gradients[list(leaves).index(backward.position)]]
 
     def outcome(self) -> Computed:
         results = self._tensors()

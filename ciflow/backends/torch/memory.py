@@ -85,6 +85,8 @@ def _arrangement(shape: tuple[int, ...], layout: Layout) -> tuple[list[int], int
     order = list(range(len(shape)))
     if layout is Layout.TRANSPOSED:
         order[-2:] = order[-2:][::-1]
+    elif layout is Layout.CHANNELS_LAST and len(shape) > 2:
+        order.append(order.pop(1))
     strides, step = [0] * len(shape), 2 if layout is Layout.STRIDED else 1
     for axis in reversed(order):
         strides[axis] = step

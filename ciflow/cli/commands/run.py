@@ -80,6 +80,8 @@ def run(
     ciflow run --backend chromium --op unary --dtype f16
     ciflow run --backend torch --library adapter.py --fixtures tests/fixtures
     """
+    if out.exists() and not out.is_dir():
+        raise BadInput(f"--out names a folder, and {out} is a file")
     chosen = Shard.parse(shard) if shard else None
     keys = {
         "library": library,

@@ -1,20 +1,28 @@
 """Which cases a shard of an ops suite holds."""
 
 import hashlib
+import re
 from dataclasses import dataclass
 from typing import Protocol
 
 from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.spec.census import census
+from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted, suggestion
+from ciflow.spec.ops import OPS
 from ciflow.spec.platforms import Backend
+from ciflow.spec.results import case_facts
+from ciflow.spec.rules import Rule
+from ciflow.spec.units import Depth, units_of
 from ciflow.suites.execution import Order
 from ciflow.suites.judged import Listed
 from ciflow.truth.calls import Call
 from ciflow.truth.cases import Scope, cases_of, find_case
 from ciflow.truth.expected import Expected, Standard
 from ciflow.truth.fixtures import FixtureCase, file_of, fixture_files, read_fixtures
+
+_FOREIGN_ID = re.compile(r"fixture|#|sample-|test|::")
 
 
 class Case(Listed, Protocol):
@@ -84,6 +92,22 @@ def _share_of(fixtures: list[FixtureCase], order: Order) -> list[FixtureCase]:
     others = sorted({f"{case.op}/{case.dtype}" for case in fixtures} - owners.keys())
     owners |= {unit: job.shards[turn % len(job.shards)] for turn, unit in enumerate(others)}
     return [case for case in fixtures if owners[f"{case.op}/{case.dtype}"] == order.shard]
+
+
+def rules_without_cases(order: Order) -> list[Rule]:
+    """The job's rules whose `case` selects nothing in the whole catalogue, and is no other kind of id."""
+    rules = [
+        rule
+        for rule in order.job.rules.all()
+        if "case" in rule.selectors and not _FOREIGN_ID.search(" ".join(rule.selectors["case"]))
+    ]
+    widest = Scope(depth=Depth.FULL, nonfinite=True, views=True, gradients=True)
+    for unit in (*(order.job.all_units or ()), *units_of(OPS, DType)):
+        op, dtype = unit.split("/")
+        if any(rule.admits({"op": op, "dtype": dtype}) for rule in rules):
+            facts = [case_facts(case.id, op, dtype) for case in cases_of(unit, widest)]
+            rules = [rule for rule in rules if not any(map(rule.admits, facts))]
+    return rules
 
 
 def case_by_id(order: Order, case_id: str) -> Case:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import torch
 
-from ciflow.spec.dtypes import FLOATS, DType
 from ciflow.truth.bounds.problem import Bound, Problem
 
 
@@ -62,7 +61,7 @@ def _moments(
 def _var(problem: Problem) -> torch.Tensor:
     n = problem.x.numel() / problem.y.numel()
     error = _moments(problem, problem.x, _dims(problem))[2].reshape(problem.y.shape)
-    return error * (n / (n - float(problem.attr("correction"))))
+    return error * n / (n - float(problem.attr("correction")))
 
 
 def _std(problem: Problem) -> torch.Tensor:
@@ -71,9 +70,8 @@ def _std(problem: Problem) -> torch.Tensor:
 
 
 def _norm(problem: Problem, rows: torch.Tensor, affine_shape: Sequence[int]) -> torch.Tensor:
-    eps = problem.attr("eps")
     deviations, mean_error, square_error = _moments(problem, rows, [-1], centred=problem.op != "rms_norm")
-    variance = deviations.square().mean(-1, keepdim=True) + (FLOATS[DType.F32].eps if eps is None else eps)
+    variance: torch.Tensor = deviations.square().mean(-1, keepdim=True) + problem.attr("eps")
     error = mean_error + 4 * problem.eps * rows.abs() + deviations.abs() * square_error / (2 * variance)
     error = (error / variance.sqrt()).reshape(problem.y.shape)
     if len(problem.inputs) > 1:  # the normalized value may be stored before the weight and the bias meet it

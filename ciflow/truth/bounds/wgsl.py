@@ -77,6 +77,8 @@ def beyond_spec(problem: Problem) -> bool:
         return bool((x.abs() > math.pi).any())
     if problem.op in ("pow", "atan2"):
         return bool((x <= 0).any() if problem.op == "pow" else (x * problem.inputs[1] == 0).any())
+    if problem.op in ("fmod", "remainder"):
+        return bool(((x / problem.inputs[1]).abs() * problem.eps > 1 / 8).any())
     if problem.op in ("asinh", "acosh", "hypot"):
         return bool((x.square() > largest).any())
     if problem.op == "gelu":

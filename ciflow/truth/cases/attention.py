@@ -14,6 +14,7 @@ from ciflow.truth.cases.recipe import (
     Recipe,
     bulk,
     coins,
+    nonfinite,
     normal,
     ordered,
     planted,
@@ -55,6 +56,10 @@ def _attention() -> Iterator[Recipe]:
     yield _heads("bool-mask", 5, 7, planted(coins((5, 7)), {(..., 3): True}))
     yield _heads("padding-mask", 5, 7, planted(coins((2, 1, 1, 7)), {(..., 0): True}))
     yield _heads("added-mask", 5, 7, normal((3, 5, 7), 2))
+    yield _heads("head-mask", 5, 7, normal((1, 3, 5, 7), 2))
+    yield _heads("whole-mask", 5, 7, normal((2, 3, 5, 7), 2))
+    # PyTorch gives zeros for a query that sees no key, where the plain formula gives NaN.
+    yield nonfinite(_heads("masked-row", 5, 7, planted(coins((5, 7)), {(..., 3): True, (2, ...): False})))
     late = then(normal((2, 200)), lambda mask: np.where(np.arange(200) < 130, -INF, mask))
     yield _heads("masked-start", 2, 200, late, batch=(1, 2))
     yield recipe("value-depth", normal((1, 2, 4, 8)), normal((1, 2, 6, 8)), normal((1, 2, 6, 5)))
@@ -82,6 +87,8 @@ def _rope() -> Iterator[Recipe]:
         "square": (4, 4, 8),
         "odd-pairs": (2, 5, 6),
         "heads": (2, 3, 7, 64),
+        "depth-128": (2, 3, 128),
+        "depth-320": (2, 320),
         "positions-257": (257, 10),
     }
     for prefix, interleaved in (("", False), ("interleaved-", True)):

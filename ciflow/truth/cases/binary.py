@@ -73,6 +73,10 @@ def recipes(op: Op, dtype: DType) -> Iterator[Recipe]:
     if "alpha" in op.attrs:
         alpha = 3 if dtype in INTEGERS else -2.5
         yield recipe("alpha", *(drawer((256,)) for drawer in operands), alpha=alpha)
+        yield recipe("alpha-broadcast", operands[0]((3, 256)), operands[1]((256,)), alpha=alpha)
+        yield recipe("alpha-zero", *(drawer((256,)) for drawer in operands), alpha=0)
+        if dtype not in BLOCKS:
+            yield recipe("alpha-scalar", operands[0]((9,)), operands[1](()), alpha=alpha)
     if dtype in FLOATS:
         yield from _float_recipes(op, dtype)
     elif dtype in BLOCKS:
@@ -106,6 +110,8 @@ def _float_recipes(op: Op, dtype: DType) -> Iterator[Recipe]:
         yield from _pow_recipes(dtype)
     elif op.name in _ROUNDING_DIVISIONS:
         yield from _division_recipes("", {})
+        if op.name != "floor_divide":  # a - b * trunc(a / b) has no digits left here
+            yield _crossed("large-quotient", [-large * 500, large * 300], [3.0, -7.0, 0.375])
     elif op.name in ("mul", "div"):
         yield _crossed("signs", [0.0, *signs], signs)
         yield _crossed("spread", spread, spread)
@@ -133,6 +139,7 @@ def _division_recipes(prefix: str, attrs: dict[str, Any]) -> Iterator[Recipe]:
     divisors = [-3.0, -2.0, -0.75, 0.75, 2.0, 3.0]
     yield _crossed(f"{prefix}signs", [-7.25, -3.5, -0.25, 0.0, 0.25, 3.5, 7.25], divisors, **attrs)
     yield _crossed(f"{prefix}multiples", [-42, -21, -6, 6, 21, 42, 105], [-7, -3, 1, 3, 7, 21], **attrs)
+    yield recipe(f"{prefix}by-scalar", [-7.25, -0.25, 3.5, 5.0, 7.0], 2.0, **attrs)
     yield _crossed(f"{prefix}far-apart", [-0.001, 0.001, 100.5], [-1000.0, 1000.0, 1.0], **attrs)
 
 
@@ -143,6 +150,10 @@ def _pow_recipes(dtype: DType) -> Iterator[Recipe]:
         "unit-base", [1.0, -1.0], [0.0, 101.0, 1000.0, -255.0, 6e4 if dtype is DType.F16 else 1e10]
     )
     yield _crossed("roots", [0.01, 0.25, 2.0, 9.0, 200.0], [-0.5, 0.5, 1 / 3, 1.0, 2.0])
+    # Each of these, as a scalar, is commonly given a shortcut.
+    for name, exponent in {"half": 0.5, "0": 0, "1": 1, "2": 2, "3": 3}.items():
+        for prefix, sign in {"": 1, "minus-": -1}.items() if exponent else [("", 1)]:
+            yield recipe(f"scalar-{prefix}{name}", uniform((9,), 0.25, 4), sign * exponent)
     yield _crossed("near-one", [0.99, 1.01], [-500.0, 100.0, 500.0])
     if dtype is not DType.F16:
         yield _crossed("spread", [1e-18, 1e-6, 1e6, 1e18], [-2.0, -0.25, 0.0, 1.0, 2.0])
@@ -181,7 +192,9 @@ def _clamp(dtype: DType) -> Iterator[Recipe]:
     yield recipe("crossed", usual((65,)), min=high, max=low)
     yield recipe("extremes-min", extremes(dtype), min=low)
     yield recipe("extremes-max", extremes(dtype), max=high)
-    if dtype in FLOATS:
+    if dtype is DType.I32:
+        yield recipe("past-f32", extremes(dtype), min=-(2**24) - 3, max=2**24 + 3)
+    else:
         yield nonfinite(recipe("nonfinite", [NAN, INF, -INF, 0] * 9, min=low, max=high))
 
 
@@ -190,5 +203,8 @@ def _masked_fill(dtype: DType) -> Iterator[Recipe]:
         case for case in shaped(dtype, [typical(dtype), coins], value=-7) if "outward" not in case.name
     )
     yield recipe("extremes", [extremes(dtype)] * 2, [[1], [0]], value=0)
-    if dtype in FLOATS:
+    if dtype is DType.I32:
+        yield recipe("past-f32", [1, 2], [1, 0], value=2**24 + 1)
+    else:
+        yield nonfinite(recipe("minus-infinity", [1, 2], [1, 0], value=-INF))
         yield nonfinite(recipe("nonfinite", [[NAN, INF, -INF, 1]] * 2, [[1], [0]], value=2))

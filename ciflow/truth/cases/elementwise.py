@@ -15,6 +15,7 @@ from ciflow.truth.cases.recipe import (
     Drawer,
     Recipe,
     bulk,
+    channels_last,
     recipe,
     sized,
     then,
@@ -64,6 +65,7 @@ def shaped(dtype: DType, operands: Sequence[Drawer], /, **attrs: Any) -> Iterato
     yield alike("long", 2, 8193)
     yield bulk(alike("past-dispatch", PAST_DISPATCH))
     yield from views(alike("view", 6, 9))
+    yield channels_last(alike("view-channels-last", 2, 3, 4, 5))
     for name, (first, second) in (_BROADCASTS | _OUTWARD).items() if len(operands) == 2 else ():
         yield recipe(name, operands[0](first), operands[1](second), **attrs)
     equal_rows = then(operands[-1]((9,)), lambda row: np.tile(row, (6, 1)))

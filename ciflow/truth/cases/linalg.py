@@ -25,7 +25,7 @@ from ciflow.truth.cases.recipe import (
 )
 
 _TILES = ((1, 1, 1), (2, 3, 5), (4, 4, 4), (8, 8, 8), (16, 16, 16), (15, 17, 33), (33, 31, 17), (64, 64, 64))
-_TILES_PAST = ((65, 63, 67), (1, 300, 129), (129, 300, 1), (257, 5, 3), (3, 5, 257))
+_TILES_PAST = ((65, 63, 67), (1, 300, 129), (129, 300, 1), (257, 5, 3), (3, 5, 257), (131, 7, 133))
 
 
 def recipes(op: Op, dtype: DType) -> Iterator[Recipe]:
@@ -93,4 +93,7 @@ def _biases(block: int) -> Iterator[Recipe]:
     k = 5 if block == 1 else block
     for name, rows in {"bias": (4,), "bias-square": (7,), "bias-vector": (), "bias-batched": (2, 3)}.items():
         yield recipe(name, normal((*rows, k)), normal((7, k)), normal((7,)))
+    for side in (8, 64):  # whole tiles often have a kernel of their own
+        depth = max(side, block)
+        yield recipe(f"bias-tiles-{side}", normal((side, depth)), normal((side, depth)), normal((side,)))
     yield recipe("bias-wide", normal((3, 64 * k)), normal((67, 64 * k)), normal((67,), 8))

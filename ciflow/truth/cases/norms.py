@@ -16,6 +16,7 @@ from ciflow.truth.cases.recipe import (
     Recipe,
     Values,
     bulk,
+    channels_last,
     nonfinite,
     normal,
     ordered,
@@ -44,6 +45,7 @@ def _softmax(op: str, dtype: DType) -> Iterator[Recipe]:
         yield recipe(name, normal((4, 5, 6), 2), dim=dim)
     yield recipe("square", normal((8, 8), 2), dim=0)
     yield recipe("long", normal((2, 8193), 2), dim=1)
+    yield recipe("vocabulary", normal((1, 32_771), 2), dim=1)
     for name, place in {"peak-first": 0, "peak-last": 1026}.items():
         yield ordered(recipe(name, planted(normal((1027,)), {place: 120}), dim=0))
     yield ordered(recipe("heavy-last", planted(normal((4099,)), {4098: 9}), dim=0))
@@ -75,6 +77,10 @@ def _row_norm(op: Op, dtype: DType) -> Iterator[Recipe]:
     yield case("two-dims", normal((2, 3, 4, 5), 1, 1), (4, 5))
     yield case("long", normal((2, 8193), 1, 1), (8193,))
     yield case("eps", normal((3, 9), 0.5), (9,), eps=0.25)
+    if (
+        op.name == "rms_norm" and dtype is DType.F32
+    ):  # for the narrow types, releases of PyTorch disagree on it
+        yield recipe("default-eps", normal((3, 9), 3e-4), normalized_shape=[9])
     yield from (case(f"weights-{count}", normal((3, 9), 1, 1), (9,), count) for count in range(weights))
     yield ordered(case("heavy-last", planted(normal((1027,)), {1026: 300}), (1027,)))
     for name, (rows, shape) in _statistics(dtype).items():
@@ -108,3 +114,4 @@ def _group_norm(dtype: DType) -> Iterator[Recipe]:
     yield bulk(case("many-rows", (PAST_WORKGROUPS, 2, 3), 1))
     yield bulk(case("past-dispatch", (1, 2, PAST_DISPATCH // 2 + 1), 1))
     yield from views(case("view", (2, 4, 9), 2))
+    yield channels_last(case("view-channels-last", (2, 6, 3, 5), 2))

@@ -91,6 +91,11 @@ def views(case: Recipe) -> Iterator[Recipe]:
         yield replace(case, name=f"{case.name}-last-transposed", layouts=(*rest, Layout.TRANSPOSED))
 
 
+def channels_last(case: Recipe) -> Recipe:
+    """Only the first input, as when a model's weights were left as they were."""
+    return replace(case, layouts=(Layout.CHANNELS_LAST, *[Layout.CONTIGUOUS] * (len(case.draws) - 1)))
+
+
 def limits(dtype: DType) -> FloatFormat:
     return FLOATS.get(dtype, FLOATS[DType.F32])
 

@@ -77,6 +77,8 @@ def _shapes(op: str, draw: Drawer) -> Iterator[Recipe]:
         yield bulk(recipe("past-dispatch", draw((PAST_DISPATCH,)), dim=0))
     elif op not in ("cumsum", "logsumexp"):
         yield recipe("everything", draw((3, 5, 7)))
+        yield recipe("everything-keepdim", draw((3, 5)), keepdim=True)
+        yield from views(recipe("everything-view", draw((11, 13))))
         yield bulk(recipe("past-dispatch", draw((PAST_DISPATCH,))))
     if op not in _ONE_DIM:
         yield recipe("dims-adjacent", draw((3, 4, 5)), dim=[1, 2])
@@ -138,6 +140,7 @@ def _extrema(op: str, dtype: DType) -> Iterator[Recipe]:
 
 
 def _spreads(op: str, dtype: DType) -> Iterator[Recipe]:
+    yield nonfinite(recipe("one-element", normal((3, 1)), dim=1))
     yield recipe("biased", normal((4, 7)), dim=1, correction=0)
     yield recipe("correction-2", normal((4, 7)), dim=1, correction=2)
     yield recipe("lone-terms", _one_each(1027, 64), dim=-1)

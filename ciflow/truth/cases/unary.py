@@ -129,6 +129,7 @@ def _float_recipes(op: str, dtype: DType) -> Iterator[Recipe]:
             yield recipe(f"{variant}-{name}", ladders[name], **attrs)
     if op == "round":
         yield recipe("decimals", [0.13, -0.17, 2.62, 14.06, 0.0, -7.98], decimals=1)
+        yield recipe("decimals-halves", [0.25, 0.75, -0.25, 1.25], decimals=1)
         yield recipe("decimals-negative", [14.0, -16.0, 3.0, 127.0], decimals=-1)
     if op in ("sinh", "cosh") and dtype is DType.F16:
         yield recipe("past-exp", _both_signs(11.25, 11.5, 11.75))  # finite, though exp(x) is not

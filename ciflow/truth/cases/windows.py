@@ -13,6 +13,7 @@ from ciflow.truth.cases.recipe import (
     PAST_DISPATCH,
     Recipe,
     bulk,
+    channels_last,
     limits,
     nonfinite,
     normal,
@@ -44,6 +45,9 @@ _CONVOLUTIONS: dict[str, tuple[Shape, Shape, dict[str, Any]]] = {
     "groups": ((2, 6, 5, 6), (4, 3, 3, 3), {"groups": 2, "padding": 1}),
     "depthwise": ((1, 5, 6, 7), (5, 1, 3, 3), {"groups": 5, "padding": 1}),
     "depthwise-doubled": ((1, 4, 6, 7), (8, 1, 3, 3), {"groups": 4, "stride": 2}),
+    "depthwise-dilation": ((1, 3, 9, 10), (3, 1, 3, 3), {"groups": 3, "dilation": 2, "padding": 2}),
+    "groups-uneven": ((1, 4, 9, 11), (6, 2, 2, 3), {"groups": 2, "stride": [1, 2], "dilation": [3, 2]}),
+    "filters-65": ((1, 2, 3, 4), (65, 2, 2, 2), {}),
     "channels-4": ((1, 4, 5, 8), (8, 4, 3, 3), {"padding": 1}),
     "channels-65": ((1, 65, 4, 5), (17, 65, 3, 3), {}),
     "wide": ((1, 2, 3, 1025), (2, 2, 3, 5), {"padding": 2}),
@@ -68,6 +72,7 @@ def convolution_recipes(op: Op, dtype: DType) -> Iterator[Recipe]:
     yield bulk(case("image", (2, 16, 56, 56), (16, 16, 3, 3), {"padding": 1}))
     yield bulk(case("past-dispatch", (1, 1, 1, PAST_DISPATCH + 1), (1, 1, 1, 2), {}))
     yield from views(case("view", *_CONVOLUTIONS["plain"]))
+    yield channels_last(case("view-channels-last", *_CONVOLUTIONS["plain"]))
 
 
 _POOLS: dict[str, tuple[Shape, dict[str, Any]]] = {
@@ -107,6 +112,7 @@ def pooling_recipes(op: Op, dtype: DType) -> Iterator[Recipe]:
         yield recipe("ones", np.ones((1, 1, 65, 65)), output_size=[1, 1])
         yield bulk(recipe("past-dispatch", normal((1, 1, 2049, 2050)), output_size=[2049, 2049]))
         yield from views(recipe("view", normal((2, 3, 7, 10)), output_size=[3, 4]))
+        yield channels_last(recipe("view-channels-last", normal((2, 3, 7, 10)), output_size=[3, 4]))
         return
     yield from (recipe(name, normal(shape), **attrs) for name, (shape, attrs) in _POOLS.items())
     shape, padded = _POOLS["padding"]
@@ -121,9 +127,13 @@ def pooling_recipes(op: Op, dtype: DType) -> Iterator[Recipe]:
                 f"{name}-uncounted", normal(_POOLS[name][0]), **_POOLS[name][1], count_include_pad=False
             )
         yield recipe("divisor", normal(shape), **padded, divisor_override=5)
+        yield recipe(
+            "divisor-uncounted", normal(shape), **padded, divisor_override=5, count_include_pad=False
+        )
         yield recipe("ones", np.ones((1, 1, 65, 65)), kernel_size=65)
     yield nonfinite(
         recipe("nonfinite", planted(normal((1, 4, 4)), {(0, 0, 1): NAN, (0, 3, 3): INF}), kernel_size=2)
     )
     yield bulk(recipe("past-dispatch", normal((1, 1, 2050, 2050)), kernel_size=2, stride=1))
     yield from views(recipe("view", normal((2, 3, 7, 10)), **padded))
+    yield channels_last(recipe("view-channels-last", normal((2, 3, 7, 10)), **padded))
