@@ -159,12 +159,6 @@ jobs:
           CIFLOW_SUITES: ${{ needs.plan.outputs.suites }}
           CIFLOW_OPS: ${{ inputs.ops }}
         run: ciflow report "$RUNNER_TEMP/ciflow-results" --flow xpu
-      - name: Require that every chosen job succeeded
-        if: always()
-        env:
-          CHOSEN: ${{ needs.plan.outputs.count }}
-          RESULTS: ${{ join(needs.*.result, ' ') }}
-        run: .ci/gate.sh "$CHOSEN" "$RESULTS"
       # An offer, which has no say in the check: `git apply ciflow-timings.patch` rebalances the shards.
       - name: Refresh the timings
         id: timings
@@ -182,3 +176,9 @@ jobs:
         with:
           name: ciflow-timings.attempt-${{ github.run_attempt }}
           path: ${{ runner.temp }}/ciflow-timings.patch
+      - name: Require that every chosen job succeeded
+        if: always()
+        env:
+          CHOSEN: ${{ needs.plan.outputs.count }}
+          RESULTS: ${{ join(needs.*.result, ' ') }}
+        run: .ci/gate.sh "$CHOSEN" "$RESULTS"
