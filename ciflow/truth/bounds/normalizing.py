@@ -20,7 +20,9 @@ def _exponentials(
     below = x - x.amax(list(dims), keepdim=True)
     shares = below.exp() / below.exp().sum(list(dims), keepdim=True)
     each = (4 * problem.eps * below.abs() + error).nan_to_num(0, 0, 0)
-    total = problem.summing_along(shares, dims) + (shares * each).sum(list(dims), keepdim=True)
+    # A share below half a rounding of the total may be absorbed whole, and all such errors fall one way.
+    lost = torch.where(shares < problem.eps / 2, shares, shares * each)
+    total = problem.summing_along(shares, dims) + lost.sum(list(dims), keepdim=True)
     return shares, each, total
 
 
