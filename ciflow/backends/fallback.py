@@ -70,6 +70,7 @@ class Evidence:
             elif outcome.status is Status.FALLBACK:
                 self._off.add(unit)
             yield task, outcome
+            del task, outcome  # a large case must not stay in memory while the next one runs
         for unit, waiting in held.items():
             for task, outcome in waiting:
                 excused = unit not in self._off and (self._on or task.output.size == 0)

@@ -17,6 +17,8 @@ from ciflow.truth.calls import Computed, NotComputed, Outcome, Task
 
 Item = TypeVar("Item", bound=Task)
 
+_LARGE_ELEMENTS = 1 << 21
+
 MOST_LOSSES_OF_A_UNIT = 6
 MOST_LOSSES_IN_A_ROW = 15
 
@@ -73,8 +75,9 @@ class Supervisor:
                 continue
             self._submit(batch)
             yield from done
-            following = next(upcoming, None)
             done = []
+            is_large = any(max(task.call.elements, task.output.size) > _LARGE_ELEMENTS for task in batch)
+            following = None if is_large else next(upcoming, None)
             try:
                 outcomes = self._host.collect(self._case_seconds)
             except (HostLost, BatchRefused) as error:
@@ -84,6 +87,10 @@ class Supervisor:
                     done = self._answered(batch, outcomes)
                 else:
                     yield from self._as_they_come(batch, outcomes)
+            if is_large:  # it is judged and let go before the next is made, so memory holds one at a time
+                yield from done
+                done, batch = [], ()
+                following = next(upcoming, None)
             batch = following
         yield from done
 

@@ -164,6 +164,7 @@ class _Runner(Generic[Case]):
             while unasked:
                 yield unasked.popleft()
             yield task.case, self._result(task, outcome)
+            del task, outcome  # a large case must not stay in memory while the next one runs
         yield from unasked
 
     def _question(self, case: Case, call: Call) -> Question | NotComputed:

@@ -38,7 +38,11 @@ BROWSERS = {
 }
 
 # Optimizing a large WASM library takes minutes and gigabytes on a small runner, and changes no result.
-_ALWAYS = ("--enable-unsafe-webgpu", "--js-flags=--no-wasm-dynamic-tiering --no-wasm-tier-up")
+# page/wire.mjs calls the collector.
+_ALWAYS = (
+    "--enable-unsafe-webgpu",
+    "--js-flags=--no-wasm-dynamic-tiering --no-wasm-tier-up --expose-gc",
+)
 
 # Chromium puts a socket 60 characters below this folder, and a socket's path has at most 104.
 _LONGEST_TEMPORARY_PATH = 40

@@ -1,6 +1,7 @@
 // Messages to and from the server. wire.py describes the format.
 
 const ALIGNMENT = 8;
+const LARGE_BYTES = 1 << 22;
 const aligned = (size) => Math.ceil(size / ALIGNMENT) * ALIGNMENT;
 
 const { fetch } = globalThis; // as it is before a library wraps it
@@ -42,6 +43,8 @@ export async function claim() {
 /** Sends a message of `head` and Uint8Array `blobs`. */
 export async function post(message) {
   await (await ask("post", new Blob([encode(message)]))).arrayBuffer();
+  // A Blob's bytes stay in the browser's own process until it is collected, which nothing else hastens.
+  if (message.blobs?.some((blob) => blob.byteLength > LARGE_BYTES)) globalThis.gc?.();
 }
 
 export async function next() {
