@@ -43,9 +43,11 @@ def excess(got: Doubles, expected: Doubles, allowed: Doubles) -> Doubles:
             "the result and the expected values share memory, so comparing them proves nothing"
         )
     with np.errstate(all="ignore"):
-        ratio = np.abs(got - expected) / allowed
-    agree = (got == expected) | (np.isnan(got) & np.isnan(expected))
-    return np.where(agree, 0.0, np.where(np.isnan(ratio), np.inf, ratio))
+        ratio = np.asarray(got - expected, np.float64)  # worked on in place, since a case may be large
+        np.divide(np.abs(ratio, out=ratio), allowed, out=ratio)
+    ratio[np.isnan(ratio)] = np.inf
+    ratio[(got == expected) | (np.isnan(got) & np.isnan(expected))] = 0
+    return ratio
 
 
 def judge(call: Call, expected: Expected, computed: Computed) -> Verdict:

@@ -84,7 +84,9 @@ def _shapes(op: str, draw: Drawer) -> Iterator[Recipe]:
         yield recipe("dims-adjacent", draw((3, 4, 5)), dim=[1, 2])
         yield recipe("dims-apart", draw((3, 4, 5, 2)), dim=[-2, 0], keepdim=True)
     yield bulk(recipe("many-rows", draw((PAST_WORKGROUPS, 5)), dim=1))
-    yield bulk(recipe("past-dispatch-rows", draw((2, PAST_DISPATCH)), dim=0))
+    # Just enough results: a scan has one for each element, and a reduction one for each column.
+    columns = PAST_DISPATCH // 2 + 1 if op == "cumsum" else PAST_DISPATCH
+    yield bulk(recipe("past-dispatch-rows", draw((2, columns)), dim=0))
     yield from views(recipe("view", draw((6, 9)), dim=1))
 
 
