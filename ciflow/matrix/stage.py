@@ -12,6 +12,8 @@ from ciflow.matrix.steps import Step
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted
 
+DEFAULT_TIMEOUT_MINUTES = 60
+
 # Through these a workflow tells all of its jobs one plan, and a job tells its steps what to run.
 _OURS = r"CIFLOW_(SUITES|OPS|SEED|JOB|SHARD|SHARDS|OUT|IMAGE)"
 
@@ -51,6 +53,10 @@ class Stage(Table):
     timeout_minutes: Count | None = None
     steps: Many[Step] = ()
     after: Many[Step] = ()
+
+    @property
+    def default_timeout_minutes(self) -> int:
+        return DEFAULT_TIMEOUT_MINUTES
 
     @property
     def shapes_workflow(self) -> bool:

@@ -8,14 +8,13 @@ from typing import Literal
 from ciflow.matrix.machine import Machine
 from ciflow.matrix.model import Matrix
 from ciflow.matrix.runners import HOSTED, Runner, is_hosted
-from ciflow.matrix.stage import Stage
+from ciflow.matrix.stage import DEFAULT_TIMEOUT_MINUTES, Stage
 from ciflow.matrix.stage_checks import job_limit_minutes
 from ciflow.plan.job import Job
 from ciflow.spec.platforms import OS, Gpu
 from ciflow.spec.results import Shard
 
 MATRIX_JOBS = 256
-DEFAULT_TIMEOUT_MINUTES = 60
 SETUP_MINUTES = 90
 
 REGISTRY_SECRETS = ("CIFLOW_REGISTRY_USERNAME", "CIFLOW_REGISTRY_PASSWORD")
@@ -75,7 +74,10 @@ class Callee:
     @property
     def step_minutes(self) -> int:
         given = (stage.timeout_minutes for stage in reversed(self.stages))
-        return next(filter(None, given), DEFAULT_TIMEOUT_MINUTES)
+        return next(
+            filter(None, given),
+            max((s.default_timeout_minutes for s in self.stages), default=DEFAULT_TIMEOUT_MINUTES),
+        )
 
     @property
     def job_minutes(self) -> int:

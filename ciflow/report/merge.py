@@ -93,7 +93,6 @@ def _add_job(
 ) -> JobReport:
     job = JobReport(id=job_id, shards=len(wanted.shares))
     report.jobs.append(job)
-    ended = 0
     for file in files.values():
         header = file.header
         name = f"{job_id} {header.shard}/{header.shards}"
@@ -105,15 +104,15 @@ def _add_job(
             f"{name}: {gap}" for gap in gaps(header, contents, wanted.shares[header.shard - 1])
         ]
         job.headers.append(header)
+        job.files.append(file.path)
         job.passes += contents.passes
         job.notable += contents.notable
         if contents.end:
-            ended += 1
-            job.seconds += contents.end.seconds
+            job.ends[header.shard] = contents.end
             report.problems += [f"{name}: {problem}" for problem in contents.end.problems]
     skipped = Counter(result.case for result in job.having({Status.SKIP}))
     report.missing += [f"{job_id}: {gap}" for gap in coverage_gaps(job.headers, skipped, job.shards)]
-    if ended == job.shards and not job.counts.keys() & {Status.PASS, Status.FLAKY, Status.XPASS}:
+    if len(job.ends) == job.shards and not job.counts.keys() & {Status.PASS, Status.FLAKY, Status.XPASS}:
         report.problems.append(f"{job_id}: nothing passed")
     return job
 

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from ciflow.spec.results import RED_STATUSES, CaseResult, Header, Status
+from ciflow.spec.results import RED_STATUSES, CaseResult, End, Header, Status
 
 
 @dataclass(kw_only=True)
@@ -13,10 +14,13 @@ class JobReport:
     """How many it should have."""
     headers: list[Header] = field(default_factory=list)
     """Those of the shards that count."""
+    files: list[Path] = field(default_factory=list)
+    """Their files, in the same order."""
+    ends: dict[int, End] = field(default_factory=dict)
+    """The last line of each shard that has one."""
     passes: int = 0
     notable: list[CaseResult] = field(default_factory=list)
     """Every result but the plain passes."""
-    seconds: float = 0.0
 
     @property
     def counts(self) -> Counter[Status]:

@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import cache
 from pathlib import Path
@@ -57,6 +58,15 @@ def read_contents(path: Path) -> Contents:
         next(file)
         _read_lines(file, contents)
     return contents
+
+
+def case_records(path: Path) -> Iterator[dict[str, Any]]:
+    """Each sound case line, passes too, as it is stored. Only the merge knows which of them are `xpass`."""
+    with path.open(encoding="utf-8", errors="replace") as file:
+        for line in file:
+            with suppress(ValueError):
+                if isinstance(record := json.loads(line), dict) and "case" in record and "status" in record:
+                    yield record
 
 
 def _read_lines(lines: Iterable[str], contents: Contents) -> None:
