@@ -44,7 +44,8 @@ def _distinct(env: dict[str, str]) -> dict[str, str]:
 
 
 Variable = Annotated[str, AfterValidator(_variable)]
-Environment = Annotated[dict[Variable, Annotated[str, BeforeValidator(_value)]], AfterValidator(_distinct)]
+Value = Annotated[str, BeforeValidator(_value, json_schema_input_type=str | int | bool)]
+Environment = Annotated[dict[Variable, Value], AfterValidator(_distinct)]
 
 
 class Stage(Table):

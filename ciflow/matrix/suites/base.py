@@ -20,6 +20,7 @@ DEFAULT_SHARD_MINUTES = 20.0
 MOST_RETRIES = 10
 
 _SHARDING_KEYS = ("shards", "shard_minutes", "timings")
+_Shards = int | Literal["auto"]
 
 
 def _shards(value: Any) -> int | Literal["auto"]:
@@ -51,9 +52,9 @@ def _timings(value: Any, info: ValidationInfo) -> Timings:
 
 class Suite(Stage):
     kind: Annotated[str, AfterValidator(lambda kind: re.sub("[-_ ]", "", kind.lower()))] = "ops"
-    shards: Annotated[int | Literal["auto"], PlainValidator(_shards)] = 1
+    shards: Annotated[_Shards, PlainValidator(_shards, json_schema_input_type=_Shards)] = 1
     shard_minutes: Positive = DEFAULT_SHARD_MINUTES
-    timings: Annotated[Timings, PlainValidator(_timings)] = Field(
+    timings: Annotated[Timings, PlainValidator(_timings, json_schema_input_type=str)] = Field(
         default=FILE_NAME,
         validate_default=True,
         exclude=True,
