@@ -1,23 +1,20 @@
 """Printing. Text from users' files and adapters never acts on the terminal or the Actions runner."""
 
 import json
-import re
+import logging
+import os
+import secrets
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import typer
 
+from ciflow.report.escaping import inert
 from ciflow.spec.errors import Finding
 
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_WORKFLOW_COMMAND = re.compile(r"^(\s*):(?=:)|(?<=#)#(?=\[)", re.MULTILINE)
 _WIDEST_EXCERPT = 160
-
-
-def inert(text: str) -> str:
-    text = _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-    return _WORKFLOW_COMMAND.sub(lambda match: f"{match[0]} ", text)
 
 
 def say(text: str = "", *, color: str | None = None, err: bool = False) -> None:
@@ -25,8 +22,38 @@ def say(text: str = "", *, color: str | None = None, err: bool = False) -> None:
 
 
 def say_json(value: Any) -> None:
-    json.dump(value, sys.stdout, indent=2)
-    sys.stdout.write("\n")
+    """The escape changes no value, and keeps the Actions runner from finding a command in a string."""
+    sys.stdout.write(json.dumps(value, indent=2).replace("##[", r"#\u0023[") + "\n")
+
+
+def on_github() -> bool:
+    return os.environ.get("GITHUB_ACTIONS") == "true"
+
+
+def tell_runner(command: str, *, err: bool = False) -> None:
+    """Prints a workflow command, whose data must be escaped already. The runner reads both streams."""
+    typer.echo(command, err=err)
+
+
+@contextmanager
+def runner_deafened() -> Iterator[None]:
+    """For as long as adapters and tests print straight to the log, the runner obeys no workflow command."""
+    if not on_github():
+        yield
+        return
+    token = secrets.token_hex(16)
+    tell_runner(f"::stop-commands::{token}")
+    try:
+        yield
+    finally:
+        tell_runner(f"\n::{token}::")  # their last line may be unfinished
+
+
+class LogHandler(logging.Handler):
+    """Warnings of the stages below, which quote crashes and other text of the code under test."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage(), err=True)
 
 
 def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

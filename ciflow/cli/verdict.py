@@ -7,15 +7,28 @@ import typer
 from ciflow.cli.output import say, say_json
 from ciflow.report.as_json import as_json
 from ciflow.report.as_text import as_text, verdict_line
+from ciflow.report.changes import Changes
 from ciflow.report.model import Report
 from ciflow.spec.errors import RED
 
 
 def conclude(report: Report, in_json: bool = False) -> NoReturn:
+    show(report, in_json)
+    exit_with(report)
+
+
+def show(report: Report, in_json: bool, changes: Changes | None = None) -> None:
     if in_json:
-        say_json(as_json(report))
+        say_json(as_json(report, changes))
     else:
-        for line in as_text(report):
+        for line in as_text(report, changes):
             say(line)
-        say(verdict_line(report), color="green" if report.ok else "red")
+        say_verdict(report)
+
+
+def say_verdict(report: Report, err: bool = False) -> None:
+    say(verdict_line(report), color="green" if report.ok else "red", err=err)
+
+
+def exit_with(report: Report) -> NoReturn:
     raise typer.Exit(0 if report.ok else RED)

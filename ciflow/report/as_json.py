@@ -4,11 +4,13 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
+from ciflow.report.cases import adapters_of
+from ciflow.report.changes import Changes
 from ciflow.report.model import Report
 from ciflow.spec.results import EXIT_CODE_ONLY, RED_STATUSES, Status
 
 
-def as_json(report: Report) -> dict[str, Any]:
+def as_json(report: Report, changes: Changes | None = None) -> dict[str, Any]:
     return {
         "ok": report.ok,
         "counts": _counts(report.counts),
@@ -18,7 +20,7 @@ def as_json(report: Report) -> dict[str, Any]:
             {
                 "id": job.id,
                 "counts": _counts(job.counts),
-                "adapters": sorted({header.adapter["name"] for header in job.headers if header.adapter}),
+                "adapters": adapters_of(job),
                 "exit_code_only": any(EXIT_CODE_ONLY in header.units for header in job.headers),
                 "flaky": [result.case for result in job.having({Status.FLAKY})],
                 "skips": dict(Counter(result.reason for result in job.having({Status.SKIP}))),
@@ -30,6 +32,7 @@ def as_json(report: Report) -> dict[str, Any]:
             for job in report.jobs
             for result in job.having(RED_STATUSES)
         ],
+        **({"changes": asdict(changes)} if changes else {}),
     }
 
 

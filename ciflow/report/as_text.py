@@ -4,58 +4,79 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from ciflow.report.cases import adapters_of, precedence, tally, tests_builtin
+from ciflow.report.changes import Changes, transition
 from ciflow.report.completeness import named
 from ciflow.report.model import JobReport, Report
-from ciflow.spec.libraries import Shipped
 from ciflow.spec.names import counted
 from ciflow.spec.results import EXCUSED_EXIT, EXIT_CODE_ONLY, RED_STATUSES, CaseResult, Status
 
 _MOST_UNITS = 40
 _MOST_REASONS = 8
+_MOST_CHANGES = 100
 
 
-def as_text(report: Report) -> Iterator[str]:
+def as_text(report: Report, changes: Changes | None = None) -> Iterator[str]:
     for job in report.jobs:
         yield from _failures(job)
     for job in report.jobs:
         yield from _summary(job)
-    if any(header.library == Shipped.BUILTIN for job in report.jobs for header in job.headers):
-        yield "note: the library builtin tests the browser, the driver or PyTorch, and none of your own code"
+    yield from (f"note: {note}" for note in notes(report))
+    yield from (f"missing: {_hanging(line)}" for line in report.missing)
+    yield from (f"problem: {_hanging(line)}" for line in report.problems)
+    if changes:
+        yield from _changes(changes)
+
+
+def notes(report: Report) -> Iterator[str]:
+    """What a green verdict does not say."""
+    if tests_builtin(report):
+        yield "the library builtin tests the browser, the driver or PyTorch, and none of your own code"
     if own := [job for job in report.jobs if job.headers and not job.headers[0].adapter]:
-        yield f"note: ciflow cannot see which GPU the tests of {named([job.id for job in own])} used"
+        yield f"ciflow cannot see which GPU the tests of {named([job.id for job in own])} used"
     for job in own:
         if any(EXCUSED_EXIT in (result.tags or ()) for result in job.notable):
-            yield f"note: rules excuse failures of {job.id}; make sure that its runner does not stop at one"
-    yield from (f"missing: {line}" for line in report.missing)
-    yield from (f"problem: {line}" for line in report.problems)
+            yield f"rules excuse failures of {job.id}; make sure that its runner does not stop at one"
 
 
 def verdict_line(report: Report) -> str:
-    return f"{'green' if report.ok else 'red'}: {_tally(report.counts)}"
+    gaps = "; results are missing" if report.missing else ""
+    return f"{'green' if report.ok else 'red'}: {tally(report.counts)}{gaps}"
 
 
 def describe(result: CaseResult) -> str:
     tags = "".join(f" [{tag}]" for tag in result.tags or ())
     lines = [result.reason, result.repro and f"repeat: {result.repro}"]
     body = textwrap.indent("\n".join(filter(None, lines)), "    ")
-    return f"{result.status.upper()} {result.case}{tags}\n{body}".rstrip()
+    return f"{result.status.upper()} {_hanging(result.case)}{tags}\n{body}".rstrip()
 
 
-def _tally(counts: Counter[Status]) -> str:
-    return ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status]) or "no verdicts"
+def _hanging(text: str | None) -> str:
+    """Its later lines are indented, so that none can pass for one of the report's own."""
+    return str(text).replace("\n", "\n        ")
+
+
+def _changes(changes: Changes) -> Iterator[str]:
+    for name, listed in changes.lists():
+        yield f"{name}:"
+        for change in listed[:_MOST_CHANGES]:
+            yield f"    {change.job} {_hanging(change.case)} ({transition(change)})"
+        if len(listed) > _MOST_CHANGES:
+            yield f"    and {len(listed) - _MOST_CHANGES:,} more: `--json` lists all"
+    yield f"since the earlier run: {changes.headline}"
 
 
 def _failures(job: JobReport) -> Iterator[str]:
-    """The smallest failing case of each unit stands for the rest."""
+    """One failing case of each unit stands for the rest."""
     groups: dict[tuple[Status, str], list[CaseResult]] = defaultdict(list)
     for result in job.having(RED_STATUSES):
         groups[result.status, f"{result.op}/{result.dtype}" if result.op else result.case].append(result)
     if groups:
         yield f"{job.id}:"
     for (_, unit), results in list(groups.items())[:_MOST_UNITS]:
-        yield describe(min(results, key=lambda result: result.elements or 0))
+        yield describe(min(results, key=precedence))
         if len(results) > 1:
-            yield f"    and {counted(len(results) - 1, 'more case')} of {unit}"
+            yield f"    and {counted(len(results) - 1, 'more case')} of {_hanging(unit)}"
     if len(groups) > _MOST_UNITS:
         yield f"and {counted(len(groups) - _MOST_UNITS, 'more unit')}: `ciflow report --json` lists all"
     if groups:
@@ -63,14 +84,14 @@ def _failures(job: JobReport) -> Iterator[str]:
 
 
 def _summary(job: JobReport) -> Iterator[str]:
-    adapters = sorted({header.adapter["name"] for header in job.headers if header.adapter})
-    where = f" on {', '.join(adapters)}" if adapters else ""
+    adapters = adapters_of(job)
+    where = f" on {_hanging(', '.join(adapters))}" if adapters else ""
     if any(EXIT_CODE_ONLY in header.units for header in job.headers):
         where += f", {EXIT_CODE_ONLY}"
-    yield f"{job.id}: {_tally(job.counts)} ({len(job.headers)} of {counted(job.shards, 'shard')}{where})"
+    yield f"{job.id}: {tally(job.counts)} ({len(job.headers)} of {counted(job.shards, 'shard')}{where})"
     reasons = Counter(result.reason for result in job.having({Status.SKIP}))
     for reason, count in reasons.most_common(_MOST_REASONS):
-        yield f"    {count:,} skipped: {reason}"
+        yield f"    {count:,} skipped: {_hanging(reason)}"
     if len(reasons) > _MOST_REASONS:
         yield f"    and skips for {counted(len(reasons) - _MOST_REASONS, 'other reason')}"
-    yield from (f"    flaky: {result.case}" for result in job.having({Status.FLAKY}))
+    yield from (f"    flaky: {_hanging(result.case)}" for result in job.having({Status.FLAKY}))

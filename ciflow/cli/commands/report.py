@@ -11,14 +11,20 @@ from ciflow.cli.options import (
     MatrixOption,
     OpOption,
     SuiteOption,
+    open_matrix,
     open_plan,
     selection_of,
 )
+from ciflow.cli.output import say, say_finding
 from ciflow.cli.provenance import commit_of
-from ciflow.cli.verdict import conclude
+from ciflow.cli.verdict import exit_with, say_verdict, show
+from ciflow.matrix.load import find_matrix
+from ciflow.plan.planner import make_plan
+from ciflow.report.changes import compare
 from ciflow.report.merge import merge
+from ciflow.report.model import Report
 from ciflow.report.reading import read_header, results_files
-from ciflow.spec.errors import BadInput
+from ciflow.spec.errors import BadInput, Finding
 
 
 def report(
@@ -29,16 +35,86 @@ def report(
     suite: SuiteOption = None,
     op: OpOption = None,
     as_json: JsonOption = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write one self-contained page.")] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    summary: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the Markdown that a step summary gets.")
+    ] = None,
+    support: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a Markdown table of what passed, or renew it in a README."),
+    ] = None,
+    against: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="List new failures and fixes since these results.")
+    ] = None,
+    suggest: Annotated[
+        bool, typer.Option("--suggest", help="Print only xfail rules that cover the failures.")
+    ] = False,
     matrix: MatrixOption = None,
 ) -> None:
     """Merge results into one verdict.
 
     With --flow, every shard of that flow must be there, from this plan and commit. Without it, only the jobs
-    that left results are checked.
+    that left results are checked. In GitHub Actions it also writes the step summary and annotations.
+
+    \b
+    ciflow report --flow webgpu --html report.html
+    ciflow report --against results-of-main
+    ciflow report --suggest >> matrix.toml
     """
-    paths = results_files(folder)
+    from ciflow.cli.publishing import tell_github, write_files
+
+    if suggest and (as_json or against):
+        raise BadInput(
+            f"--suggest prints only rules, so it cannot go with --{'json' if as_json else 'against'}"
+        )
+    given = {"--html": html, "--junit": junit, "--summary": summary, "--support": support}
+    files = {flag: path for flag, path in given.items() if path is not None}
+    _check_files(files)
+    paths, earlier = results_files(folder), None
+    if against:
+        paths, earlier = _apart(paths, against)
+    merged = _merged(paths, flow, suite, op, matrix)
+    changes = compare(merged, earlier) if earlier else None
+    tell_github(merged, changes, stdout_is_data=as_json or suggest)
+    if suggest:
+        _suggest(merged, matrix)
+    else:
+        show(merged, as_json, changes)
+    write_files(merged, changes, files)
+    exit_with(merged)
+
+
+def _check_files(files: dict[str, Path]) -> None:
+    flags: dict[Path, str] = {}
+    for flag, path in files.items():
+        if path.is_dir():
+            raise BadInput(f"{flag} names a file, and {path} is a folder")
+        if path.suffix == ".jsonl":
+            raise BadInput(f"{flag} cannot write {path}: a .jsonl file is taken for results")
+        if (other := flags.setdefault(path.resolve(), flag)) != flag:
+            raise BadInput(f"{other} and {flag} both name {path}")
+
+
+def _apart(paths: list[Path], against: Path) -> tuple[list[Path], Report]:
+    """This run's files, and the earlier run. If one folder is inside the other, it keeps its files."""
+    old = results_files(against)
+    ours, theirs = ({path.resolve() for path in found} for found in (paths, old))
+    if theirs < ours:
+        paths = [path for path in paths if path.resolve() not in theirs]
+    elif ours < theirs:
+        old = [path for path in old if path.resolve() not in ours]
+    earlier = merge(old)
+    if not earlier.jobs:
+        raise BadInput(f"--against {against} holds no results", "name a folder that `ciflow run` wrote to")
+    return paths, earlier
+
+
+def _merged(
+    paths: list[Path], flow: str | None, suite: list[str] | None, op: list[str] | None, matrix: Path | None
+) -> Report:
     if not (flow or matrix or suite or op):
-        conclude(merge(paths), as_json)
+        return merge(paths)
     loaded, plan = open_plan(matrix, selection_of(suite, op))
     if flow:
         jobs = plan.flows[plan.flow_name(flow)]
@@ -46,4 +122,23 @@ def report(
             raise BadInput("the chosen suites and ops leave no job")
     else:
         jobs = tuple(map(plan.job, sorted({header.job for header in map(read_header, paths) if header})))
-    conclude(merge(paths, jobs, commit_of(loaded.folder)), as_json)
+    return merge(paths, jobs, commit_of(loaded.folder))
+
+
+def _suggest(merged: Report, matrix: Path | None) -> None:
+    from ciflow.report.as_rules import as_rules, beyond_rules
+
+    # The whole plan, since a rule must keep off the jobs of other flows.
+    planned = make_plan(open_matrix(matrix)).jobs.keys() if matrix or find_matrix(Path.cwd()) else None
+    lines = list(as_rules(merged, planned))
+    for line in lines:
+        say(line)
+    for message in beyond_rules(merged):
+        say_finding("warning", Finding(message=message))
+    say_verdict(merged, err=True)
+    if lines:
+        say(
+            "help: append these rules to matrix.toml, give each its reason, and run `ciflow render`", err=True
+        )
+    else:
+        say("no case needs a rule", err=True)

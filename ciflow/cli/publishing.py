@@ -1,0 +1,54 @@
+"""Writing a report's files, and handing it to GitHub."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from ciflow.cli.output import on_github, say_finding, tell_runner
+from ciflow.report.as_annotations import as_annotations
+from ciflow.report.as_junit import as_junit
+from ciflow.report.as_summary import LIMIT_BYTES, as_summary
+from ciflow.report.as_support import as_support
+from ciflow.report.changes import Changes
+from ciflow.report.model import Report
+from ciflow.report.page import as_html
+from ciflow.spec.errors import BadInput, Finding, InvalidFile
+
+
+def write_files(report: Report, changes: Changes | None, paths: dict[str, Path]) -> None:
+    """`paths` are by flag. One that cannot be written does not cost the others."""
+    makers: dict[str, Callable[[Path], Iterable[str]]] = {
+        "--html": lambda _: [as_html(report, changes)],
+        "--junit": lambda _: as_junit(report),
+        "--summary": lambda _: [as_summary(report, changes)],
+        "--support": lambda path: [as_support(report, path.read_bytes().decode() if path.is_file() else "")],
+    }
+    findings = []
+    for flag, path in paths.items():
+        try:
+            pieces = makers[flag](path)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("w", encoding="utf-8", newline="") as file:
+                file.writelines(pieces)
+        except OSError as error:
+            findings.append(Finding(message=f"cannot write {flag} {path}: {error.strerror}"))
+        except UnicodeDecodeError:
+            findings.append(Finding(message=f"cannot write {flag} {path}: it is not UTF-8"))
+        except BadInput as error:
+            findings.append(Finding(message=f"cannot write {flag} {path}: {error}", help=error.help))
+    if findings:
+        raise InvalidFile(findings)
+
+
+def tell_github(report: Report, changes: Changes | None, stdout_is_data: bool) -> None:
+    """Annotations and the summary, in a workflow. They are unasked, so they cannot fail the step."""
+    if on_github():
+        for command in as_annotations(report):
+            tell_runner(command, err=stdout_is_data)
+    if name := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            with Path(name).open("ab") as file:
+                gap = b"\n" if file.tell() else b""
+                file.write(gap + as_summary(report, changes, LIMIT_BYTES - file.tell() - len(gap)).encode())
+        except OSError as error:
+            say_finding("warning", Finding(message=f"cannot write the step summary {name}: {error.strerror}"))

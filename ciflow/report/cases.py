@@ -1,0 +1,90 @@
+"""What several outputs ask of a job and its cases."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from ciflow.report.model import JobReport, Report
+from ciflow.report.reading import case_records
+from ciflow.spec.libraries import Shipped
+from ciflow.spec.results import FAILED, CaseResult, Status
+
+FAULTY = FAILED | {Status.XFAIL}
+"""The code got it wrong, whether or not a rule expects that."""
+CORRECT = frozenset({Status.PASS, Status.XPASS})
+"""The code got it right at the first try."""
+
+_RANDOM = re.compile(r"([^/]+/[^/]+)/(?:fuzz|shrunk)-[^/]*")
+
+
+class JobName(NamedTuple):
+    suite: str
+    machine: str
+    backend: str | None
+
+    @classmethod
+    def of(cls, job_id: str) -> "JobName":
+        suite, machine, backend = [*job_id.split(".", 2), "", ""][:3]
+        return cls(suite, machine, backend or None)
+
+    @property
+    def is_adhoc(self) -> bool:
+        """Made from flags, so that no matrix file knows its suite or machine."""
+        return re.fullmatch("adhoc-[0-9a-f]{6}", self.suite) is not None
+
+
+def plain_passes(job: JobReport) -> Iterator[dict[str, Any]]:
+    """The lines that the merge only counted, read again. With `notable`, they are all of the job."""
+    records = (record for path in job.files for record in case_records(path))
+    return islice((r for r in records if r["status"] == "pass" and "rule" not in r), job.passes)
+
+
+def fuzzed_unit(case: str) -> str | None:
+    """The unit of a case that the fuzzer drew or shrank; None for any other."""
+    return match[1] if (match := _RANDOM.fullmatch(case)) else None
+
+
+def subject(case: str, op: str | None) -> str:
+    """What a case tests: its op or model, or else the file or class of a project's own test."""
+    return op or (case.partition("::")[0] if "::" in case else "tests")
+
+
+def precedence(result: CaseResult) -> tuple[bool, bool, float]:
+    """Of like failures, the least is the one to show: a shrunk case, else the smallest that keeps its id."""
+    size = result.elements or math.inf  # an empty tensor is seldom what the others are like
+    return "shrunk" not in (result.tags or ()), fuzzed_unit(result.case) is not None, size
+
+
+def library_of(job: JobReport) -> str | None:
+    return next((header.library for header in job.headers), None)
+
+
+def adapters_of(job: JobReport) -> list[str]:
+    return sorted({str(header.adapter["name"]) for header in job.headers if header.adapter})
+
+
+def tests_builtin(report: Report) -> bool:
+    return any(library_of(job) == Shipped.BUILTIN for job in report.jobs)
+
+
+def incomplete_jobs(report: Report) -> set[str]:
+    """A gap that names no job, such as a file with no header, may be in any of them."""
+    jobs = {job.id for job in report.jobs}
+    blamed = {_blamed(line) for line in report.missing}
+    return blamed if blamed <= jobs else jobs
+
+
+def doubted_jobs(report: Report) -> set[str]:
+    """Those that are incomplete, or have a problem such as a check that could not fail."""
+    return incomplete_jobs(report) | {_blamed(line) for line in report.problems}
+
+
+def tally(counts: Counter[Status]) -> str:
+    return ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status]) or "no verdicts"
+
+
+def _blamed(line: str) -> str:
+    return re.split("[ :]", line, maxsplit=1)[0]

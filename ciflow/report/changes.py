@@ -1,0 +1,99 @@
+"""What began to fail, and what was fixed, since an earlier run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ciflow.report.cases import CORRECT, FAULTY, JobName, plain_passes
+from ciflow.report.model import JobReport, Report
+from ciflow.spec.results import FAILED, CaseResult, Status, case_facts
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    job: str
+    case: str
+    before: Status | None
+    """None if it did not run."""
+    now: Status | None
+
+
+@dataclass(kw_only=True)
+class Changes:
+    new: list[Change] = field(default_factory=list)
+    """Failures that no rule expects, of cases that did not fail before."""
+    fixed: list[Change] = field(default_factory=list)
+    """Cases that failed, under a rule or not, and that now pass with the very same inputs."""
+    unsettled: list[Change] = field(default_factory=list)
+    """Cases that failed, and that are now skipped, flaky or not run."""
+    still_failing: int = 0
+    earlier_is_whole: bool = True
+
+    @property
+    def headline(self) -> str:
+        parts = [
+            f"{len(self.new):,} new",
+            f"{len(self.fixed):,} fixed",
+            f"{self.still_failing:,} still failing",
+        ]
+        if self.unsettled:
+            parts.append(f"{len(self.unsettled):,} neither failing nor shown to be fixed")
+        return ", ".join(parts) + ("" if self.earlier_is_whole else " (the earlier run is incomplete)")
+
+    def lists(self) -> Iterator[tuple[str, list[Change]]]:
+        named = {"new failures": self.new, "fixed": self.fixed, "not shown to be fixed": self.unsettled}
+        return ((name, changes) for name, changes in named.items() if changes)
+
+
+def transition(change: Change) -> str:
+    return f"{change.before or 'not run'} -> {change.now or 'not run'}"
+
+
+def compare(report: Report, earlier: Report) -> Changes:
+    changes = Changes(earlier_is_whole=not earlier.missing)
+    for job, old in _paired(report, earlier):
+        failing, failed = job.having(FAULTY), old.having(FAULTY)
+        failing_ids, failed_ids = set(map(_under_any_seed, failing)), set(map(_under_any_seed, failed))
+        changes.still_failing += sum(_under_any_seed(result) in failed_ids for result in failing)
+        new = [r for r in failing if r.status in FAILED and _under_any_seed(r) not in failed_ids]
+        before = _statuses(old, new)
+        changes.new += [Change(job=job.id, case=r.case, before=before.get(r.case), now=r.status) for r in new]
+        gone = [result for result in failed if _under_any_seed(result) not in failing_ids]
+        now = _statuses(job, gone)
+        for result in gone:
+            change = Change(job=job.id, case=result.case, before=result.status, now=now.get(result.case))
+            (changes.fixed if change.now in CORRECT else changes.unsettled).append(change)
+    return changes
+
+
+def _under_any_seed(result: CaseResult) -> str | None:
+    return case_facts(result.case, result.op, result.dtype)["case"]
+
+
+def _statuses(job: JobReport, results: list[CaseResult]) -> dict[str, Status]:
+    """What the job made of the cases of these results."""
+    if not (cases := {result.case for result in results}):
+        return {}
+    # A runner may list another shard's test as skipped, so any other verdict comes later and wins.
+    notable = sorted(job.notable, key=lambda result: result.status is not Status.SKIP)
+    found = {result.case: result.status for result in notable if result.case in cases}
+    return found | {record["case"]: Status.PASS for record in plain_passes(job) if record["case"] in cases}
+
+
+def _paired(report: Report, earlier: Report) -> Iterator[tuple[JobReport, JobReport]]:
+    """Each job and its earlier self. An empty job stands for one that either run lacks."""
+    left = {job.id: job for job in earlier.jobs}
+    twins = {job.id: left.pop(job.id) for job in report.jobs if job.id in left}
+    for job in report.jobs:
+        if job.id not in twins and JobName.of(job.id).is_adhoc:
+            # Its id changes with any flag, so it is known by its backend, where that leaves no doubt.
+            alike = _adhoc_like(job, list(left.values()))
+            rivals = _adhoc_like(job, [other for other in report.jobs if other.id not in twins])
+            if len(alike) == len(rivals) == 1:
+                twins[job.id] = left.pop(alike[0].id)
+        yield job, twins.get(job.id, JobReport(id=job.id, shards=0))
+    yield from ((JobReport(id=job.id, shards=0), job) for job in left.values())
+
+
+def _adhoc_like(job: JobReport, jobs: list[JobReport]) -> list[JobReport]:
+    backend = JobName.of(job.id).backend
+    return [other for other in jobs if (name := JobName.of(other.id)).is_adhoc and name.backend == backend]

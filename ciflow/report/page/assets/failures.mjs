@@ -1,0 +1,111 @@
+// The panel beside the map: failures by cause, of everything or of the selected cell.
+import { badge, byId, command, counted, figure, fill, folded, html, listed, mono, paged, percent, quiet, whole } from "./dom.mjs";
+import { spelled } from "./heatmap.mjs";
+import { errorPlot } from "./plots.mjs";
+import { RED, choice, choose, countsOf, data, grouped, isSelected, shows, showsStatus, sum } from "./view.mjs";
+
+const TAG_MEANINGS = {
+  new: "It did not fail in the earlier run",
+  shrunk: "The smallest input that the fuzzer found for this fault",
+  "beyond-spec": "WGSL alone would excuse this result",
+};
+
+const fact = (name, value, kind) => html("div", { class: kind }, html("dt", {}, name), html("dd", {}, value));
+
+function evidence(failure) {
+  const hasNumbers = "got" in failure;
+  const origins = { "Shrunk from": failure.from, "Its fixture is": failure.fixture, "Shrinks like": failure.shrunk, "Stored as": failure.storage };
+  return html(
+    "div",
+    { class: "evidence" },
+    html(
+      "div",
+      { class: "measures" },
+      hasNumbers &&
+        html(
+          "dl",
+          {},
+          fact("got", figure(failure.got, 10), "got"),
+          fact("expected", figure(failure.expected, 10), "expected"),
+          fact("allowed", figure(failure.allowed, 3), "allowed"),
+        ),
+      failure.points && errorPlot(failure.points, failure.axis),
+    ),
+    failure.reason && html("pre", { class: hasNumbers && "quiet" }, failure.reason),
+    Object.entries(origins).map(([name, value]) => value && quiet(`${name} `, mono(value))),
+    failure.repro && command(failure.repro),
+  );
+}
+
+function failedCase({ failure, job }, isOpen) {
+  const tags = (failure.tags ?? []).map((tag) => html("span", { class: "badge tag", title: TAG_MEANINGS[tag] }, tag));
+  const summary = [mono(failure.case), tags, html("span", { class: "quiet where" }, data.jobs[job].id)];
+  return folded({ class: "case" }, summary, () => evidence(failure), isOpen);
+}
+
+function casesOf(groups) {
+  const cases = groups.flatMap(({ cases, job }) => cases.map((failure) => ({ failure, job })));
+  const list = html("div");
+  const more = paged(list, cases, (item, index) => failedCase(item, index === 0), 8);
+  const untold = sum(groups.map(({ count }) => count)) - cases.length;
+  const rest = untold > 0 && quiet(`And ${whole(untold)} more, left out to keep this page small. The results files have them.`);
+  return html("div", { class: "cases" }, list, more, rest);
+}
+
+function cause({ status, title, groups, count }, isOpen) {
+  const units = listed(groups.map(({ op, dtype }) => (dtype ? `${op}/${dtype}` : op)));
+  const jobs = new Set(groups.map(({ job }) => data.jobs[job].id));
+  const fresh = sum(groups.map((group) => group.new));
+  const summary = [
+    badge(status),
+    html("span", { class: "what" }, html("b", {}, title), html("span", { class: "quiet" }, `${units} in ${jobs.size > 2 ? counted(jobs.size, "job") : listed(jobs)}`)),
+    fresh > 0 && badge("tag", `${whole(fresh)} new`),
+    html("span", { class: "count" }, whole(count)),
+  ];
+  return folded({ class: "cause" }, summary, () => casesOf(groups), isOpen);
+}
+
+function chosenCauses() {
+  const groups = data.groups.filter((group) => shows(group) && isSelected(group) && showsStatus(data.causes[group.cause].status));
+  return [...grouped(groups, (group) => group.cause)].map(([index, members]) => ({
+    ...data.causes[index],
+    groups: members,
+    count: sum(members.map(({ count }) => count)),
+  }));
+}
+
+/** What else there is to say of a selection: each dtype's counts, its nearest pass, and why cases were skipped. */
+function background(tallies) {
+  const dtypes = [...grouped(tallies, ({ dtype }) => dtype)].filter(([dtype]) => dtype);
+  const closest = tallies.reduce((best, tally) => (tally.used > (best?.used ?? 0) ? tally : best), null);
+  const skips = [...grouped(tallies.flatMap(({ skips }) => skips ?? []), ([reason]) => reason)];
+  const lines = [
+    dtypes.length > 1 && dtypes.map(([dtype, some]) => quiet(mono(dtype), ` ${spelled(countsOf(some))}`)),
+    closest && quiet("The nearest pass, ", mono(closest.nearest), `, used ${percent(closest.used)} of its bound.`),
+    skips.slice(0, 8).map(([reason, some]) => quiet(`${whole(sum(some.map(([, count]) => count)))} skipped: ${reason}`)),
+  ];
+  return html("div", { class: "background" }, lines);
+}
+
+export function drawFailures() {
+  const causes = chosenCauses();
+  const hasSelection = Boolean(choice.op || choice.job);
+  const tallies = hasSelection ? data.tallies.filter((tally) => shows(tally) && isSelected(tally)) : [];
+  const red = causes.filter(({ status }) => RED.includes(status));
+  const failures = `${counted(sum(red.map(({ count }) => count)), "red case")}, ${counted(red.length, "cause")}`;
+  const list = html("div");
+  const more = paged(list, causes, (item, index) => cause(item, index === 0 && (hasSelection || red.length > 0)), 25);
+  const isUnsound = data.missing.length + data.problems.length > 0;
+  const nothing = data.groups.length || hasSelection ? "Nothing failed here." : `No case failed${isUnsound ? ", but see above" : ""}.`;
+  fill(
+    byId("panel"),
+    html(
+      "div",
+      { class: "title" },
+      html("h2", {}, hasSelection ? [choice.op, choice.job].filter(Boolean).join(" in ") : "Failures by cause"),
+      html("span", { class: "quiet" }, hasSelection ? spelled(countsOf(tallies)) : red.length > 0 && failures),
+      hasSelection && html("button", { type: "button", onclick: () => choose({ op: "", job: "" }) }, "All failures"),
+    ),
+    html("div", { class: "scrolls" }, causes.length ? [list, more] : html("p", { class: "nothing" }, nothing), hasSelection && background(tallies)),
+  );
+}

@@ -1,0 +1,130 @@
+// The heat map: a row for each op, a column for each job.
+import { byId, fill, html, paged, percent, quiet, whole } from "./dom.mjs";
+import { RED, choice, choose, countsOf, data, grouped, shows, showsJob, showsStatus, sum } from "./view.mjs";
+
+const CELLS_AT_ONCE = 3000;
+const MOST_WIDE_COLUMNS = 7;
+
+export const spelled = (counts) => [...counts].map(([status, count]) => `${whole(count)} ${status}`).join(", ");
+
+function verdictLook(counts) {
+  const [gravest] = counts.keys();
+  const total = sum([...counts.values()]);
+  const count = RED.includes(gravest) ? sum(RED.map((status) => counts.get(status) ?? 0)) : counts.get(gravest);
+  const isPlain = gravest === "pass" || gravest === "skip";
+  return {
+    kind: gravest,
+    heat: isPlain ? 0 : Math.sqrt(count / total),
+    label: gravest === "skip" ? "skip" : [whole(count), count < total && html("small", {}, `/${whole(total)}`)],
+  };
+}
+
+const nearest = (tallies) => tallies.reduce((most, { used }) => Math.max(most, used ?? -1), -1);
+
+function nearnessLook(tallies) {
+  const used = nearest(tallies);
+  return used < 0 ? { kind: "skip", heat: 0, label: "–" } : { kind: "near", heat: used, label: percent(used) };
+}
+
+function cell(op, job, tallies) {
+  const { id, whole: isWhole } = data.jobs[job];
+  if (!tallies) return html("td", isWhole ? {} : { class: "unknown", title: `${id} is incomplete` }, !isWhole && "?");
+  const counts = countsOf(tallies);
+  const { kind, heat, label } = choice.color ? nearnessLook(tallies) : verdictLook(counts);
+  const description = `${op} in ${id}: ${spelled(counts)}`;
+  const attributes = { type: "button", title: description, "aria-label": description, "data-op": op, "data-job": id };
+  const isFaded = ![...counts.keys()].some(showsStatus);
+  const look = { class: `cell ${kind}${isFaded ? " faded" : ""}`, style: { "--heat": heat.toFixed(2) } };
+  return html("td", {}, html("button", { ...attributes, ...look }, label));
+}
+
+function heading(job) {
+  const { id, adapters, whole: isWhole } = data.jobs[job];
+  const parts = id.split(".");
+  const name = [html("span", {}, `${parts.slice(0, -1).join(".")}.`), html("b", {}, parts.at(-1))];
+  const button = html("button", { type: "button", "data-job": id, title: [id, ...adapters].join("\n") }, name);
+  return html("th", { scope: "col" }, button, !isWhole && html("em", {}, "incomplete"));
+}
+
+/** The ops in the worst state come first. */
+function rows() {
+  const weight = (counts, statuses) => sum(statuses.map((status) => counts.get(status) ?? 0));
+  return [...grouped(data.tallies.filter(shows), ({ op }) => op)]
+    .map(([op, tallies]) => ({ op, tallies, counts: countsOf(tallies) }))
+    .filter(({ counts }) => [...counts.keys()].some(showsStatus))
+    .map((row) => {
+      const rank = choice.color ? [nearest(row.tallies), 0] : [RED, ["flaky", "xfail"]].map((some) => weight(row.counts, some));
+      return { ...row, rank };
+    })
+    .sort((a, b) => b.rank[0] - a.rank[0] || b.rank[1] - a.rank[1] || (a.op < b.op ? -1 : 1));
+}
+
+function select(event) {
+  const button = event.target.closest("button");
+  if (!button) return;
+  const { op = "", job = "" } = button.dataset;
+  const isAgain = op === choice.op && job === choice.job;
+  choose(isAgain ? { op: "", job: "" } : { op, job });
+  if (!isAgain) byId("panel").scrollIntoView({ block: "nearest" });
+}
+
+/** The map is one stop for the Tab key. Arrows move within it, over empty cells. */
+function move(event) {
+  const step = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
+  const start = event.target.closest("td, th");
+  if (!step || !start) return;
+  event.preventDefault();
+  let [row, column] = [start.parentElement.rowIndex, start.cellIndex];
+  for (let next; (next = event.currentTarget.rows[(row += step[0])]?.cells[(column += step[1])]); ) {
+    const button = next.querySelector("button");
+    if (button) {
+      [event.target.tabIndex, button.tabIndex] = [-1, 0];
+      return button.focus();
+    }
+  }
+}
+
+function legend(tallies) {
+  const swatch = (kind, heat, text) =>
+    html("span", {}, html("i", { class: `cell ${kind}`, style: { "--heat": heat } }), text);
+  if (choice.color) return ["The most of its bound that a pass used:", [0, 0.5, 1].map((heat) => swatch("near", heat, percent(heat)))];
+  return [...countsOf(tallies).keys()].map((status) => swatch(status, status === "pass" || status === "skip" ? 0 : 0.7, status));
+}
+
+export function drawHeatMap() {
+  const jobs = [...data.jobs.keys()].filter(showsJob);
+  const shown = rows();
+  const body = html("tbody");
+  const drawRow = ({ op, tallies }) => {
+    const cells = grouped(tallies, ({ job }) => job);
+    const name = html("th", { scope: "row" }, html("button", { type: "button", "data-op": op, title: op }, op));
+    const row = html("tr", {}, name, jobs.map((job) => cell(op, job, cells.get(job))));
+    for (const button of row.querySelectorAll("button")) button.tabIndex = -1;
+    return row;
+  };
+  const more = paged(body, shown, drawRow, Math.ceil(CELLS_AT_ONCE / Math.max(jobs.length, 10)));
+  const map = html(
+    "table",
+    { class: `heat${jobs.length > MOST_WIDE_COLUMNS ? " crowded" : ""}`, onclick: select, onkeydown: move },
+    html("thead", {}, html("tr", {}, html("td"), jobs.map(heading))),
+    body,
+  );
+  const mode = (color, text) => {
+    const onclick = () => (choose({ color }), byId("map").querySelector(".modes [aria-pressed=true]").focus());
+    return html("button", { type: "button", "aria-pressed": String(choice.color === color), onclick }, text);
+  };
+  fill(
+    byId("map"),
+    html("div", { class: "title" }, html("h2", {}, "Op by job"), html("div", { class: "modes" }, mode("", "Verdict"), mode("nearness", "Nearness"))),
+    html("div", { class: "scrolls" }, shown.length ? [map, more] : quiet(data.tallies.length ? "No case matches the filters." : "There are no results.")),
+    html("div", { class: "legend" }, legend(shown.flatMap(({ tallies }) => tallies))),
+  );
+}
+
+export function markSelection() {
+  for (const button of byId("map").querySelectorAll("table button")) {
+    const { op = "", job = "" } = button.dataset;
+    if (op === choice.op && job === choice.job) button.setAttribute("aria-current", "true");
+    else button.removeAttribute("aria-current");
+  }
+}

@@ -1,0 +1,68 @@
+// The page's head and filters, and drawing the rest again when the reader's choice changes.
+import { byId, counted, fill, html, paged, quiet, whole } from "./dom.mjs";
+import { drawFailures } from "./failures.mjs";
+import { drawHeatMap, markSelection } from "./heatmap.mjs";
+import { drawSections } from "./sections.mjs";
+import { FILTERS, RED, choice, choose, countsOf, data, sum, watchChoice } from "./view.mjs";
+
+const totals = countsOf(data.tallies);
+
+function alertOf(title, lines) {
+  const list = html("ul");
+  const more = paged(list, lines, (line) => html("li", {}, line), 6);
+  return lines.length > 0 && html("div", { class: "alert", role: "alert" }, html("h2", {}, title), list, more);
+}
+
+function drawHead() {
+  const size = `${counted(sum([...totals.values()]), "case")} in ${counted(data.jobs.length, "job")}`;
+  fill(byId("about"), size, data.commit && ` at commit ${data.commit.slice(0, 12)}`, data.changes && `. Since the earlier run: ${data.changes.headline}`);
+  const chip = ([status, count]) => {
+    const onclick = () => choose({ status: choice.status === status ? "" : status });
+    return html("button", { type: "button", class: `chip ${status}`, "data-status": status, onclick }, html("b", {}, whole(count)), ` ${status}`);
+  };
+  fill(
+    byId("totals"),
+    html("div", { class: "share" }, [...totals].map(([status, count]) => html("i", { class: status, style: { "flex-grow": count } }))),
+    html("div", { class: "chips" }, [...totals].map(chip)),
+  );
+  fill(byId("alerts"), alertOf("Missing results", data.missing), alertOf("Problems", data.problems));
+  fill(byId("notes"), data.notes.map((note) => quiet(`Note: ${note}.`)), quiet(`ciflow ${data.version}`));
+}
+
+function drawFilters() {
+  const distinct = (items, key) => [...new Set(items.map((item) => item[key]))].filter(Boolean).sort();
+  const menu = (key, label, values) => {
+    const options = [html("option", { value: "" }, "all"), values.map((value) => html("option", { value }, value === "red" ? "any red" : value))];
+    const onchange = ({ target }) => choose({ [key]: target.value });
+    return values.length > 0 && html("label", {}, label, html("select", { name: key, onchange }, options));
+  };
+  const oninput = ({ target }) => choose({ search: target.value });
+  const onclick = () => choose(Object.fromEntries(FILTERS.map((key) => [key, ""])));
+  fill(
+    byId("filters"),
+    html("input", { type: "search", name: "search", placeholder: "Find an op", "aria-label": "Find an op", oninput }),
+    menu("dtype", "dtype", distinct(data.tallies, "dtype")),
+    menu("status", "status", [...(RED.some((status) => totals.has(status)) ? ["red"] : []), ...totals.keys()]),
+    menu("backend", "browser or backend", distinct(data.jobs, "backend")),
+    menu("vendor", "GPU", distinct(data.jobs, "vendor")),
+    html("button", { type: "button", id: "clear", class: "link", onclick }, "Clear"),
+  );
+}
+
+function markFilters() {
+  for (const control of byId("filters").querySelectorAll("[name]")) control.value = choice[control.name];
+  for (const chip of byId("totals").querySelectorAll(".chip")) chip.setAttribute("aria-pressed", chip.dataset.status === choice.status);
+  byId("clear").hidden = !FILTERS.some((key) => choice[key]);
+}
+
+drawHead();
+drawFilters();
+watchChoice((isOnlySelection) => {
+  if (!isOnlySelection) {
+    markFilters();
+    drawHeatMap();
+    drawSections();
+  }
+  markSelection();
+  drawFailures();
+});

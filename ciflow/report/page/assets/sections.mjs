@@ -1,0 +1,152 @@
+// What follows the map. Each section gives its parts, or nothing if the report has nothing for it.
+import { badge, byId, counted, duration, figure, fill, html, listed, mono, percent, quiet, paged, table, whole } from "./dom.mjs";
+import { spelled } from "./heatmap.mjs";
+import { curvePlot } from "./plots.mjs";
+import { choose, countsOf, data, grouped, shows, showsJob, showsStatus, showsUnit, sum } from "./view.mjs";
+
+const jobId = (index) => data.jobs[index].id;
+
+function cellLink(text, op, job) {
+  const onclick = () => (choose({ op, job: jobId(job) }), byId("panel").scrollIntoView({ block: "center" }), byId("panel").focus());
+  return html("button", { type: "button", class: "link", onclick }, text);
+}
+
+function changes() {
+  if (!data.changes) return null;
+  const list = ({ name, count, rows }) => [
+    html("h3", {}, `${name}: ${whole(count)}${count > rows.length ? `, the first ${whole(rows.length)} here` : ""}`),
+    table(["case", "job", "change"], rows, ([id, job, change]) => [mono(id), job, change.replace("->", "→")]),
+  ];
+  return [quiet(data.changes.headline), data.changes.lists.map(list)];
+}
+
+/** What all the jobs that fail have in common, and none that passes has. */
+function dividingLine(wrong, right) {
+  const valuesOf = (jobs, key) => new Set(jobs.map((job) => data.jobs[job][key]));
+  const divides = (key) => [...valuesOf(wrong, key)].every((value) => value && !valuesOf(right, key).has(value));
+  return ["backend", "vendor"].filter(divides).map((key) => listed(valuesOf(wrong, key))).join("; ");
+}
+
+function disagreements() {
+  if (data.jobs.length < 2) return null;
+  const found = data.disagreements
+    .filter((item) => showsUnit(item) && item.wrong.some(([, status]) => showsStatus(status)))
+    .filter(({ wrong, right }) => [...wrong.map(([job]) => job), ...right].some(showsJob))
+    .sort((a, b) => b.count - a.count);
+  if (!found.length) return quiet("No case here passes in one job and fails in another with the same library.");
+  const some = (jobs, draw) => [jobs.slice(0, 4).map((job) => html("div", {}, draw(job))), jobs.length > 4 && quiet(`and ${jobs.length - 4} more`)];
+  const cells = ({ op, cases, count, wrong, right }) => [
+    [cases.map((id) => html("div", {}, mono(id))), count > cases.length && quiet(`and ${whole(count - cases.length)} more`)],
+    some(wrong, ([job, status]) => [badge(status), " ", cellLink(jobId(job), op, job)]),
+    some(right, jobId),
+    dividingLine(wrong.map(([job]) => job), right) || "–",
+  ];
+  const total = counted(sum(found.map(({ count }) => count)), "case");
+  return [
+    quiet(`${total} that the same library gets right in one job and wrong in another.`),
+    table(["cases", "wrong in", "right in", "wrong only on"], found, cells),
+  ];
+}
+
+function meter(share, kind) {
+  return html("span", { class: "meter" }, html("i", { class: kind, style: { width: `${share * 100}%` } }));
+}
+
+function nearness() {
+  const tallies = data.tallies.filter((tally) => tally.nearness && shows(tally));
+  if (!tallies.length) return null;
+  const bins = data.edges.map((_, bin) => sum(tallies.map((tally) => tally.nearness[bin])));
+  const bar = (count, bin) => [
+    html("span", {}, bin ? `up to ${percent(data.edges[bin])}` : "0%"),
+    meter(count / Math.max(...bins), data.edges[bin] > 0.75 ? "close" : "far"),
+    html("span", { class: "number" }, whole(count)),
+  ];
+  const closest = tallies.filter(({ used }) => used > 0).sort((a, b) => b.used - a.used);
+  const cells = ({ nearest, op, job, used }) => [mono(nearest), cellLink(jobId(job), op, job), percent(used)];
+  return [
+    quiet("The share of its allowed error that each pass used, in its worst element. One near 100% may fail on another GPU."),
+    html(
+      "div",
+      { class: "pair" },
+      html("div", { class: "histogram" }, bins.map(bar)),
+      closest.length > 0 && table(["nearest pass of each unit", "job", "#used"], closest, cells, 6),
+    ),
+  ];
+}
+
+function curves([id, runs]) {
+  const { name } = runs[0].curve;
+  const key = ({ job, status, curve }, index) =>
+    html("div", {}, html("i", { class: `series-${index % 6}` }), `${jobId(job)}: ends at ${figure(curve.points.at(-1)?.[1])} `, status !== "pass" && badge(status));
+  const plot = curvePlot(name, runs.map(({ curve }) => curve));
+  return html("figure", {}, html("figcaption", {}, mono(id), ` ${name}`), plot, html("div", { class: "key" }, runs.map(key)));
+}
+
+function models() {
+  const runs = data.models.filter((run) => shows(run) && showsStatus(run.status));
+  if (!runs.length) return null;
+  const gallery = html("div", { class: "gallery" });
+  const more = paged(gallery, [...grouped(runs.filter(({ curve }) => curve), (run) => run.case)], curves, 6);
+  const speeds = runs.flatMap((run) => run.speed.map((row) => ({ ...run, ...row })));
+  speeds.sort((a, b) => a.case.localeCompare(b.case) || a.batch - b.batch);
+  const milliseconds = (value) => (value === null ? "–" : `${figure(value, 3)} ms`);
+  const cells = ({ case: id, job, status, batch, latency_ms: latency, per_second: rate, baseline_ms: baseline }) => [
+    [mono(id), " ", status !== "pass" && badge(status)],
+    jobId(job),
+    figure(batch, 9),
+    milliseconds(latency),
+    figure(rate),
+    milliseconds(baseline),
+    baseline > 0 && latency > 0 ? `${figure(baseline / latency, 3)}×` : "–",
+  ];
+  const headings = ["case", "job", "#batch", "#latency", "#per second", "#baseline", "#speed-up"];
+  return [gallery, more, speeds.length > 0 && table(headings, speeds, cells, 12)];
+}
+
+/** A bar for each shard, on one scale for all jobs, since the slowest shard is what a run waits for. */
+function shardTimes(shards, longest) {
+  const bar = ({ attempt, seconds, cases }, index) => {
+    const fate = seconds === null ? (attempt ? "cut short" : "no results") : `${duration(+seconds)}, ${counted(cases, "case")}`;
+    const title = `shard ${index + 1} of ${shards.length}: ${fate}${attempt > 1 ? `, attempt ${attempt}` : ""}`;
+    return html("i", { title, class: seconds === null && "lost", style: { height: `${seconds === null ? 100 : (100 * seconds) / longest}%` } });
+  };
+  const times = shards.filter(({ seconds }) => seconds !== null).map(({ seconds }) => +seconds);
+  const [least, most] = [Math.min(...times), Math.max(...times)].map(duration);
+  const ended = times.length < shards.length ? `${times.length} of ${counted(shards.length, "shard")} ended` : counted(shards.length, "shard");
+  const words = html("div", {}, times.length > 0 && (least === most ? most : `${least} to ${most}`), quiet(ended));
+  return html("div", { class: "shards" }, html("div", { class: "bars" }, shards.map(bar)), words);
+}
+
+function jobs() {
+  const shown = [...data.jobs.keys()].filter(showsJob);
+  if (!shown.length) return null;
+  const longest = data.jobs.flatMap(({ shards }) => shards).reduce((most, { seconds }) => Math.max(most, seconds), 0.001);
+  const tallies = grouped(data.tallies, ({ job }) => job);
+  const cells = (index) => {
+    const { id, library, adapters, vendor, features, versions, seeds, shards, whole: isWhole } = data.jobs[index];
+    const facts = [...Object.entries(versions), ["features", features.join(", ")], ["seed", seeds.join(", ")]].filter(([, value]) => value);
+    const lines = facts.map(([name, value]) => quiet(`${name}: ${value}`));
+    return [
+      [cellLink(id, "", index), " ", !isWhole && badge("fail", "incomplete"), quiet(spelled(countsOf(tallies.get(index) ?? [])))],
+      [adapters.join(", ") || "not known", vendor && quiet(vendor)],
+      shardTimes(shards, longest),
+      lines.length > 0 && html("details", {}, html("summary", {}, library || "own tests"), lines),
+    ];
+  };
+  return table(["job", "adapter", "shard times", "library and versions"], shown, cells, 25);
+}
+
+const SECTIONS = [
+  ["changes", "Since the earlier run", changes],
+  ["disagreements", "Where jobs disagree", disagreements],
+  ["nearness", "Nearness to the bound", nearness],
+  ["models", "Models", models],
+  ["jobs", "Jobs", jobs],
+];
+
+export function drawSections() {
+  const drawn = SECTIONS.map(([id, title, draw]) => [id, title, draw()]).filter(([, , parts]) => parts);
+  fill(byId("sections"), drawn.map(([id, title, parts]) => html("section", { id, class: "card" }, html("h2", {}, title), parts)));
+  const link = ([id, title]) => html("button", { type: "button", class: "link", onclick: () => byId(id).scrollIntoView() }, title);
+  fill(byId("contents"), drawn.map(link));
+}
