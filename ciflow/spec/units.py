@@ -1,6 +1,6 @@
 """Choosing ops, and the units `op/dtype` that they make."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 
 from ciflow.spec.dtypes import DTYPES, DType
@@ -61,13 +61,19 @@ def split_exclusion(pattern: str) -> tuple[bool, str]:
     return text.startswith("!"), text.removeprefix("!")
 
 
-def select_ops(patterns: Iterable[str]) -> tuple[str, ...]:
-    """Exclusions win wherever they stand in the list; exclusions alone start from every op."""
+def selected(
+    patterns: Iterable[str], named: Callable[[str], Iterable[str]], every: Iterable[str]
+) -> set[str]:
+    """Exclusions win wherever they stand in the list; exclusions alone start from every name."""
     included: set[str] = set()
     excluded: set[str] = set()
     for excludes, pattern in map(split_exclusion, patterns):
-        (excluded if excludes else included).update(ops_named(pattern))
-    return tuple(sorted((included or set(OPS)) - excluded))
+        (excluded if excludes else included).update(named(pattern))
+    return (included or set(every)) - excluded
+
+
+def select_ops(patterns: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(selected(patterns, ops_named, OPS)))
 
 
 def units_of(ops: Iterable[str], dtypes: Iterable[DType]) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from typing import Any
 from ciflow.spec.dtypes import DTYPES, DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import glob_matches, quoted, suggestion
-from ciflow.spec.units import split_exclusion
+from ciflow.spec.units import selected
 from ciflow.truth.opinfo import database
 from ciflow.truth.pytorch import TORCH_DTYPES
 from ciflow.truth.samples import SampleCall, save
@@ -43,11 +43,7 @@ def entries_named(pattern: str) -> set[str]:
 
 
 def select_units(patterns: Iterable[str], dtypes: Iterable[DType]) -> list[str]:
-    included: set[str] = set()
-    excluded: set[str] = set()
-    for excludes, pattern in map(split_exclusion, patterns):
-        (excluded if excludes else included).update(entries_named(pattern))
-    names = (included or database().keys()) - excluded
+    names = selected(patterns, entries_named, database())
     return sorted(
         f"{name}/{dtype}"
         for dtype in dtypes
