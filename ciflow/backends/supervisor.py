@@ -18,9 +18,13 @@ from ciflow.truth.calls import Computed, NotComputed, Outcome, Task
 Item = TypeVar("Item", bound=Task)
 
 _LARGE_ELEMENTS = 1 << 21
+_MOST_ALONE = 128
+_PART = 32
 
 MOST_LOSSES_OF_A_UNIT = 6
 MOST_LOSSES_IN_A_ROW = 15
+NOT_RUN = "not run: "
+"""What the reason starts with for a case of a unit that was given up."""
 
 _log = logging.getLogger(__name__)
 
@@ -57,6 +61,16 @@ class Supervisor:
     def stop(self) -> None:
         self._host.stop()
 
+    def renew(self) -> None:
+        """The next case meets a fresh host, and no unit stays given up."""
+        self._is_lost = True
+        self.forgive()
+
+    def forgive(self) -> None:
+        """For a caller who crashes the host on purpose."""
+        self._streak.clear()
+        self._abandoned.clear()
+
     def run(self, batches: Iterable[Sequence[Item]]) -> Iterator[tuple[Item, Outcome]]:
         """One outcome a task. They come in order, but for those that `Evidence` holds back."""
         return self._evidence.settled(self._run(batches))
@@ -67,7 +81,7 @@ class Supervisor:
         batch = next(upcoming, None)
         done: list[tuple[Item, Outcome]] = []
         while batch is not None:
-            if any(unit_of(task) in self._abandoned for task in batch):
+            if self._abandoned and any(unit_of(task) in self._abandoned for task in batch):
                 yield from done
                 done = []
                 yield from self._work_off(batch)
@@ -112,7 +126,11 @@ class Supervisor:
         return list(zip(batch, outcomes, strict=True))
 
     def _work_off(self, tasks: Sequence[Item]) -> Iterator[tuple[Item, Outcome]]:
-        """Runs these to the end, with nothing else in flight."""
+        """Runs these to the end, with nothing else in flight: each alone, or very many in smaller batches."""
+        if len(tasks) > _MOST_ALONE:
+            for start in range(0, len(tasks), _PART):
+                yield from self._run([tasks[start : start + _PART]])
+            return
         for task in tasks:
             if outcome := self._abandoned.get(unit_of(task)):
                 yield task, outcome
@@ -182,7 +200,7 @@ class Supervisor:
                 f"gave up on {unit} after {self._streak[unit]} crashes or hangs in a row; the last: {error}"
             )
             _log.warning("warning: %s", reason)
-            self._abandoned[unit] = _error(f"not run: {reason}")
+            self._abandoned[unit] = _error(f"{NOT_RUN}{reason}")
 
 
 def _error(cause: object) -> NotComputed:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ciflow.cli.output import say_finding
 from ciflow.matrix.fields import Context
 from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.matrix.validation import check_table
@@ -27,6 +28,11 @@ ArithmeticOption = Annotated[
     str | None,
     typer.Option(metavar="DTYPE", help="f16, if the code computes in f16 and does not only store it."),
 ]
+NonfiniteOption = Annotated[
+    bool | None,
+    typer.Option("--nonfinite/--no-nonfinite", help="NaN and infinities; by default on torch only."),
+]
+CaseTimeoutOption = Annotated[int | None, typer.Option(metavar="SECONDS", help="When a case counts as hung.")]
 
 
 def adhoc_job(backend: str, device: str | None, **keys: Any) -> Job:
@@ -40,6 +46,8 @@ def adhoc_job(backend: str, device: str | None, **keys: Any) -> Job:
         raise InvalidFile([Finding(message=found.message, help=found.help) for found in checked.mistakes])
     assert checked.table is not None
     suite = checked.table
+    for warning in suite.warnings():
+        say_finding("warning", Finding(message=warning.message, help=warning.help))
     job = Job(
         id="",
         suite_name="adhoc",

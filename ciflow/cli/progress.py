@@ -22,17 +22,24 @@ class _Lines:
     def begin(self, header: Header) -> None:
         self.name, self.total = f"{header.job} {header.shard}/{header.shards}", len(header.planned)
         where = f" on {header.adapter['name']}" if header.adapter else ""
-        say(f"{self.name}: {counted(self.total, 'case')} in {counted(len(header.units), 'unit')}{where}")
+        work = [counted(self.total, "case")] if self.total or not header.fuzz else []
+        if fuzz := header.fuzz:
+            amount = counted(fuzz.cases, "case") if fuzz.cases else f"{fuzz.minutes:g} min"
+            work.append(f"{amount} of fuzzing with seed {fuzz.seed}")
+            self.total = self.total + fuzz.cases if fuzz.cases else 0
+        say(f"{self.name}: {' and '.join(work)} in {counted(len(header.units), 'unit')}{where}")
 
     def result(self, result: CaseResult) -> None:
-        self.done += 1
+        self.done += "shrunk" not in (result.tags or ())
         self.red += result.status in RED_STATUSES
         self.show()
 
     def show(self) -> None:
         if self.done == self.total or time.monotonic() - self._last_line > _LOG_INTERVAL_SECONDS:
             self._last_line = time.monotonic()
-            say(f"{self.name}: {self.done:,} of {self.total:,} done, {self.red:,} red")
+            say(
+                f"{self.name}: {self.done:,}{f' of {self.total:,}' if self.total else ''} done, {self.red:,} red"
+            )
 
     def close(self) -> None:
         pass
@@ -48,7 +55,7 @@ class _Bar(_Lines):
 
     def begin(self, header: Header) -> None:
         super().begin(header)
-        self._task = self._bar.add_task("", total=self.total)
+        self._task = self._bar.add_task("", total=self.total or None)
         self._bar.start()
 
     def show(self) -> None:

@@ -38,19 +38,28 @@ def foreignness(header: Header, wanted: Wanted, commit: str | None) -> str | Non
 
 def gaps(header: Header, contents: Contents, share: Share) -> Iterator[str]:
     planned, seen = set(header.planned), contents.verdicts
+    fuzzed = contents.drawn.count if contents.drawn else 0
     if contents.end is None:
-        yield f"was cut short after {seen.total():,} of {counted(len(planned), 'case')}"
+        progress = f"{seen.total():,} of {counted(len(planned), 'case')}"
+        yield f"was cut short after {counted(fuzzed, 'fuzzed case') if fuzzed else progress}"
         return
     if contents.damaged_line:
         yield f"is damaged at line {contents.damaged_line}"
     if lacking := planned - seen.keys():
         yield f"lacks the planned {named(lacking)}"
-    elif contents.end.cases != seen.total():
-        yield f"has {counted(seen.total(), 'case line')}, and its last line counts {contents.end.cases:,}"
+    elif contents.end.cases != (lines := seen.total() + fuzzed):
+        yield f"has {counted(lines, 'case line')}, and its last line counts {contents.end.cases:,}"
     if repeated := [case for case, count in seen.items() if count > 1]:
         yield f"has more than one verdict for {named(repeated)}"
     if unplanned := seen.keys() - planned:
         yield f"has verdicts that were not planned: {named(unplanned)}"
+    if header.fuzz:
+        if str(contents.drawn) != contents.end.drawn:
+            yield "does not have one verdict for each case that it fuzzed"
+        elif fuzzed < (wanted := header.fuzz.cases or 1):
+            yield f"fuzzed {counted(fuzzed, 'case')}, and should have at least {wanted:,}"
+        if header.fuzz.alone:
+            return
     # A part may be empty if its unit has lost cases since it was timed. The census answers for those.
     units = [entry for entry in share if Part.parse(entry).is_whole] if share else header.units
     if untested := _without_cases(units, planned):

@@ -99,7 +99,7 @@ def _add_job(
         if reason := foreignness(header, wanted, commit):
             report.missing.append(f"{name}: {reason}")
             continue
-        contents = read_contents(file.path)
+        contents = read_contents(file.path, fuzzes=header.fuzz is not None)
         report.missing += [
             f"{name}: {gap}" for gap in gaps(header, contents, wanted.shares[header.shard - 1])
         ]

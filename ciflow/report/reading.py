@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from ciflow.spec.errors import BadInput
+from ciflow.spec.fuzzing import Tally, is_drawn
 from ciflow.spec.results import FORMAT, CaseResult, End, Header, Status
 
 _CASE_KEYS = frozenset(found.name for found in fields(CaseResult))
@@ -23,7 +24,9 @@ class Contents:
     """What follows a file's header. Plain passes are only counted."""
 
     verdicts: Counter[str] = field(default_factory=Counter)
-    """How many lines each case has."""
+    """How many lines each case has, but for those in `drawn`."""
+    drawn: Tally | None = None
+    """Of a shard that fuzzes: its fuzzed and shrunk cases."""
     passes: int = 0
     notable: list[CaseResult] = field(default_factory=list)
     end: End | None = None
@@ -52,8 +55,8 @@ def read_header(path: Path) -> Header | None:
     )
 
 
-def read_contents(path: Path) -> Contents:
-    contents = Contents()
+def read_contents(path: Path, fuzzes: bool = False) -> Contents:
+    contents = Contents(drawn=Tally() if fuzzes else None)
     with path.open(encoding="utf-8", errors="replace") as file:
         next(file)
         _read_lines(file, contents)
@@ -91,4 +94,7 @@ def _read_record(record: dict[str, Any], contents: Contents) -> None:
         known = {key: value for key, value in record.items() if key in _CASE_KEYS}
         known["status"] = Status(record["status"])
         contents.notable.append(CaseResult(**known))
-    contents.verdicts[case] += 1
+    if contents.drawn and is_drawn(case):
+        contents.drawn.add(case)
+    else:
+        contents.verdicts[case] += 1

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any
 
 from ciflow.spec.errors import BadInput
+from ciflow.spec.fuzzing import Fuzzing
 from ciflow.spec.names import quoted
 
 FORMAT = 1
@@ -70,6 +71,8 @@ class Header:
     """
     units: Sequence[str]
     planned: Sequence[str]
+    fuzz: Fuzzing | None = None
+    """If given, fuzzed cases follow the planned ones, and the last line accounts for them."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -92,7 +95,7 @@ class CaseResult:
 
 def case_facts(case: str, op: str | None, dtype: str | None) -> dict[str, str | None]:
     """What rules see of a case. A catalogue case is the same to them under every seed."""
-    return {"op": op, "dtype": dtype, "case": re.sub(r"@[0-9]+$", "", case) if op else case}
+    return {"op": op, "dtype": dtype, "case": re.sub(r"@[0-9]+$", "", case) if op and "@" in case else case}
 
 
 def as_xpass(result: CaseResult) -> CaseResult:
@@ -109,3 +112,5 @@ class End:
     """Seconds by unit."""
     problems: Sequence[str] = ()
     """What makes the shard red though no single case is to blame."""
+    drawn: str | None = None
+    """The tally (see fuzzing.py) of the fuzzed and shrunk cases, taken as each was made."""

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ciflow.plan.job import Job
+from ciflow.spec.errors import CannotRun
+from ciflow.spec.fuzzing import Fuzzing, Tally
 from ciflow.spec.results import CaseResult, Shard
 
 
@@ -25,6 +27,7 @@ class Order:
     """If given, only the fixtures of these units run."""
     repro_flags: Sequence[str] = ()
     """What follows `ciflow repro CASE` to repeat a case of this job."""
+    fuzzing: Fuzzing | None = None
 
 
 @dataclass(kw_only=True)
@@ -43,3 +46,10 @@ class Execution:
     """Filled in by the time that `results` ends."""
     durations: dict[str, float] = field(default_factory=dict)
     """Seconds by unit, filled in likewise."""
+    drawn: Tally | None = None
+    """The fuzzed and shrunk cases, whose results follow the planned ones. It is filled in likewise."""
+
+
+def cannot_write(path: Path, error: OSError) -> CannotRun:
+    help = "make room, or choose another folder with --out"
+    return CannotRun(f"cannot write results to {path}: {error.strerror}", help)

@@ -17,13 +17,10 @@ from ciflow.spec.dtypes import DType
 from ciflow.spec.results import FAILED, CaseResult, Status, case_facts
 from ciflow.spec.rules import Tolerance, winner
 from ciflow.spec.system import check_system
+from ciflow.suites.batches import Pace, batched
 from ciflow.suites.execution import Execution, Order
 from ciflow.truth.calls import Call, NotComputed, Outcome, Task
 from ciflow.truth.tensors import Form
-
-# A batch is large enough to hide a round trip, and small enough to bound memory and the cost of a crash.
-_BATCH_CASES = 128
-_BATCH_ELEMENTS = 1 << 20
 
 
 class Listed(Protocol):
@@ -71,20 +68,17 @@ def open_judged(
     order: Order, planned: Sequence[str], cases: Iterable[Case], examiner: Examiner[Case]
 ) -> Iterator[Execution]:
     """`cases` has the ids `planned`, and may make them as it goes."""
-    runner = _Runner(order, examiner)
-    check_system(runner.target.os)
-    with runner.supervisor() as supervisor:
-        adapter = supervisor.adapter
-        yield Execution(
-            units=sorted({"/".join(case.split("/")[:2]) for case in planned}),
-            planned=planned,
-            results=runner.run(supervisor, cases),
-            library=runner.target.library,
-            adapter={"name": adapter.name, "gpu": adapter.gpu, "features": adapter.features},
-            versions={**_oracle_version(), **adapter.versions},
-            problems=runner.problems,
-            durations=runner.durations,
-        )
+    with open_runner(order, examiner) as runner:
+        yield runner.execution(planned, cases)
+
+
+@contextmanager
+def open_runner(order: Order, examiner: Examiner[Case]) -> Iterator["Runner[Case]"]:
+    target = target_of(order)
+    check_system(target.os)
+    assert isinstance(order.job.suite, JudgedSuite)
+    with Supervisor(host_for(target), target.gpu, order.job.suite.case_timeout_seconds) as supervisor:
+        yield Runner(order, examiner, supervisor)
 
 
 def target_of(order: Order) -> Target:
@@ -108,48 +102,28 @@ def _oracle_version() -> dict[str, str]:
         return {}
 
 
-class _Runner(Generic[Case]):
-    def __init__(self, order: Order, examiner: Examiner[Case]) -> None:
+class Runner(Generic[Case]):
+    def __init__(self, order: Order, examiner: Examiner[Case], supervisor: Supervisor) -> None:
         assert isinstance(order.job.suite, JudgedSuite)
         self._order, self._suite, self._rules = order, order.job.suite, order.job.rules
         self._examiner = examiner
-        self.target = target_of(order)
-        self.problems: list[str] = []
-        self.durations: dict[str, float] = {}
+        self.supervisor = supervisor
 
-    def supervisor(self) -> Supervisor:
-        return Supervisor(host_for(self.target), self.target.gpu, self._suite.case_timeout_seconds)
+    def execution(self, planned: Sequence[str], cases: Iterable[Case]) -> Execution:
+        adapter = self.supervisor.adapter
+        execution = Execution(
+            units=sorted({"/".join(case.split("/")[:2]) for case in planned}),
+            planned=planned,
+            results=iter(()),
+            library=self._suite.library,
+            adapter={"name": adapter.name, "gpu": adapter.gpu, "features": adapter.features},
+            versions={**_oracle_version(), **adapter.versions},
+        )
+        execution.results = self._run(cases, execution)
+        return execution
 
-    def run(self, supervisor: Supervisor, cases: Iterable[Case]) -> Iterator[CaseResult]:
-        failed: dict[str, tuple[Case, CaseResult]] = {}
-        for case, result in self._timed(self._attempt(supervisor, cases)):
-            expected = winner(self._rules.xfail, case_facts(case.id, case.op, case.dtype))
-            if self._suite.retries and result.status in FAILED and not expected:
-                failed[case.id] = case, result
-            else:
-                yield result
-        for retry in range(1, self._suite.retries + 1):
-            if not failed:
-                break
-            supervisor.stop()
-            with self.supervisor() as supervisor:
-                for case, result in self._attempt(supervisor, [case for case, _ in failed.values()]):
-                    if result.status in (Status.PASS, Status.FLAKY):
-                        first = failed.pop(case.id)[1]
-                        reason = f"passed on retry {retry}, after {first.status}: {first.reason}"
-                        yield replace(result, status=Status.FLAKY, reason=reason)
-        yield from (result for _, result in failed.values())
-        self.problems += self._examiner.problems()
-
-    def _timed(self, results: Iterable[tuple[Case, CaseResult]]) -> Iterator[tuple[Case, CaseResult]]:
-        clock = time.monotonic()
-        for case, result in results:
-            yield case, result
-            unit, now = f"{case.op}/{case.dtype}", time.monotonic()
-            self.durations[unit] = self.durations.get(unit, 0.0) + now - clock
-            clock = now
-
-    def _attempt(self, supervisor: Supervisor, cases: Iterable[Case]) -> Iterator[tuple[Case, CaseResult]]:
+    def attempt(self, cases: Iterable[Case], pace: Pace | None = None) -> Iterator[tuple[Case, CaseResult]]:
+        """A result for each, with no retry."""
         unasked: deque[tuple[Case, CaseResult]] = deque()
 
         def asked() -> Iterator[_Asked[Case]]:
@@ -160,14 +134,49 @@ class _Runner(Generic[Case]):
                 else:
                     unasked.append((case, _line(case, call, question)))
 
-        for task, outcome in supervisor.run(_batched(asked())):
+        for task, outcome in self.supervisor.run(batched(asked(), pace)):
             while unasked:
                 yield unasked.popleft()
             yield task.case, self._result(task, outcome)
             del task, outcome  # a large case must not stay in memory while the next one runs
         yield from unasked
 
+    def is_alarming(self, result: CaseResult) -> bool:
+        """Whether it failed with no xfail rule to expect that."""
+        if result.status not in FAILED:
+            return False
+        return not winner(self._rules.xfail, case_facts(result.case, result.op, result.dtype))
+
+    def retried(self, failures: Iterable[tuple[Case, CaseResult]]) -> Iterator[tuple[Case, CaseResult]]:
+        """The same, but flaky where one of the suite's retries passes."""
+        failed = {case.id: (case, result) for case, result in failures}
+        for retry in range(1, self._suite.retries + 1):
+            if not failed:
+                break
+            self.supervisor.renew()
+            for case, result in self.attempt([case for case, _ in failed.values()]):
+                if result.status in (Status.PASS, Status.FLAKY):
+                    first = failed.pop(case.id)[1]
+                    reason = f"passed on retry {retry}, after {first.status}: {first.reason}"
+                    yield case, replace(result, status=Status.FLAKY, reason=reason)
+        yield from failed.values()
+
+    def _run(self, cases: Iterable[Case], execution: Execution) -> Iterator[CaseResult]:
+        failures: list[tuple[Case, CaseResult]] = []
+        durations, clock = execution.durations, time.monotonic()
+        for case, result in self.attempt(cases):
+            if self._suite.retries and self.is_alarming(result):
+                failures.append((case, result))
+            else:
+                yield result
+            unit, now = f"{case.op}/{case.dtype}", time.monotonic()
+            durations[unit], clock = durations.get(unit, 0.0) + now - clock, now
+        yield from (result for _, result in self.retried(failures))
+        execution.problems += self._examiner.problems()
+
     def _question(self, case: Case, call: Call) -> Question | NotComputed:
+        if not (self._rules.skip or self._rules.tolerance):
+            return self._examiner.ask(case, call, None)
         facts = case_facts(case.id, case.op, case.dtype)
         if rule := winner(self._rules.skip, facts):
             return NotComputed(Status.SKIP, rule.reason)
@@ -191,16 +200,3 @@ def _line(case: Listed, call: Call, outcome: Outcome) -> CaseResult:
     return CaseResult(
         case=case.id, op=case.op, dtype=case.dtype, elements=call.elements, status=status, reason=reason
     )
-
-
-def _batched(tasks: Iterable[_Asked[Case]]) -> Iterator[list[_Asked[Case]]]:
-    batch: list[_Asked[Case]] = []
-    elements = 0
-    for task in tasks:
-        batch.append(task)
-        elements += task.output.size + task.call.elements
-        if len(batch) == _BATCH_CASES or elements > _BATCH_ELEMENTS:
-            yield batch
-            batch, elements = [], 0
-    if batch:
-        yield batch

@@ -6,18 +6,19 @@ import platform
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Protocol
 
 from ciflow import __version__
-from ciflow.spec.errors import CannotRun
 from ciflow.spec.results import CaseResult, End, Header
 from ciflow.suites import open_suite
-from ciflow.suites.execution import Order
+from ciflow.suites.execution import Order, cannot_write
 from ciflow.suites.xfail import with_xfails
 
 Line = Header | CaseResult | End
+
+_CASE_KEYS = [field.name for field in fields(CaseResult)]
 
 
 class Observer(Protocol):
@@ -52,6 +53,7 @@ def record_shard(
             collection=execution.collection,
             units=execution.units,
             planned=execution.planned,
+            fuzz=order.fuzzing,
         )
         write(header)
         observer.begin(header)
@@ -62,7 +64,10 @@ def record_shard(
             count += 1
         durations = {unit: round(seconds, 4) for unit, seconds in execution.durations.items()}
         seconds = round(time.monotonic() - began, 3)
-        write(End(cases=count, seconds=seconds, durations=durations, problems=execution.problems))
+        drawn = execution.drawn and str(execution.drawn)
+        write(
+            End(cases=count, seconds=seconds, durations=durations, problems=execution.problems, drawn=drawn)
+        )
     return path
 
 
@@ -70,7 +75,7 @@ def record_shard(
 def _new_file(order: Order, least_attempt: int) -> Iterator[tuple[Path, int, Callable[[Line], None]]]:
     """Earlier results are never overwritten: running a shard again makes its next attempt."""
     stem = f"{order.job.id}.{order.shard.index}-of-"
-    with _writing(order.out):
+    try:
         order.out.mkdir(parents=True, exist_ok=True)
         numbers = (path.stem.rpartition("-")[2] for path in order.out.glob(f"{stem}*.attempt-*.jsonl"))
         attempt = max(
@@ -78,24 +83,25 @@ def _new_file(order: Order, least_attempt: int) -> Iterator[tuple[Path, int, Cal
         )
         path = order.out / f"{stem}{order.shard.count}.attempt-{attempt}.jsonl"
         file = path.open("xb", buffering=0)
+    except OSError as error:
+        raise cannot_write(order.out, error) from error
 
     def write(line: Line) -> None:
-        record = {field.name: getattr(line, field.name) for field in fields(line)}
-        if isinstance(line, CaseResult):
-            record = {key: value for key, value in record.items() if value is not None}
-        data = memoryview(f"{json.dumps(record)}\n".encode())
-        with _writing(path):
+        data = memoryview(f"{json.dumps(_record(line))}\n".encode())
+        try:
             while data:
                 data = data[file.write(data) :]
+        except OSError as error:
+            raise cannot_write(path, error) from error
 
     with file:
         yield path, attempt, write
 
 
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        help = "make room, or choose another folder with --out"
-        raise CannotRun(f"cannot write results to {path}: {error.strerror}", help) from error
+def _record(line: Line) -> dict[str, object]:
+    if isinstance(line, CaseResult):
+        return {key: value for key in _CASE_KEYS if (value := getattr(line, key)) is not None}
+    record = {field.name: getattr(line, field.name) for field in fields(line)}
+    if fuzz := record.get("fuzz"):
+        record["fuzz"] = asdict(fuzz)
+    return {key: value for key, value in record.items() if value is not None or key not in ("fuzz", "drawn")}

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
+from ciflow.spec.fuzzing import is_drawn
 from ciflow.spec.results import FAILED, CaseResult, Status, as_xpass, case_facts
 from ciflow.spec.rules import Rule, Rules, winner
 
@@ -15,12 +16,14 @@ def with_xfails(results: Iterable[CaseResult], rules: Rules, local: Collection[s
     """
     held: dict[str, list[CaseResult]] = {name: [] for name in local}
     for result in results:
-        rule = winner(rules.xfail, case_facts(result.case, result.op, result.dtype))
+        rule = winner(rules.xfail, case_facts(result.case, result.op, result.dtype)) if rules.xfail else None
         if rule is None or result.status is Status.SKIP:
             yield result
         elif result.status in FAILED:
             yield from held.pop(rule.name, [])
             yield _expected(result, rule)
+        elif result.op and is_drawn(result.case):  # a fault may well not show in a night's cases
+            yield result
         else:
             marked = replace(result, rule=rule.name)
             if rule.name in held and result.status is Status.PASS:

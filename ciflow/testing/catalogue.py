@@ -17,13 +17,14 @@ from ciflow.spec.units import DEPTHS, select_ops, units_of
 from ciflow.truth.calls import Task
 from ciflow.truth.cases import CatalogueCase, Scope, cases_of
 from ciflow.truth.expected import Expected, Standard
+from ciflow.truth.fuzz.case import DrawnCase
 from ciflow.truth.judge import judge
 
 
 class Case:
     """One set of inputs for an op. `str(case)` is its id."""
 
-    def __init__(self, case: CatalogueCase) -> None:
+    def __init__(self, case: CatalogueCase | DrawnCase) -> None:
         self._case = case
         self.id: str = case.id
         self.op: str = case.op

@@ -1,6 +1,7 @@
 """The right answer to a call, and how far from it a result may be."""
 
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 import numpy as np
 
@@ -8,6 +9,16 @@ from ciflow.spec.dtypes import BLOCKS, FLOATS, DType
 from ciflow.spec.rules import Tolerance
 from ciflow.spec.units import Arithmetic
 from ciflow.truth.tensors import Doubles, Form
+
+
+class Terms(Enum):
+    """What is known of the terms of a case's sums. It decides how far their rounding errors may add up."""
+
+    RANDOM = auto()
+    FUZZED = auto()
+    """Random, but one of billions, among which even a very unlikely run of errors comes up."""
+    ORDERED = auto()
+    """They may follow a pattern, so that the errors all fall one way."""
 
 
 @dataclass(frozen=True, kw_only=True)

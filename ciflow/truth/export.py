@@ -1,4 +1,4 @@
-"""Writing catalogue cases as fixtures."""
+"""Writing cases as fixtures."""
 
 import base64
 import json
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ciflow.spec.dtypes import BLOCKS, FLOATS, DType
+from ciflow.truth.calls import Call, Layout
 from ciflow.truth.cases import CatalogueCase
 from ciflow.truth.expected import Expected, Standard, flat_tolerance
 from ciflow.truth.judge import plain
@@ -20,9 +21,18 @@ def fixture_text(
     op: str, cases: Iterable[CatalogueCase], standard: Standard, flat: tuple[float, float] | None
 ) -> str:
     """One file, with a line a case. `flat` is the atol and rtol to state; by default the tightest."""
-    lines = (
-        json.dumps(_case(case, standard, flat), separators=(",", ":"), allow_nan=False) for case in cases
+    calls = ((case, case.call()) for case in cases)
+    return _file(
+        op, (_case(case.recipe.name, call, case.expected(call, standard), flat) for case, call in calls)
     )
+
+
+def one_fixture_text(name: str, call: Call, expected: Expected) -> str:
+    return _file(call.op, [_case(name, call, expected, None)])
+
+
+def _file(op: str, cases: Iterable[dict[str, Any]]) -> str:
+    lines = (json.dumps(case, separators=(",", ":"), allow_nan=False) for case in cases)
     return f'{{"{op}": [\n' + ",\n".join(lines) + "\n]}\n"
 
 
@@ -30,22 +40,25 @@ def is_export(op: str, data: bytes) -> bool:
     return data.replace(b"\r", b"").startswith(f'{{"{op}": [\n{{"name":'.encode())
 
 
-def _case(case: CatalogueCase, standard: Standard, flat: tuple[float, float] | None) -> dict[str, Any]:
-    call = case.call()
-    expected = case.expected(call, standard)
+def _case(name: str, call: Call, expected: Expected, flat: tuple[float, float] | None) -> dict[str, Any]:
     output, values, bound = _output(expected)
     atol, rtol = flat or _tightest_pair(values, bound)
     stated = flat_tolerance(values, atol, rtol)
     # As with a tolerance rule, a stated pair never allows less than the op's own bound.
     if expected.is_real and (bound.any() if flat is None else (bound > stated).any()):
         output["bound"] = _rounded_up(bound if flat is None else np.maximum(bound, stated))
+    inputs = [_tensor(tensor) for tensor in call.inputs]
+    for entry, layout in zip(inputs, call.layouts, strict=False):
+        if layout is not Layout.CONTIGUOUS:
+            entry["layout"] = layout
     return {
-        "name": case.recipe.name,
-        "inputs": [_tensor(tensor) for tensor in call.inputs],
+        "name": name,
+        "inputs": inputs,
         "outputs": [output],
         "attrs": call.attrs,
         "atol": atol,
         "rtol": rtol,
+        **({"twice": True} if call.twice else {}),
     }
 
 

@@ -24,7 +24,7 @@ from ciflow.spec.names import quoted, suggestion
 from ciflow.spec.ops import OPS, Op
 from ciflow.spec.units import OP_NAMES
 from ciflow.truth.attributes import checked_attrs
-from ciflow.truth.calls import Call, operand_dtype, result_dtype
+from ciflow.truth.calls import Call, Layout, operand_dtype, result_dtype
 from ciflow.truth.expected import Expected, Standard, flat_tolerance
 from ciflow.truth.tensors import Doubles, Form, Tensor
 
@@ -56,14 +56,18 @@ class _Entry(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class _Input(_Entry):
+class _Tensor(_Entry):
     value: _Numbers
     dt: Annotated[DType, BeforeValidator(DTYPES.parse)]
     shape: Annotated[tuple[_Side, ...], Field(max_length=_MOST_DIMENSIONS)] | None = None
     bytes: str | None = None
 
 
-class _Output(_Input):
+class _Input(_Tensor):
+    layout: Layout = Layout.CONTIGUOUS
+
+
+class _Output(_Tensor):
     bound: _Numbers = None
 
 
@@ -74,6 +78,7 @@ class _Case(_Entry):
     attrs: dict[str, Any] = {}
     atol: _Amount | None = None
     rtol: _Amount | None = None
+    twice: bool = False
 
 
 @dataclass(frozen=True)
@@ -177,9 +182,21 @@ def _case(op: Op, raw: Any, file: str, number: int) -> FixtureCase:
         dtype=_dtype(op, inputs, entry.outputs[0]),
         attrs=checked_attrs(op, entry.attrs),
         inputs=inputs,
+        layouts=_layouts(entry, inputs),
+        twice=entry.twice,
     )
+    if entry.twice and not (op.in_place and len({(x.shape, x.data.tobytes()) for x in inputs}) < len(inputs)):
+        raise BadInput("twice: it takes an in-place op whose two inputs are equal")
     name = f"{op.name}/{call.dtype}/{MARK}{file}#{entry.name or number}"
     return FixtureCase(name, call, _expected(call, entry, f"the fixture {file}"))
+
+
+def _layouts(entry: _Case, inputs: tuple[Tensor, ...]) -> tuple[Layout, ...]:
+    layouts = tuple(given.layout for given in entry.inputs)
+    for position, (tensor, layout) in enumerate(zip(inputs, layouts, strict=True)):
+        if layout is Layout.EXPANDED and not (tensor.shape and tensor.has_equal_rows()):
+            raise BadInput(f"inputs[{position}].layout: an expanded tensor must have equal rows")
+    return layouts if set(layouts) != {Layout.CONTIGUOUS} else ()
 
 
 def _worded(error: ValidationError) -> BadInput:
@@ -195,7 +212,7 @@ def _worded(error: ValidationError) -> BadInput:
     return BadInput(f"{field}: {first['msg'][:1].lower()}{first['msg'][1:]}")
 
 
-def _tensor(entry: _Input, field: str) -> Tensor:
+def _tensor(entry: _Tensor, field: str) -> Tensor:
     shape = (entry.value.size,) if entry.shape is None else entry.shape
     if math.prod(shape) != entry.value.size:
         raise BadInput(

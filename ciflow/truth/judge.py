@@ -15,6 +15,7 @@ from ciflow.truth.expected import Expected
 from ciflow.truth.tensors import Doubles, Tensor
 
 _VALUES_SHOWN = 8
+_POINTS = 48
 
 
 class OverlapError(ValueError):
@@ -29,8 +30,20 @@ class Verdict:
     """The share of its allowed error that the worst element of a passing case took."""
     detail: Mapping[str, Any] | None = None
 
-    def onto(self, result: CaseResult) -> CaseResult:
-        return replace(result, status=self.status, reason=self.reason, used=self.used, detail=self.detail)
+    def onto(self, line: CaseResult, storage: str | None = None, tags: list[str] | None = None) -> CaseResult:
+        """`line` says which case this is."""
+        return CaseResult(
+            case=line.case,
+            op=line.op,
+            dtype=line.dtype,
+            elements=line.elements,
+            status=self.status,
+            reason=self.reason,
+            used=self.used,
+            storage=storage,
+            tags=tags,
+            detail=self.detail,
+        )
 
 
 def excess(got: Doubles, expected: Doubles, allowed: Doubles) -> Doubles:
@@ -55,12 +68,39 @@ def judge(call: Call, expected: Expected, computed: Computed) -> Verdict:
         raise OverlapError("the result shares memory with the oracle's")
     if reason := "; ".join(computed.faults) or _wrong_form(expected, computed.outputs):
         return Verdict(status=Status.FAIL, reason=reason)
-    verdict = compare(computed.outputs[0].values(), expected)
+    if (used := _share_used(computed.outputs[0], expected)) <= 1:
+        return Verdict(status=Status.PASS, used=round(used, 3))
+    got = computed.outputs[0].values()
+    verdict = compare(got, expected)
     if verdict.detail is None:
         return verdict
     inputs = _inputs_at(call, tuple(verdict.detail["index"]), expected.values.shape)
     reason = f"{verdict.reason}; inputs: {', '.join(inputs)}"
-    return replace(verdict, reason=reason, detail={**verdict.detail, "inputs": inputs})
+    return replace(
+        verdict, reason=reason, detail={**verdict.detail, "inputs": inputs, **_plot(call, got, expected)}
+    )
+
+
+def _share_used(output: Tensor, expected: Expected) -> float:
+    """The largest `excess` by a shorter way. It gives NaN for anything out of the ordinary."""
+    if not output.shape or not output.data.size:
+        return math.nan
+    with np.errstate(all="ignore"):
+        error = output.numbers() - expected.values
+        if not error.any():
+            return 0.0
+        return float(np.divide(np.abs(error, out=error), expected.allowed, out=error).max())
+
+
+def _plot(call: Call, got: Doubles, expected: Expected) -> dict[str, Any]:
+    """The excess of the worst elements and of an even sample, against the input or the expected value."""
+    ratios, first = excess(got, expected.values, expected.allowed).reshape(-1), call.inputs[0]
+    by_input = OPS[call.op].elementwise and _broadcasts(first.shape, got.shape)
+    across = (np.broadcast_to(first.values(), got.shape) if by_input else expected.values).flat
+    worst = np.argpartition(-ratios, min(_POINTS // 2, ratios.size) - 1)[: _POINTS // 2]
+    places = np.union1d(worst, np.linspace(0, ratios.size - 1, _POINTS // 2).astype(np.intp))
+    points = [[plain(float(f"{across[n]:.6g}")), plain(float(f"{ratios[n]:.3g}"))] for n in places.tolist()]
+    return {"axis": "input" if by_input else "expected", "points": points}
 
 
 def compare(got: Doubles, expected: Expected, subject: str = "") -> Verdict:

@@ -1,36 +1,39 @@
 """The oracle: PyTorch on the CPU in float64, on its own copy of the inputs as the device sees them."""
 
-from collections.abc import Iterator
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from ciflow.spec.dtypes import BLOCKS, FLOATS, INTEGERS, DType
 from ciflow.spec.ops import OPS, Family
 from ciflow.truth.bounds import allowed_error, beyond_spec, is_exact
 from ciflow.truth.bounds.problem import Problem
 from ciflow.truth.calls import Call, result_dtype
-from ciflow.truth.expected import Expected, Standard
+from ciflow.truth.expected import Expected, Standard, Terms
 from ciflow.truth.gradients import expect_gradient
 from ciflow.truth.pytorch import call_pytorch
-from ciflow.truth.tensors import Shape, Tensor
+from ciflow.truth.tensors import Doubles, Shape, Tensor
 
 _PIECE = 1 << 17
 """A bound takes a dozen float64 arrays of the input's size, so a large case is worked out in pieces."""
 
 
-def expect(call: Call, standard: Standard, *, ordered: bool = True) -> Expected:
-    """`ordered` is False only for inputs known to be random, whose rounding errors mostly cancel."""
+def expect(call: Call, standard: Standard, terms: Terms = Terms.ORDERED) -> Expected:
     if call.elements > _PIECE and _splits_by_column(call):
-        pieces = [_expect(piece, standard, ordered) for piece in _pieces(call)]
+        pieces = [_expect(piece, standard, terms) for piece in _pieces(call)]
         return replace(
             pieces[0],
             values=np.concatenate([piece.values for piece in pieces], axis=-1),
             allowed=np.concatenate([piece.allowed for piece in pieces], axis=-1),
             beyond_spec=any(piece.beyond_spec for piece in pieces),
         )
-    return _expect(call, standard, ordered)
+    return _expect(call, standard, terms)
 
 
 def _splits_by_column(call: Call) -> bool:
@@ -52,32 +55,76 @@ def _pieces(call: Call) -> Iterator[Call]:
         yield replace(call, inputs=tuple(inputs))
 
 
-def _expect(call: Call, standard: Standard, ordered: bool) -> Expected:
-    op, dtype = OPS[call.op], result_dtype(call)
-    if op.name == "rms_norm" and call.attrs["eps"] is None:  # that of f32, and not of the oracle's float64
+def expect_each(calls: Sequence[Call], standard: Standard, terms: Sequence[Terms]) -> list[Expected]:
+    """As `expect` gives them. Small calls of one elementwise op are worked out as one, which is much quicker."""
+    answers: dict[int, Expected] = {}
+    alike: dict[object, list[int]] = defaultdict(list)
+    for place, call in enumerate(calls):
+        if OPS[call.op].elementwise and not call.backward and call.elements <= _PIECE:
+            alike[call.op, call.dtype, *call.attrs.items()].append(place)
+        else:
+            answers[place] = expect(call, standard, terms[place])
+    for places in alike.values():
+        answers.update(zip(places, _expect_joined([calls[n] for n in places], standard), strict=True))
+    return [answers[place] for place in range(len(calls))]
+
+
+def _expect_joined(calls: Sequence[Call], standard: Standard) -> Iterator[Expected]:
+    shapes = [_common_shape(call) for call in calls]
+    ends = list(itertools.accumulate(map(math.prod, shapes)))
+    spans = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+    inputs = []
+    for position, first in enumerate(calls[0].inputs):
+        joined = np.empty(ends[-1])
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            for call, shape, span in zip(calls, shapes, spans, strict=True):
+                joined[span].reshape(shape)[...] = call.inputs[position].numbers()
+        inputs.append(_as_operand(joined, first.dtype))
+    whole, beyond = _answer(calls[0], inputs, standard, Terms.ORDERED)
+    for shape, span in zip(shapes, spans, strict=True):
+        yield Expected(
+            dtype=whole.dtype,
+            values=whole.values[span].reshape(shape),
+            allowed=whole.allowed[span].reshape(shape),
+            beyond_spec=beyond is not None and bool(beyond[span].any()),
+        )
+
+
+def _common_shape(call: Call) -> Shape:
+    shapes = {tensor.shape for tensor in call.inputs}
+    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+
+
+def _expect(call: Call, standard: Standard, terms: Terms) -> Expected:
+    if call.op == "rms_norm" and call.attrs["eps"] is None:  # that of f32, and not of the oracle's float64
         call = replace(call, attrs={**call.attrs, "eps": FLOATS[DType.F32].eps})
     inputs = [_widened(tensor) for tensor in call.inputs]
-    if call.backward:
-        return expect_gradient(call, inputs)
+    return expect_gradient(call, inputs) if call.backward else _answer(call, inputs, standard, terms)[0]
+
+
+def _answer(
+    call: Call, inputs: Sequence[torch.Tensor], standard: Standard, terms: Terms
+) -> tuple[Expected, NDArray[np.bool_] | None]:
+    """For `inputs` in the place of the call's own. Also which of their elements are beyond the spec."""
+    op, dtype = OPS[call.op], result_dtype(call)
     # What a conversion should give is the value itself, which is then rounded like any other result.
     converts = op.family is Family.QUANTIZATION or op.name == "cast"
     result = inputs[0] if converts else call_pytorch(op.base, inputs, call.attrs)
     if is_exact(call, dtype, standard):
         values = Tensor.of(result.numpy(), dtype).values()
-        return Expected(dtype=dtype, values=values, allowed=np.zeros_like(values))
+        return Expected(dtype=dtype, values=values, allowed=np.zeros_like(values)), None
     problem = Problem(
-        call=call, inputs=inputs, y=result.double(), dtype=dtype, standard=standard, ordered=ordered
+        call=call, inputs=inputs, y=result.double(), dtype=dtype, standard=standard, terms=terms
     )
     values = problem.y.numpy().copy()
     if dtype in FLOATS and (np.abs(values) > FLOATS[dtype].largest).any():
         rounded = Tensor.of(values, dtype).values()
         values = np.where(np.isinf(rounded), rounded, values)
-    return Expected(
-        dtype=dtype,
-        values=values,
-        allowed=allowed_error(problem).numpy(),
-        beyond_spec=standard.webgpu and dtype not in BLOCKS and beyond_spec(problem),
-    )
+    beyond = beyond_spec(problem) if standard.webgpu and dtype not in BLOCKS else None
+    marked = None if beyond is None else beyond.numpy()
+    is_beyond = marked is not None and bool(marked.any())
+    allowed = allowed_error(problem).numpy()
+    return Expected(dtype=dtype, values=values, allowed=allowed, beyond_spec=is_beyond), marked
 
 
 def result_shape(call: Call) -> Shape:
@@ -85,7 +132,9 @@ def result_shape(call: Call) -> Shape:
 
 
 def _widened(tensor: Tensor) -> torch.Tensor:
-    values = torch.from_numpy(tensor.values())
-    if tensor.dtype in INTEGERS:
-        return values.long()
-    return values.bool() if tensor.dtype is DType.BOOL else values
+    return _as_operand(tensor.values(), tensor.dtype)
+
+
+def _as_operand(values: Doubles, dtype: DType) -> torch.Tensor:
+    wide = torch.from_numpy(values)
+    return wide.long() if dtype in INTEGERS else wide.bool() if dtype is DType.BOOL else wide

@@ -13,12 +13,13 @@ from ciflow.truth.blocks import dequantize, quantize
 Shape = tuple[int, ...]
 Doubles = NDArray[np.float64]
 
-_STORAGE = {DType.F32: "<f4", DType.F16: "<f2", DType.BF16: "<u2", DType.I32: "<i4", DType.U32: "<u4"}
+_CODES = {DType.F32: "<f4", DType.F16: "<f2", DType.BF16: "<u2", DType.I32: "<i4", DType.U32: "<u4"}
+_STORAGE = {dtype: np.dtype(_CODES.get(dtype, "u1")) for dtype in DType}
 
 
 def storage_of(dtype: DType) -> np.dtype[Any]:
     """bf16 is held as its bits; bool and blocks as bytes."""
-    return np.dtype(_STORAGE.get(dtype, "u1"))
+    return _STORAGE[dtype]
 
 
 @dataclass(frozen=True)
@@ -65,15 +66,23 @@ class Tensor(Form):
     def from_bytes(cls, form: Form, data: bytes | memoryview) -> "Tensor":
         return cls(form.dtype, form.shape, np.frombuffer(data, storage_of(form.dtype)))
 
-    def values(self) -> Doubles:
-        """A fresh array of what the tensor holds. float64 is exact for every dtype."""
+    def numbers(self) -> NDArray[Any]:
+        """What the tensor holds, in any type that is exact. It may be a view of `data`."""
         data = self.data
         if self.dtype in BLOCKS:
             data = dequantize(data, self.dtype)
         elif self.dtype is DType.BF16:
             data = (data.astype(np.uint32) << 16).view(np.float32)
+        return data.reshape(self.shape)
+
+    def values(self) -> Doubles:
+        """A fresh array of what the tensor holds. float64 is exact for every dtype."""
         with np.errstate(invalid="ignore"):  # a signalling NaN
-            return data.astype(np.float64).reshape(self.shape)
+            return self.numbers().astype(np.float64)
+
+    def has_equal_rows(self) -> bool:
+        rows = self.data.view(np.uint8).reshape(self.shape[0], -1) if self.size else np.zeros((1, 0))
+        return bool((rows == rows[0]).all())
 
 
 def _bf16_bits(values: NDArray[np.float32]) -> NDArray[np.uint16]:

@@ -1,7 +1,6 @@
 """`ciflow run`."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -10,9 +9,11 @@ import typer
 from ciflow.cli.adhoc import (
     ArithmeticOption,
     BackendOption,
+    CaseTimeoutOption,
     DepthOption,
     DeviceOption,
     LibraryOption,
+    NonfiniteOption,
     adhoc_job,
     flags,
     refuse,
@@ -26,13 +27,12 @@ from ciflow.cli.options import (
     selection_of,
     words,
 )
-from ciflow.cli.output import say_finding
-from ciflow.cli.provenance import attempt, commit_of
-from ciflow.cli.verdict import conclude
+from ciflow.cli.running import DEFAULT_OUT, OutOption, SeedOption, fuzz_seed, run_shards
+from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.plan.job import Job
-from ciflow.report.merge import merge_part
 from ciflow.spec.dtypes import DTYPES, DType
-from ciflow.spec.errors import BadInput, Finding
+from ciflow.spec.errors import BadInput
+from ciflow.spec.fuzzing import Fuzzing
 from ciflow.spec.results import Shard
 from ciflow.spec.units import select_ops, units_of
 from ciflow.suites.execution import Order
@@ -45,10 +45,8 @@ def run(
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="One shard; by default all, in turn.")
     ] = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where results go.")] = Path("ciflow-results"),
-    seed: Annotated[
-        int, typer.Option(envvar="CIFLOW_SEED", min=0, metavar="N", help="Draw other random values.")
-    ] = 0,
+    out: OutOption = DEFAULT_OUT,
+    seed: SeedOption = None,
     suite: SuiteOption = None,
     op: OpOption = None,
     backend: BackendOption = None,
@@ -57,10 +55,7 @@ def run(
     dtype: DtypeOption = None,
     depth: DepthOption = None,
     arithmetic: ArithmeticOption = None,
-    nonfinite: Annotated[
-        bool | None,
-        typer.Option("--nonfinite/--no-nonfinite", help="NaN and infinities; by default on torch only."),
-    ] = None,
+    nonfinite: NonfiniteOption = None,
     gradients: Annotated[
         bool | None, typer.Option("--gradients", help="On torch, also run backward.")
     ] = None,
@@ -68,9 +63,7 @@ def run(
         list[Path] | None,
         typer.Option(metavar="PATH", help="Replay this file or folder, and not the catalogue."),
     ] = None,
-    case_timeout: Annotated[
-        int | None, typer.Option(metavar="SECONDS", help="When a case counts as hung.")
-    ] = None,
+    case_timeout: CaseTimeoutOption = None,
     matrix: MatrixOption = None,
 ) -> None:
     """Run a job of the matrix, or cases chosen by flags.
@@ -80,8 +73,6 @@ def run(
     ciflow run --backend chromium --op unary --dtype f16
     ciflow run --backend torch --library adapter.py --fixtures tests/fixtures
     """
-    if out.exists() and not out.is_dir():
-        raise BadInput(f"--out names a folder, and {out} is a file")
     chosen = Shard.parse(shard) if shard else None
     keys = {
         "library": library,
@@ -99,10 +90,11 @@ def run(
             shard=Shard(1, 1),
             folder=loaded.folder,
             out=out,
-            seed=seed,
+            seed=seed or 0,
+            fuzzing=_fuzzing(plan.job(job), seed),
             repro_flags=flags(job=plan.job(job).id, matrix=str(matrix) if matrix else None),
         )
-        _run(order, chosen, [other for other in plan.jobs.values() if other is not order.job])
+        run_shards(order, chosen, [other for other in plan.jobs.values() if other is not order.job])
         return
     if backend is None:
         raise BadInput("name a job, or a backend with --backend", "`ciflow plan` lists the jobs")
@@ -114,35 +106,20 @@ def run(
         fixture_units = units_of(select_ops(words(op)), map(DTYPES.parse, words(dtype) or DType))
         selected = {"ops": (), "fixtures": tuple(map(os.path.relpath, fixtures))}
     made = adhoc_job(backend, device, **keys, **selected, case_timeout_seconds=case_timeout)
-    for warning in made.suite.warnings():
-        say_finding("warning", Finding(message=warning.message, help=warning.help))
     order = Order(
         job=made,
         shard=Shard(1, 1),
         folder=Path.cwd(),
         out=out,
-        seed=seed,
+        seed=seed or 0,
         device=device,
         fixture_units=fixture_units,
         repro_flags=flags(backend=made.backend, library=library, device=device, arithmetic=arithmetic),
     )
-    _run(order, chosen, [])
+    run_shards(order, chosen, [])
 
 
-def _run(order: Order, chosen: Shard | None, other_jobs: list[Job]) -> None:
-    from ciflow.cli.progress import progress
-    from ciflow.suites.recording import Provenance, record_shard
-
-    job = order.job.resharded(chosen.count) if chosen else order.job
-    provenance = Provenance(commit=commit_of(order.folder), attempt=attempt())
-    own_rules = [
-        rule for rule in job.rules.xfail if not any(any(other.shards_under(rule)) for other in other_jobs)
-    ]
-    paths = []
-    for shard in [chosen] if chosen else job.shards:
-        local_rules = [rule.name for rule in own_rules if list(job.shards_under(rule)) == [shard]]
-        with progress() as observer:
-            paths.append(
-                record_shard(replace(order, job=job, shard=shard), provenance, local_rules, observer)
-            )
-    conclude(merge_part(paths, job, provenance.commit, () if chosen else [rule.name for rule in own_rules]))
+def _fuzzing(job: Job, seed: int | None) -> Fuzzing | None:
+    if not isinstance(suite := job.suite, OpsSuite) or not suite.fuzz_minutes:
+        return None
+    return Fuzzing(seed=fuzz_seed(seed), minutes=suite.fuzz_minutes, max_elements=suite.fuzz_max_elements)

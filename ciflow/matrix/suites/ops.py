@@ -1,5 +1,6 @@
 """A suite of kind `ops`: the catalogue's cases, and fixtures, against a library."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar
 
@@ -10,6 +11,7 @@ from ciflow.matrix.machine import Machine
 from ciflow.matrix.source import Mistake
 from ciflow.matrix.suites.base import Suite
 from ciflow.spec.dtypes import DEFAULT_DTYPES, DTYPES, FLOATS, DType
+from ciflow.spec.fuzzing import DEFAULT_ELEMENTS, SHRINKING_MINUTES, limit_refusal
 from ciflow.spec.libraries import backends_of, is_javascript, parse_library
 from ciflow.spec.ops import OPS
 from ciflow.spec.platforms import BACKENDS, Backend, runs_on
@@ -82,8 +84,22 @@ class OpsSuite(JudgedSuite):
     nonfinite: bool | None = None
     gradients: bool = False
     fuzz_minutes: Amount = 0
+    fuzz_max_elements: Count = DEFAULT_ELEMENTS
     fixtures: Set[RelativePath] = ()
     imports: dict[Line, RelativePath] = Field(default_factory=dict)
+
+    @property
+    def fuzzing_takes_minutes(self) -> int:
+        """The most that fuzzing adds to a shard."""
+        return math.ceil(self.fuzz_minutes) + SHRINKING_MINUTES if self.fuzz_minutes else 0
+
+    @property
+    def default_timeout_minutes(self) -> int:
+        return super().default_timeout_minutes + self.fuzzing_takes_minutes
+
+    @property
+    def shapes_workflow(self) -> bool:
+        return super().shapes_workflow or bool(self.fuzz_minutes)
 
     def units(self, ops: Sequence[str] = ()) -> tuple[str, ...] | None:
         if not self.ops and self.fixtures:
@@ -96,10 +112,9 @@ class OpsSuite(JudgedSuite):
 
     def content(self) -> dict[str, Any]:
         # The units stand for the patterns, however those were spelled.
+        idle = () if self.fuzz_minutes else ("fuzz_minutes", "fuzz_max_elements")
         return {
-            key: value
-            for key, value in super().content().items()
-            if key not in ("ops", "backends", "fuzz_minutes")
+            key: value for key, value in super().content().items() if key not in ("ops", "backends", *idle)
         }
 
     def mistakes(self) -> Iterator[Mistake]:
@@ -111,10 +126,11 @@ class OpsSuite(JudgedSuite):
                 "`ciflow ops` lists the dtypes of each op",
                 given=("dtypes", "fixtures"),
             )
-        if self.fuzz_minutes:
-            yield Mistake(
-                ("fuzz_minutes",), "this release of ciflow cannot fuzz", "write 0, or remove the key"
-            )
+        if self.fuzz_minutes and self.units() is None:
+            message = "a suite of fixtures alone has no op to fuzz"
+            yield Mistake(("fuzz_minutes",), message, "name some in `ops`", given=("ops",))
+        if "fuzz_max_elements" in self.model_fields_set and (refusal := self._fuzz_limit_refusal()):
+            yield Mistake(("fuzz_max_elements",), refusal, given=("dtypes", "fuzz_minutes"))
         if self.gradients and (Backend.TORCH not in self.backends or FLOATS.keys().isdisjoint(self.dtypes)):
             message = "gradients need the backend torch, and a dtype among f32, f16 and bf16"
             yield Mistake(("gradients",), message, on_key=True, given=("dtypes",))
@@ -125,6 +141,11 @@ class OpsSuite(JudgedSuite):
             yield Mistake(
                 ("arithmetic",), "arithmetic concerns f16, which this suite lacks", given=("dtypes",)
             )
+
+    def _fuzz_limit_refusal(self) -> str | None:
+        if not self.fuzz_minutes:
+            return "`fuzz_max_elements` would do nothing without `fuzz_minutes`"
+        return limit_refusal(self.fuzz_max_elements, self.dtypes)
 
     def warnings(self) -> Iterator[Mistake]:
         for op in filter(None, map(OP_NAMES.find, self.ops)):

@@ -9,24 +9,27 @@ from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.spec.census import census
 from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
+from ciflow.spec.fuzzing import FUZZED, is_drawn
 from ciflow.spec.names import quoted, suggestion
 from ciflow.spec.ops import OPS
 from ciflow.spec.platforms import Backend
 from ciflow.spec.results import case_facts
 from ciflow.spec.rules import Rule
-from ciflow.spec.units import Depth, units_of
+from ciflow.spec.units import Depth, parse_unit, units_of
 from ciflow.suites.execution import Order
 from ciflow.suites.judged import Listed
 from ciflow.truth.calls import Call
 from ciflow.truth.cases import Scope, cases_of, find_case
 from ciflow.truth.expected import Expected, Standard
 from ciflow.truth.fixtures import FixtureCase, file_of, fixture_files, read_fixtures
+from ciflow.truth.fuzz.case import parse_fuzzed
+from ciflow.truth.fuzz.shrunk import parse_shrunk
 
-_FOREIGN_ID = re.compile(r"fixture|#|sample-|test|::")
+_FOREIGN_ID = re.compile(r"fixture|#|fuzz|shrunk|sample-|test|::")
 
 
 class Case(Listed, Protocol):
-    """A case from the catalogue or a fixture."""
+    """A case from the catalogue, a fixture or the fuzzer."""
 
     def expected(self, call: Call, standard: Standard) -> Expected: ...
 
@@ -45,17 +48,22 @@ def suite_of(order: Order) -> OpsSuite:
     return order.job.suite
 
 
-def list_cases(order: Order) -> Listing:
+def scope_of(order: Order) -> Scope:
     suite, on_torch = suite_of(order), order.job.backend is Backend.TORCH
     nonfinite = on_torch if suite.nonfinite is None else suite.nonfinite
-    scope = Scope(
+    return Scope(
         depth=suite.depth,
         nonfinite=nonfinite,
         views=on_torch,
         gradients=suite.gradients and on_torch,
         seed=order.seed,
     )
-    job, fixtures = order.job, _fixtures(order)
+
+
+def list_cases(order: Order) -> Listing:
+    if order.fuzzing and order.fuzzing.alone:
+        return Listing([], None, [])
+    job, scope, fixtures = order.job, scope_of(order), _fixtures(order)
     cases: list[Case] = []
     elsewhere: list[Case] = []
     for part in job.parts(order.shard):
@@ -111,6 +119,9 @@ def rules_without_cases(order: Order) -> list[Rule]:
 
 
 def case_by_id(order: Order, case_id: str) -> Case:
+    if is_drawn(text := case_id.strip().lower()):
+        name = text.split("/", 2)[2]
+        return (parse_fuzzed if name.startswith(FUZZED) else parse_shrunk)(*parse_unit(text), name)
     if (file := file_of(case_id)) is None:
         return find_case(case_id)
     cases = {case.id: case for case in read_fixtures(order.folder, file)}

@@ -10,7 +10,7 @@ from ciflow.spec.dtypes import FLOATS, DType
 from ciflow.spec.ops import OPS
 from ciflow.spec.units import Arithmetic
 from ciflow.truth.calls import Call
-from ciflow.truth.expected import Standard
+from ciflow.truth.expected import Standard, Terms
 from ciflow.truth.pytorch import call_pytorch
 
 
@@ -23,7 +23,7 @@ class Problem:
     dtype: DType
     """The dtype of the result."""
     standard: Standard
-    ordered: bool
+    terms: Terms
 
     @property
     def op(self) -> str:
@@ -64,10 +64,14 @@ class Problem:
         """The rounding error of adding n terms in any order, given the sums of them, their squares and sizes.
 
         On random terms the errors mostly cancel, and grow as the root of n. On constant, sorted or peaked
-        terms they can all fall the same way.
+        terms they can all fall the same way. A sum in plain order exceeds the first estimate about once in
+        10^8 results, which is one night's fuzzing, and three times that estimate once in 10^20.
         """
         error: torch.Tensor = n**0.5 * (total.abs() + squares.sqrt())
-        return self.eps * (torch.maximum(error, n * sizes / 2) if self.ordered else error)
+        if self.terms is Terms.RANDOM:
+            return self.eps * error
+        worst = torch.maximum(error, n * sizes / 2)
+        return self.eps * (worst if self.terms is Terms.ORDERED else torch.minimum(3 * error, worst))
 
     def summing_along(self, terms: torch.Tensor, dims: Sequence[int]) -> torch.Tensor:
         """`summing` over dimensions, which are kept."""

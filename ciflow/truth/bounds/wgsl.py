@@ -69,18 +69,18 @@ def floor(problem: Problem) -> torch.Tensor | float:
     return _FLOORS[problem.op](problem) if problem.op in _FLOORS else 0.0
 
 
-def beyond_spec(problem: Problem) -> bool:
-    """Whether the obvious WGSL for this op would leave the range in which its builtins promise anything."""
+def beyond_spec(problem: Problem) -> torch.Tensor | None:
+    """Where the obvious WGSL for this op would leave the range in which its builtins promise anything."""
     largest = FLOATS[DType.F16 if problem.in_halves else DType.F32].largest
     x = problem.x
     if problem.op in ("sin", "cos", "tan"):
-        return bool((x.abs() > math.pi).any())
+        return x.abs() > math.pi
     if problem.op in ("pow", "atan2"):
-        return bool((x <= 0).any() if problem.op == "pow" else (x * problem.inputs[1] == 0).any())
+        return x <= 0 if problem.op == "pow" else x * problem.inputs[1] == 0
     if problem.op in ("fmod", "remainder"):
-        return bool(((x / problem.inputs[1]).abs() * problem.eps > 1 / 8).any())
+        return (x / problem.inputs[1]).abs() * problem.eps > 1 / 8
     if problem.op in ("asinh", "acosh", "hypot"):
-        return bool((x.square() > largest).any())
+        return x.square() > largest
     if problem.op == "gelu":
         x = x + 0.044715 * x**3
-    return problem.op in _EXPONENTIAL and bool((x.abs() > math.log(largest)).any())
+    return x.abs() > math.log(largest) if problem.op in _EXPONENTIAL else None

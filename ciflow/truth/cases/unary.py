@@ -27,7 +27,7 @@ from ciflow.truth.tensors import Tensor
 
 
 @dataclass(frozen=True)
-class _Domain:
+class Domain:
     """Where the op's result is finite in the dtype, ends included."""
 
     low: float
@@ -35,27 +35,27 @@ class _Domain:
     pole_at_zero: bool = False
 
 
-def _domain(op: str, dtype: DType) -> _Domain:
+def domain_of(op: str, dtype: DType) -> Domain:
     edges = limits(dtype)
     top, least, below_one = edges.largest, edges.smallest_normal, 1 - edges.eps / 2
     # Backing off by a rounding keeps the input, and so the result, on the finite side.
     log_top = math.log(top) * (1 - edges.eps) - 0.01
     domains = {
-        **dict.fromkeys(["log", "log2", "log10", "rsqrt"], _Domain(least, top)),
-        **dict.fromkeys(["asin", "acos"], _Domain(-1, 1)),
-        **dict.fromkeys(["exp", "expm1"], _Domain(-top, log_top)),
-        **dict.fromkeys(["sinh", "cosh"], _Domain(-log_top, log_top)),
-        "sqrt": _Domain(0, top),
-        "log1p": _Domain(-below_one, top),
-        "atanh": _Domain(-below_one, below_one),
-        "acosh": _Domain(1, top),
-        "exp2": _Domain(-top, log_top / math.log(2)),
-        "square": _Domain(-math.sqrt(top) * 0.99, math.sqrt(top) * 0.99),
-        "reciprocal": _Domain(-1 / least, 1 / least, pole_at_zero=True),
-        "tan": _Domain(-1000, 1000),
+        **dict.fromkeys(["log", "log2", "log10", "rsqrt"], Domain(least, top)),
+        **dict.fromkeys(["asin", "acos"], Domain(-1, 1)),
+        **dict.fromkeys(["exp", "expm1"], Domain(-top, log_top)),
+        **dict.fromkeys(["sinh", "cosh"], Domain(-log_top, log_top)),
+        "sqrt": Domain(0, top),
+        "log1p": Domain(-below_one, top),
+        "atanh": Domain(-below_one, below_one),
+        "acosh": Domain(1, top),
+        "exp2": Domain(-top, log_top / math.log(2)),
+        "square": Domain(-math.sqrt(top) * 0.99, math.sqrt(top) * 0.99),
+        "reciprocal": Domain(-1 / least, 1 / least, pole_at_zero=True),
+        "tan": Domain(-1000, 1000),
     }
     # PyTorch's own activations multiply x by up to 6 on the way.
-    return domains.get(op, _Domain(-top / 8, top / 8))
+    return domains.get(op, Domain(-top / 8, top / 8))
 
 
 def _both_signs(*magnitudes: float) -> list[float]:
@@ -66,7 +66,7 @@ def _around(points: Sequence[float], eps: float) -> list[float]:
     return [point * (1 + step) for point in points for step in (-1 / 64, -eps, -eps / 2, 0, eps, 1 / 64)]
 
 
-def _ladders(dtype: DType, domain: _Domain) -> dict[str, list[float]]:
+def _ladders(dtype: DType, domain: Domain) -> dict[str, list[float]]:
     edges = limits(dtype)
     whole = 1 / edges.eps
     return {
@@ -113,14 +113,14 @@ def recipes(op: Op, dtype: DType) -> Iterator[Recipe]:
 
 
 def ordinary(op: str, dtype: DType) -> Drawer:
-    domain = _domain(op, dtype)
+    domain = domain_of(op, dtype)
     if domain.pole_at_zero:
         return lambda shape: signed(uniform(shape, 0.1, 4))
     return lambda shape: uniform(shape, max(domain.low, -4), min(domain.high, 4))
 
 
 def _float_recipes(op: str, dtype: DType) -> Iterator[Recipe]:
-    domain = _domain(op, dtype)
+    domain = domain_of(op, dtype)
     yield from shaped(dtype, [ordinary(op, dtype)])
     ladders = {name: _within(values, domain, dtype) for name, values in _ladders(dtype, domain).items()}
     yield from (recipe(name, values) for name, values in ladders.items() if values)
@@ -140,7 +140,7 @@ def _float_recipes(op: str, dtype: DType) -> Iterator[Recipe]:
     yield nonfinite(recipe("outside", _both_signs(0, 1, 2, 200) * 5))
 
 
-def _within(values: Sequence[float], domain: _Domain, dtype: DType) -> list[float]:
+def _within(values: Sequence[float], domain: Domain, dtype: DType) -> list[float]:
     least = limits(dtype).smallest_normal
     low, high = Tensor.of([domain.low, domain.high], dtype).values()
     return [

@@ -1,0 +1,99 @@
+"""`ciflow fuzz`."""
+
+import hashlib
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ciflow.cli.adhoc import (
+    ArithmeticOption,
+    BackendOption,
+    CaseTimeoutOption,
+    DeviceOption,
+    LibraryOption,
+    NonfiniteOption,
+    adhoc_job,
+    flags,
+    refuse,
+)
+from ciflow.cli.options import DtypeOption, MatrixOption, OpOption, open_plan, selection_of, words
+from ciflow.cli.running import DEFAULT_OUT, OutOption, SeedOption, fuzz_seed, run_shards
+from ciflow.matrix.suites.ops import OpsSuite
+from ciflow.spec.errors import BadInput
+from ciflow.spec.fuzzing import Fuzzing, limit_refusal
+from ciflow.spec.results import Shard
+from ciflow.suites.execution import Order
+
+
+def fuzz(
+    job: Annotated[
+        str | None, typer.Argument(metavar="[JOB]", help="Fuzz as this job of the matrix, with its rules.")
+    ] = None,
+    minutes: Annotated[float | None, typer.Option(metavar="M", help="Fuzz for this long.")] = None,
+    cases: Annotated[int | None, typer.Option(min=1, metavar="N", help="Fuzz this many cases.")] = None,
+    max_elements: Annotated[
+        int | None, typer.Option(metavar="N", help="The most elements in an input; by default 4096.")
+    ] = None,
+    seed: SeedOption = None,
+    out: OutOption = DEFAULT_OUT,
+    op: OpOption = None,
+    backend: BackendOption = None,
+    library: LibraryOption = None,
+    device: DeviceOption = None,
+    dtype: DtypeOption = None,
+    arithmetic: ArithmeticOption = None,
+    nonfinite: NonfiniteOption = None,
+    case_timeout: CaseTimeoutOption = None,
+    matrix: MatrixOption = None,
+) -> None:
+    """Run random cases, and shrink those that fail.
+
+    \b
+    ciflow fuzz --backend chromium --library adapter.mjs --minutes 5
+    ciflow fuzz --backend torch --op reduction --dtype f16 --cases 20000 --seed 7
+    ciflow fuzz browser.linux.firefox --minutes 1
+    """
+    if (minutes is None) == (cases is None):
+        raise BadInput("say when to stop, with either --minutes or --cases")
+    if minutes is not None and not (math.isfinite(minutes) and minutes > 0):
+        raise BadInput(f"--minutes must be a number above 0, not {minutes:g}")
+    keys = {"library": library, "arithmetic": arithmetic, "nonfinite": nonfinite}
+    if job is not None:
+        unused = {"backend": backend, "device": device, "dtype": dtype, "case_timeout": case_timeout}
+        refuse("with a job, which the matrix file describes", **keys, **unused)
+        loaded, plan = open_plan(matrix, selection_of(None, op))
+        chosen, folder = plan.job(job), loaded.folder
+        repro_flags = flags(job=chosen.id, matrix=str(matrix) if matrix else None)
+    elif backend is not None:
+        refuse("with --backend, which needs no matrix file", matrix=matrix)
+        selected = {"ops": words(op) or None, "dtypes": words(dtype) or None}
+        chosen = adhoc_job(backend, device, **keys, **selected, case_timeout_seconds=case_timeout)
+        folder = Path.cwd()
+        repro_flags = flags(backend=chosen.backend, library=library, device=device, arithmetic=arithmetic)
+    else:
+        raise BadInput("name a job, or a backend with --backend", "`ciflow plan` lists the jobs")
+    if not isinstance(suite := chosen.suite, OpsSuite) or not chosen.all_units:
+        raise BadInput(f"{chosen.id} has no op to fuzz", "name a job of kind ops")
+    max_elements = suite.fuzz_max_elements if max_elements is None else max_elements
+    if refusal := limit_refusal(max_elements, suite.dtypes):
+        raise BadInput(f"--max-elements {max_elements}: {refusal}")
+    settings = Fuzzing(
+        seed=fuzz_seed(seed), minutes=minutes, cases=cases, max_elements=max_elements, alone=True
+    )
+    # A job of its own for each seed: a later run must hide no failure, nor stand in for the matrix's job.
+    mark = hashlib.sha256(f"{chosen.digest} {settings}".encode()).hexdigest()[:6]
+    own = replace(chosen.resharded(1), id=f"fuzz-{mark}.{chosen.id.partition('.')[2]}")
+    order = Order(
+        job=own,
+        shard=Shard(1, 1),
+        folder=folder,
+        out=out,
+        seed=settings.seed,
+        device=device,
+        repro_flags=repro_flags,
+        fuzzing=settings,
+    )
+    run_shards(order, None, [])

@@ -1,0 +1,7 @@
+// Whole models on the engine that native.mjs names.
+
+import * as ort from "onnxruntime-web/webgpu";
+
+import { modelAdapterFor } from "./model.mjs";
+
+export const { supports, run } = modelAdapterFor(ort);

@@ -1,0 +1,43 @@
+"""Cutting a stream of tasks into batches."""
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from ciflow.truth.calls import Task
+
+Item = TypeVar("Item", bound=Task)
+
+# A batch is large enough to hide a round trip, and small enough to bound memory and the cost of a crash.
+_CASES = 128
+_ELEMENTS = 1 << 21
+
+_PACED_SECONDS = 0.6
+_PACED_CASES = range(4, 1025)
+
+
+class Pace:
+    """Sizes batches by how long they take, so that a deadline is kept whether a case takes 0.1 ms or 1 s."""
+
+    def __init__(self) -> None:
+        self.cases = 2 * _PACED_CASES[0]
+
+    def took(self, seconds: float) -> None:
+        fitting = int(self.cases * min(2.0, _PACED_SECONDS / max(seconds, 1e-6)))
+        self.cases = max(_PACED_CASES[0], min(_PACED_CASES[-1], fitting))
+
+
+def batched(tasks: Iterable[Item], pace: Pace | None = None) -> Iterator[list[Item]]:
+    batch: list[Item] = []
+    elements, clock = 0, time.monotonic()
+    for task in tasks:
+        batch.append(task)
+        elements += task.output.size + task.call.elements
+        if len(batch) >= (pace.cases if pace else _CASES) or elements > _ELEMENTS:
+            yield batch
+            batch, elements = [], 0
+            if pace:
+                pace.took(time.monotonic() - clock)
+                clock = time.monotonic()
+    if batch:
+        yield batch

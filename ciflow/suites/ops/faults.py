@@ -1,0 +1,156 @@
+"""From fuzzed failures to faults: each is shrunk once, recorded as a case, and saved as a fixture."""
+
+import hashlib
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ciflow.backends.supervisor import NOT_RUN
+from ciflow.spec.fuzzing import SHRUNK, Tally
+from ciflow.spec.ops import OPS, REQUIRED
+from ciflow.spec.results import FAILED, CaseResult, Status
+from ciflow.suites.execution import Order, cannot_write
+from ciflow.suites.judged import Runner
+from ciflow.suites.ops.examining import standard_of
+from ciflow.suites.ops.listing import Case
+from ciflow.truth.calls import Call
+from ciflow.truth.export import one_fixture_text
+from ciflow.truth.fuzz.case import DrawnCase
+from ciflow.truth.fuzz.shrinking import Spent, shrink
+from ciflow.truth.fuzz.shrunk import shrunk_case
+
+FIXTURES = "fixtures"
+"""The folder among the results."""
+
+_SECONDS_A_FAULT = 20
+_CANDIDATES_AT_ONCE = 24
+_MOST_ALIKE = 3
+"""How many faults of one unit are told apart though they show alike."""
+_LONGEST_ID = 6000
+"""Windows takes 8,191 characters in a command."""
+_MOST_SAVED_ELEMENTS = 1 << 18
+
+
+@dataclass(frozen=True)
+class _Fault:
+    shrunk: str | None
+    traits: frozenset[str]
+    elements: int
+    """What a call needs to show it."""
+
+    def explains(self, call: Call) -> bool:
+        return call.elements >= self.elements and self.traits <= _traits(call)
+
+
+class Faults:
+    def __init__(self, order: Order, runner: Runner[Case], drawn: Tally, deadline: float) -> None:
+        self._order, self._runner, self._drawn, self._deadline = order, runner, drawn, deadline
+        self._known: dict[tuple[str, ...], list[_Fault]] = defaultdict(list)
+        self._recorded: set[str] = set()
+
+    def explained(self, failures: Iterable[tuple[Case, CaseResult]]) -> Iterator[CaseResult]:
+        """Each result, naming the shrunk case that it is like; and before it, that case if it is new."""
+        for case, result in sorted(
+            failures, key=lambda failure: (not failure[1].elements, failure[1].elements)
+        ):
+            if result.status not in FAILED or (result.reason or "").startswith(NOT_RUN):
+                yield result
+                continue
+            assert isinstance(case, DrawnCase)
+            known = self._known[case.op, case.dtype, *_symptom(result)]
+            fault = next((fault for fault in known if fault.explains(case.drawn)), None)
+            if fault is None and len(known) < _MOST_ALIKE:
+                fault, shown = self._investigate(case, result)
+                known.append(fault)
+                *new, result = shown
+                yield from new
+            if shrunk := (fault or known[0]).shrunk:
+                result = replace(result, detail={**(result.detail or {}), "shrunk": shrunk})
+            yield result
+
+    def _investigate(self, case: DrawnCase, result: CaseResult) -> tuple[_Fault, list[CaseResult]]:
+        """The fault, and the results to record, of which the last is the case's own."""
+        found = self._shrink(case, result)
+        if found is None or len(found[0].id) > _LONGEST_ID:
+            return _Fault(None, _traits(case.drawn), 0), [self._saved(found[0] if found else case, result)]
+        small, verdict = found
+        fault = _Fault(small.id, _traits(small.drawn), small.drawn.elements)
+        if small.id in self._recorded:
+            return fault, [result]
+        self._recorded.add(small.id)
+        self._drawn.add(small.id)
+        tags, detail = [*(verdict.tags or ()), "shrunk"], {**(verdict.detail or {}), "from": case.id}
+        return fault, [self._saved(small, replace(verdict, tags=tags, detail=detail)), result]
+
+    def _shrink(self, case: DrawnCase, result: CaseResult) -> tuple[DrawnCase, CaseResult] | None:
+        """None if the failure does not come again, or there is no time to see."""
+        assert self._order.fuzzing
+        deadline, symptom = min(self._deadline, time.monotonic() + _SECONDS_A_FAULT), _symptom(result)
+        smallest: tuple[DrawnCase, CaseResult] | None = None
+
+        def first_failing(calls: Sequence[Call]) -> int | None:
+            nonlocal smallest
+            if time.monotonic() > deadline:
+                raise Spent
+            candidates = [shrunk_case(call) for call in calls]
+            self._runner.supervisor.forgive()
+            verdicts = {tried.id: verdict for tried, verdict in self._runner.attempt(candidates)}
+            for place, candidate in enumerate(candidates):
+                if _symptom(verdicts[candidate.id]) == symptom:
+                    smallest = candidate, verdicts[candidate.id]
+                    return place
+            return None
+
+        # An error may be a crash, and each one that is tried in vain then costs a restart.
+        width = 1 if result.status is Status.ERROR else _CANDIDATES_AT_ONCE
+        shrink(
+            case, self._order.fuzzing.max_elements, (result.detail or {}).get("index"), first_failing, width
+        )
+        self._runner.supervisor.forgive()
+        return smallest
+
+    def _saved(self, case: DrawnCase, result: CaseResult) -> CaseResult:
+        if case.drawn.elements > _MOST_SAVED_ELEMENTS:
+            return result
+        name = f"{SHRUNK}{hashlib.sha256(case.id.encode()).hexdigest()[:8]}"
+        # Machines and standards may differ, and their results are downloaded into one folder.
+        file = f"{FIXTURES}/{self._order.job.id}/{case.op}-{case.dtype}-{name}.json"
+        text = one_fixture_text(name, case.drawn, case.expected(case.drawn, standard_of(self._order)))
+        path = self._order.out / file
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, "utf-8", newline="\n")
+        except OSError as error:
+            raise cannot_write(path, error) from error
+        return replace(result, detail={**(result.detail or {}), "fixture": file})
+
+
+def _symptom(result: CaseResult) -> tuple[str, str]:
+    """How a failure shows, less all that depends on the shapes and the values."""
+    if result.detail and "got" in result.detail:
+        return result.status, "a wrong number" if isinstance(result.detail["got"], float) else "not finite"
+    return result.status, re.sub(r"[-+]?[0-9][0-9a-fx.,]*|[\s\[\](),]", "", result.reason or "")[:200]
+
+
+def _traits(call: Call) -> frozenset[str]:
+    """What sets a call apart from the plainest of its op."""
+    defaults = OPS[call.op].attrs
+    # Choosing a dimension or a window is no trait: every call does.
+    traits = {
+        key
+        for key, value in call.attrs.items()
+        if defaults[key] is not REQUIRED and key != "dim" and set(_items(value)) != {defaults[key]}
+    }
+    others = {
+        "views": call.layouts,
+        "twice": call.twice,
+        "empty": any(tensor.size == 0 for tensor in call.inputs),
+        "broadcast": OPS[call.op].elementwise and len({tensor.shape for tensor in call.inputs}) > 1,
+    }
+    return frozenset(traits | {name for name, holds in others.items() if holds})
+
+
+def _items(value: object) -> Iterable[object]:
+    return value if isinstance(value, list) else [value]
