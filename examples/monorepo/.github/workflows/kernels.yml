@@ -245,11 +245,37 @@ jobs:
           pattern: results.*
           path: ${{ runner.temp }}/ciflow-results
       - name: Report
+        id: report
         if: needs.plan.result == 'success' && needs.plan.outputs.count != '0'
         env:
           CIFLOW_SUITES: ${{ needs.plan.outputs.suites }}
           CIFLOW_OPS: ${{ inputs.ops }}
-        run: ciflow report "$RUNNER_TEMP/ciflow-results" --flow kernels
+          PAGE: ${{ runner.temp }}/ciflow-report.attempt-${{ github.run_attempt }}.html
+          JUNIT: ${{ runner.temp }}/ciflow-junit.xml
+        run: ciflow report "$RUNNER_TEMP/ciflow-results" --flow kernels --html "$PAGE" --junit "$JUNIT"
+      # These matter most when the report is red, and have no say in the check. Unzipped, the page opens in a browser.
+      - name: Upload the page
+        id: page
+        if: "!cancelled() && steps.report.outcome != 'skipped'"
+        continue-on-error: true
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: ciflow-report.attempt-${{ github.run_attempt }}.html
+          path: ${{ runner.temp }}/ciflow-report.attempt-${{ github.run_attempt }}.html
+          archive: false
+      - name: Link to the page
+        if: "!cancelled() && steps.page.outputs.artifact-url"
+        continue-on-error: true
+        env:
+          URL: ${{ steps.page.outputs.artifact-url }}
+        run: echo "**[Open the full report]($URL)**" >>"$GITHUB_STEP_SUMMARY"
+      - name: Upload the JUnit file
+        if: "!cancelled() && steps.report.outcome != 'skipped'"
+        continue-on-error: true
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: ciflow-junit.attempt-${{ github.run_attempt }}
+          path: ${{ runner.temp }}/ciflow-junit.xml
       - name: Require that every chosen job succeeded
         if: always()
         env:
