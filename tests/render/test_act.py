@@ -103,7 +103,7 @@ def test_green_in_chromium_from_a_subfolder(project, act, wheel):
     outcome = act(LABELLED)
     assert (outcome.gate, outcome.failed) == ("success", [])
     passed = {line["op"] for line in result_lines(act.artifacts) if line.get("status") == "pass"}
-    assert passed == {"add", "mul"} and len(list(act.artifacts.iterdir())) == 2
+    assert passed == {"add", "mul"} and len(list(act.artifacts.glob("results.*"))) == 2
 
 
 def test_red_with_a_wrong_kernel(project, act, wheel):
@@ -120,6 +120,9 @@ def test_red_with_a_wrong_kernel(project, act, wheel):
     project.write(".github/workflows/gpu.yml", yaml.safe_dump(workflow))
     outcome = act(LABELLED, attempt=2)
     assert outcome.failed == ["ciflow/gpu"] and re.search(r"\[gpu/ciflow/gpu\].*mul/f32", outcome.log)
+    page = "ciflow-report.attempt-2.html"
+    assert "<title>ciflow is red" in (act.artifacts / page / page).read_text()
+    assert "<failure" in (act.artifacts / "ciflow-junit.attempt-2/ciflow-junit.xml").read_text()
 
 
 def test_red_with_a_lost_shard_and_green_after_a_rerun(project, act, wheel):
@@ -130,7 +133,9 @@ def test_red_with_a_lost_shard_and_green_after_a_rerun(project, act, wheel):
 
     # The first attempt's artifact stays, and it is the only one of shard 1.
     assert act(LABELLED, lose="1-of-2", attempt=2).gate == "success"
-    names = sorted(path.name.removeprefix("results.ops.box.torch.") for path in act.artifacts.iterdir())
+    names = sorted(
+        path.name.removeprefix("results.ops.box.torch.") for path in act.artifacts.glob("results.*")
+    )
     assert names == ["1-of-2.attempt-1", "2-of-2.attempt-2"]
 
 
