@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from ciflow.backends.host import Adapter, HostLost, Target
 from ciflow.truth.calls import Outcome, Task
 
-_ENVIRONMENT = {
+ENVIRONMENT = {
     "PYTORCH_ENABLE_MPS_FALLBACK": "0",
     "PYTORCH_ENABLE_XPU_FALLBACK": "0",
     "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",
@@ -15,7 +15,7 @@ _ENVIRONMENT = {
 
 
 def serve(target: Target) -> tuple[Adapter, Callable[[Sequence[Task]], Outcome | HostLost]]:
-    os.environ.update(_ENVIRONMENT)
+    os.environ.update(ENVIRONMENT)
     from ciflow.backends.torch.service import Service
 
     service = Service(target)

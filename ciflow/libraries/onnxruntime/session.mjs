@@ -1,6 +1,6 @@
 // onnxruntime-web on WebGPU. Each call brings a model of one node, which this package's Python built.
 
-const TO_ORT = { f32: "float32", f16: "float16", i32: "int32", u32: "uint32", bool: "bool" };
+export const TO_ORT = { f32: "float32", f16: "float16", i32: "int32", u32: "uint32", bool: "bool" };
 
 const OPTIONS = {
   executionProviders: ["webgpu"],
@@ -16,18 +16,17 @@ const offTheGpu = () =>
     name: "FallbackError",
   });
 
-export function adapterFor(ort) {
+export async function open(ort, model) {
   ort.env.wasm.numThreads = 1;
   ort.env.logLevel = "fatal";
-
-  async function open(model) {
-    try {
-      return await ort.InferenceSession.create(model, OPTIONS);
-    } catch (error) {
-      throw /fallback to CPU EP has been explicitly disabled/.test(error) ? offTheGpu() : error;
-    }
+  try {
+    return await ort.InferenceSession.create(model, OPTIONS);
+  } catch (error) {
+    throw /fallback to CPU EP has been explicitly disabled/.test(error) ? offTheGpu() : error;
   }
+}
 
+export function adapterFor(ort) {
   // Only making the session tells whether there is a kernel, so `supports` makes it and `run` takes it over.
   // It lives until the next one does: the native engine closes its device with its last session.
   let session;
@@ -39,7 +38,7 @@ export function adapterFor(ort) {
     if (!hasF16 && [dtype, attrs.dtype].includes("f16")) return "the adapter lacks shader-f16";
     try {
       const previous = session;
-      session = await open(model);
+      session = await open(ort, model);
       await previous?.release();
     } catch (error) {
       if (NO_KERNEL.test(error)) return "onnxruntime-web has no kernel for this dtype";
