@@ -35,6 +35,12 @@ def _ciflow(
 ) -> None:
     """CI for GPU and WebGPU kernels.
 
+    \b
+    ciflow init      # writes matrix.toml, and a sample to start from
+    ciflow render    # turns it into GitHub workflows
+    ciflow plan      # shows the jobs
+    ciflow run JOB   # runs one here, as CI does
+
     Exit status: 0 green; 1 red, incomplete or drifted; 2 bad input; 3 this machine cannot run it.
     """
 

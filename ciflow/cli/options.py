@@ -7,11 +7,14 @@ from typing import Annotated
 
 import typer
 
+from ciflow.cli import completion
 from ciflow.cli.output import say_finding
 from ciflow.matrix.load import FILE_NAME, find_matrix, load_matrix
 from ciflow.matrix.model import Matrix
 from ciflow.plan.planner import EVERYTHING, Plan, Selection, make_plan, plan_warnings
+from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
+from ciflow.spec.ops import OPS, Family
 
 MatrixOption = Annotated[
     Path | None,
@@ -19,16 +22,32 @@ MatrixOption = Annotated[
         "--matrix", metavar="FILE", help="The matrix file; by default the nearest matrix.toml above."
     ),
 ]
-FlowOption = Annotated[str | None, typer.Option("--flow", metavar="FLOW", help="Only this flow.")]
+FlowOption = Annotated[
+    str | None,
+    typer.Option("--flow", metavar="FLOW", help="Only this flow.", autocompletion=completion.flows),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-SuiteOption = Annotated[list[str] | None, typer.Option("--suite", metavar="SUITE", help="Only these suites.")]
+SuiteOption = Annotated[
+    list[str] | None,
+    typer.Option("--suite", metavar="SUITE", help="Only these suites.", autocompletion=completion.suites),
+]
 OpOption = Annotated[
     list[str] | None,
-    typer.Option("--op", metavar="OP", help="An op, a family, a glob or an !exclusion. May be repeated."),
+    typer.Option(
+        "--op",
+        metavar="OP",
+        help="An op, a family, a glob or an !exclusion. May be repeated.",
+        autocompletion=completion.offering(Family, OPS),
+    ),
 ]
 DtypeOption = Annotated[
     list[str] | None,
-    typer.Option("--dtype", metavar="DTYPE", help="A dtype; by default f32. May be repeated."),
+    typer.Option(
+        "--dtype",
+        metavar="DTYPE",
+        help="A dtype; by default f32. May be repeated.",
+        autocompletion=completion.offering(DType),
+    ),
 ]
 
 
@@ -48,9 +67,23 @@ def selection_of(suites: Iterable[str] | None, ops: Iterable[str] | None) -> Sel
 def open_matrix(path: Path | None) -> Matrix:
     if path is None:
         if (found := find_matrix(Path.cwd())) is None:
-            raise BadInput(f"no {FILE_NAME} in this folder or above it", "name one with --matrix FILE")
+            raise BadInput(
+                f"no {FILE_NAME} in this folder or above it",
+                "`ciflow init` writes one; or name one with --matrix FILE",
+            )
         path = Path(os.path.relpath(found))
     return load_matrix(path)
+
+
+def tested_units(path: Path) -> dict[str, list[str]]:
+    """Each of the catalogue's units that a job of the matrix runs, with the suites that do."""
+    _, plan = open_plan(path)
+    suites = {job.suite_name: job for job in plan.jobs.values() if job.suite.kind == "ops"}
+    units: dict[str, list[str]] = {}
+    for name, job in suites.items():
+        for unit in job.all_units or ():
+            units.setdefault(unit, []).append(name)
+    return units
 
 
 def open_plan(path: Path | None, selection: Selection = EVERYTHING) -> tuple[Matrix, Plan]:

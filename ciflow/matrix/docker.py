@@ -55,7 +55,7 @@ class Docker(Table):
     context: RelativePath | None = None
     image: Image | None = None
     registry: Registry | None = None
-    options: Annotated[Many[Line], BeforeValidator(_arguments)] = ()
+    options: Annotated[Many[Line], BeforeValidator(_arguments, json_schema_input_type=Many[str])] = ()
 
     @property
     def host(self) -> str:

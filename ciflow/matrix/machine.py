@@ -36,7 +36,7 @@ class Machine(Stage):
     arch: Annotated[Arch, spelled(ARCHES)] | None = None
     device: Line | None = None
     runner: Runner | None = None
-    docker: Annotated[Docker | None, BeforeValidator(_switched)] = None
+    docker: Annotated[Docker | None, BeforeValidator(_switched, json_schema_input_type=Docker | bool)] = None
     own_python: bool = False
     torch_index: Annotated[Line, AfterValidator(_index)] | None = None
 

@@ -27,7 +27,7 @@ def is_url(source: str) -> bool:
     return re.match(r"[a-z][a-z+]+://", source) is not None
 
 
-def _source(text: str) -> str:
+def parse_source(text: str) -> str:
     source = re.sub(r"^ciflow(\[[\w, ]*\])?\s*@\s*", "", text)
     if is_url(source):
         return source
@@ -68,9 +68,9 @@ Folder = Annotated[RelativePath, shaped(r"[\w.][\w./-]*", "a plain folder name",
 
 
 class Project(Table):
-    ciflow: Annotated[Line, AfterValidator(_source)] | None = None
+    ciflow: Annotated[Line, AfterValidator(parse_source)] | None = None
     python: Annotated[Line, AfterValidator(_python)] = "3.12"
-    torch: Annotated[str | bool | None, PlainValidator(_torch)] = None
+    torch: Annotated[str | bool | None, PlainValidator(_torch, json_schema_input_type=str | bool)] = None
     """None installs ciflow's own range, and only where a suite needs the oracle."""
     submodules: bool = False
     scripts_dir: Folder = ".ci"

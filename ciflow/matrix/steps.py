@@ -50,9 +50,14 @@ def _checked(step: dict[str, Any]) -> dict[str, Any]:
     return {key: step[key] for key in _TYPES if key in step}
 
 
+def _as_table(step: Any) -> Any:
+    return {"run": step} if isinstance(step, str) else step
+
+
+_Table = dict[Annotated[str, BeforeValidator(Vocabulary("step key", _TYPES).parse)], Any]
 Step = Annotated[
-    dict[Annotated[str, BeforeValidator(Vocabulary("step key", _TYPES).parse)], Any],
-    BeforeValidator(lambda step: {"run": step} if isinstance(step, str) else step),
+    _Table,
+    BeforeValidator(_as_table, json_schema_input_type=_Table | str),
     AfterValidator(_checked),
 ]
 """Text alone stands for a step that runs it."""

@@ -56,6 +56,11 @@ def glob_matches(pattern: str, text: str) -> bool:
     return _compiled(pattern).fullmatch(text) is not None
 
 
+def any_case(text: str) -> str:
+    """A regular expression for the text in any letter case, where no flag can say so."""
+    return "".join(f"[{one.lower()}{one.upper()}]" if one.isalpha() else re.escape(one) for one in text)
+
+
 def _folded(text: str) -> str:
     # A final underscore is kept: `abs_` is another op than `abs`.
     return re.sub(r"[-_ ]+(?=.)", "", text.strip().lower())
@@ -69,6 +74,12 @@ class Vocabulary(Generic[Name]):
         self.names = tuple(names)
         self._spellings: dict[str, Name] = {**(spellings or {}), **{name: name for name in self.names}}
         self._folded = {_folded(spelling): name for spelling, name in self._spellings.items()}
+
+    @property
+    def pattern(self) -> str:
+        """Every spelling that `find` takes, as a regular expression that JavaScript reads too."""
+        spellings = ("[-_ ]*".join(map(any_case, spelling)) for spelling in sorted(self._folded))
+        return rf"^\s*({'|'.join(spellings)})\s*$"
 
     def find(self, text: str) -> Name | None:
         return self._spellings.get(text.lower()) or self._folded.get(_folded(text))

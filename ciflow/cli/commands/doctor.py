@@ -21,10 +21,14 @@ if TYPE_CHECKING:
 
 
 def doctor(as_json: JsonOption = False, matrix: MatrixOption = None) -> None:
-    """Show what runs on this machine, and the remedy for what does not.
+    """Show what runs here, and the remedy for what does not.
 
     It starts each browser, wgpu and each torch device. With --matrix it starts each of that file's jobs of
     kind ops instead, with its library and the GPU that it names. The exit status is 3 if nothing runs.
+
+    \b
+    ciflow doctor
+    ciflow doctor --matrix matrix.toml --json
     """
     from ciflow.backends.checkup import check, local_targets
 

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from ciflow.cli.adhoc import ArithmeticOption, adhoc_job
-from ciflow.cli.options import DtypeOption, MatrixOption, OpOption, words
+from ciflow.cli.options import DtypeOption, MatrixOption, OpOption, tested_units, words
 from ciflow.cli.output import say
+from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import counted
 from ciflow.spec.platforms import Backend
@@ -25,7 +26,14 @@ def export(
     force: Annotated[bool, typer.Option("--force", help="Replace files that ciflow did not export.")] = False,
     matrix: MatrixOption = None,
 ) -> None:
-    """Write the smoke cases as fixtures: plain JSON, for tests in any language."""
+    """Write the smoke cases as fixtures, in plain JSON.
+
+    With --matrix it writes the ops and dtypes that the file's suites test; --op and --dtype narrow those.
+
+    \b
+    ciflow export --op add --op softmax --dtype f16 --out fixtures
+    ciflow export --matrix matrix.toml --atol 1e-3 --rtol 1e-3 --out fixtures
+    """
     from ciflow.truth.cases import Scope, cases_of
     from ciflow.truth.expected import Standard
     from ciflow.truth.export import fixture_text, is_export
@@ -34,8 +42,11 @@ def export(
         if value is not None and not 0 <= value < math.inf:
             raise BadInput(f"{name} must be a finite number, 0 or more; found {value}")
     flat = None if atol is None and rtol is None else (atol or 0.0, rtol or 0.0)
-    keys = {"ops": words(op) or None, "dtypes": words(dtype) or None, "arithmetic": arithmetic}
-    units = adhoc_job(Backend.WGPU, None, **keys).suite.units() or ()
+    dtypes = words(dtype) or (tuple(DType) if matrix else None)
+    job = adhoc_job(Backend.WGPU, None, ops=words(op) or None, dtypes=dtypes, arithmetic=arithmetic)
+    units = job.suite.units() or ()
+    if matrix and not (units := tuple(sorted(tested_units(matrix).keys() & units))):
+        raise BadInput(f"no suite of {matrix} tests these ops and dtypes", "leave out --matrix to export any")
     paths = {name: out / f"{name}.json" for name in sorted({unit.partition("/")[0] for unit in units})}
     standard = Standard(webgpu=True, arithmetic=ARITHMETICS.parse(arithmetic or Arithmetic.F32))
     scope = Scope(depth=Depth.SMOKE, nonfinite=False, views=False)

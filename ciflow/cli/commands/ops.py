@@ -1,18 +1,40 @@
 """`ciflow ops`."""
 
-from ciflow.cli.options import JsonOption, MatrixOption
+from collections.abc import Sequence
+from typing import Any
+
+from ciflow.cli.options import JsonOption, MatrixOption, tested_units
 from ciflow.cli.output import say_json, say_table
 from ciflow.spec.ops import OPS, REQUIRED, Family, Op
+from ciflow.spec.units import units_of
 
 
 def ops(as_json: JsonOption = False, matrix: MatrixOption = None) -> None:
-    """List the catalogue: each op with its family, dtypes and arguments."""
+    """List each op with its family, dtypes and arguments.
+
+    With --matrix it also shows which of that file's suites test each op.
+
+    \b
+    ciflow ops
+    ciflow ops --matrix matrix.toml --json
+    """
     listed = [op for family in Family for op in OPS.values() if op.family is family]
+    rows: list[dict[str, Any]] = [{"op": op.name, "family": op.family, "dtypes": op.dtypes} for op in listed]
+    if matrix:
+        tested = tested_units(matrix)
+        for op, row in zip(listed, rows, strict=True):
+            row["suites"] = sorted(
+                {suite for unit in units_of([op.name], op.dtypes) for suite in tested.get(unit, ())}
+            )
     if as_json:
-        say_json([{"op": op.name, "family": op.family, "dtypes": op.dtypes} for op in listed])
-    else:
-        rows = ((op.name, op.family, " ".join(op.dtypes), _signature(op)) for op in listed)
-        say_table(("op", "family", "dtypes", "inputs; attrs"), rows)
+        say_json(rows)
+        return
+    lines = ([*map(_cell, row.values()), _signature(op)] for op, row in zip(listed, rows, strict=True))
+    say_table((*rows[0], "inputs; attrs"), lines)
+
+
+def _cell(value: str | Sequence[str]) -> str:
+    return value if isinstance(value, str) else " ".join(value) or "-"
 
 
 def _signature(op: Op) -> str:

@@ -1,5 +1,6 @@
 """`ciflow plan`."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ciflow.cli.options import (
@@ -13,9 +14,9 @@ from ciflow.cli.options import (
 )
 from ciflow.cli.output import say, say_json, say_table
 from ciflow.plan.job import Job
+from ciflow.plan.minutes import SETUP_MINUTES, Estimate, estimate
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import counted
-from ciflow.spec.results import Shard
 
 
 def plan(
@@ -25,42 +26,65 @@ def plan(
     as_json: JsonOption = False,
     matrix: MatrixOption = None,
 ) -> None:
-    """Show the jobs and shards of each flow."""
+    """Show jobs, shards and runner minutes, and what drops out.
+
+    \b
+    ciflow plan
+    ciflow plan --flow webgpu --json
+    ciflow plan --suite browser --op matmul
+    """
     _, made = open_plan(matrix, selection_of(suite, op))
     flows = [made.flow_name(flow)] if flow else list(made.flows)
     if not any(made.flows[name] for name in flows):
         raise BadInput("the chosen suites and ops leave no job")
+    estimates = {job.id: estimate(job) for name in flows for job in made.flows[name]}
     if as_json:
-        rows = [_row(name, job, shard) for name in flows for job in made.flows[name] for shard in job.shards]
-        say_json({"jobs": rows})
+        rows = [
+            row for name in flows for job in made.flows[name] for row in _rows(name, job, estimates[job.id])
+        ]
+        dropped = [
+            {"id": job_id, "flow": name, "reason": reason}
+            for name in flows
+            for job_id, reason in made.dropped[name].items()
+        ]
+        say_json({"jobs": rows, "dropped": dropped})
         return
     for name in flows:
-        jobs = made.flows[name]
-        shards = sum(len(job.shares) for job in jobs)
-        say(f"ciflow/{name}: {counted(len(jobs), 'job')}, {counted(shards, 'shard')}", color="cyan")
-        say_table(
-            ("job", "kind", "os", "gpu", "shards", "units"),
-            (
-                (j.id, j.suite.kind, j.facts["os"], j.facts["gpu"], len(j.shares), _unit_count(j))
-                for j in jobs
-            ),
-        )
+        _say_flow(name, made.flows[name], estimates)
         for job_id, reason in made.dropped[name].items():
             say(f"{job_id} drops out: {reason}")
         say()
+    say(f"Minutes allow {SETUP_MINUTES} a shard for setting up, and leave out images and builds.")
+    if not all(found.is_timed for found in estimates.values()):
+        say("Without `ciflow timings`, ~ counts a second a unit and + counts no tests at all.")
 
 
-def _row(flow: str, job: Job, shard: Shard) -> dict[str, Any]:
-    return {
-        "id": job.id,
-        "flow": flow,
-        "kind": job.suite.kind,
-        **{key: job.facts[key] for key in ("suite", "machine", "os", "gpu", "backend")},
-        "shard": shard.index,
-        "shards": shard.count,
-        "units": job.shares[shard.index - 1],
-    }
+def _say_flow(name: str, jobs: Sequence[Job], estimates: Mapping[str, Estimate]) -> None:
+    shards = counted(sum(len(job.shares) for job in jobs), "shard")
+    minutes = counted(sum(sum(estimates[job.id].minutes) for job in jobs), "runner minute")
+    say(f"ciflow/{name}: {counted(len(jobs), 'job')}, {shards}, about {minutes}", color="cyan")
+    if jobs:
+        headings = ("job", "kind", "os", "gpu", "shards", "units", "minutes")
+        say_table(headings, (_cells(job, estimates[job.id]) for job in jobs))
 
 
-def _unit_count(job: Job) -> str:
-    return "collected" if job.all_units is None else str(len(job.all_units))
+def _cells(job: Job, found: Estimate) -> tuple[object, ...]:
+    units = "collected" if job.all_units is None else len(job.all_units)
+    form = "{}" if found.is_timed else "{}+" if None in found.seconds else "~{}"
+    minutes = form.format(sum(found.minutes))
+    return job.id, job.suite.kind, job.facts["os"], job.facts["gpu"], len(job.shares), units, minutes
+
+
+def _rows(flow: str, job: Job, found: Estimate) -> Iterator[dict[str, Any]]:
+    for shard, units, minutes in zip(job.shards, job.shares, found.minutes, strict=True):
+        yield {
+            "id": job.id,
+            "flow": flow,
+            "kind": job.suite.kind,
+            **{key: job.facts[key] for key in ("suite", "machine", "os", "gpu", "backend")},
+            "shard": shard.index,
+            "shards": shard.count,
+            "units": units,
+            "minutes": minutes,
+            "timed": found.is_timed,
+        }

@@ -24,7 +24,13 @@ def render(
     ] = None,
     matrix: MatrixOption = None,
 ) -> None:
-    """Write the workflows, Dockerfiles and scripts of the matrix."""
+    """Write the workflows, Dockerfiles and scripts.
+
+    \b
+    ciflow render
+    ciflow render --check
+    ciflow render --matrix packages/kernels/matrix.toml
+    """
     from ciflow.render.generate import generate
     from ciflow.render.layout import Layout
     from ciflow.render.writer import apply, changes_for

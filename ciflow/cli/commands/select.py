@@ -18,7 +18,13 @@ def select(
     flow: Annotated[str, typer.Option("--flow", metavar="FLOW", help="The flow that was started.")],
     matrix: MatrixOption = None,
 ) -> None:
-    """Choose a workflow's jobs from its event. Generated workflows call this."""
+    """Choose a workflow's jobs from its event.
+
+    Generated workflows call this in their first job.
+
+    \b
+    ciflow select --flow webgpu
+    """
     from ciflow.render.events import labels_behind_tag, read_event
     from ciflow.render.layout import Layout
     from ciflow.render.selection import decide

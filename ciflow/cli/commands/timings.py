@@ -30,6 +30,9 @@ def timings(
     """Record how long each job's units took, to balance its shards.
 
     The file is ciflow-timings.json beside the matrix, unless a suite's `timings` names another. Commit it.
+
+    \b
+    ciflow timings ciflow-results
     """
     loaded = open_matrix(matrix)
     jobs = make_plan(loaded).jobs

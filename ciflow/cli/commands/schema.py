@@ -1,0 +1,39 @@
+"""`ciflow schema`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ciflow.cli.options import MatrixOption, open_plan
+from ciflow.cli.output import say
+from ciflow.spec.errors import BadInput
+
+
+def schema(
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it to this file.")] = None,
+    matrix: MatrixOption = None,
+) -> None:
+    """Print the JSON Schema of matrix.toml, for editors.
+
+    Editors that use Taplo or Tombi find it by a first line `#:schema ./matrix.schema.json`. The schema
+    is the same for every file; one named by --matrix is checked first.
+
+    \b
+    ciflow schema --out matrix.schema.json
+    """
+    from ciflow.matrix.schema import TITLE, schema_text
+
+    if matrix:
+        open_plan(matrix)
+    text = schema_text()
+    if out is None:
+        say(text.rstrip())
+        return
+    try:
+        if out.is_file() and (old := out.read_bytes()) and f'"title": "{TITLE}"'.encode() not in old:
+            raise BadInput(f"{out} was not written by ciflow", "move it, or name another file with --out")
+        out.write_bytes(text.encode())
+    except OSError as error:
+        raise BadInput(f"cannot write {out}: {error.strerror}") from error
+    say(f"wrote {out}")
