@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ciflow.cli import completion
 from ciflow.cli.output import say_finding
 from ciflow.matrix.fields import Context
 from ciflow.matrix.suites.ops import OpsSuite
@@ -17,7 +18,12 @@ from ciflow.spec.platforms import BACKENDS, Backend
 from ciflow.spec.rules import Rules
 
 BackendOption = Annotated[
-    str | None, typer.Option(metavar="BACKEND", help=f"Run with no matrix file, on: {', '.join(Backend)}.")
+    str | None,
+    typer.Option(
+        metavar="BACKEND",
+        help=f"Run with no matrix file, on: {', '.join(Backend)}.",
+        autocompletion=completion.offering(Backend),
+    ),
 ]
 LibraryOption = Annotated[
     str | None, typer.Option(metavar="LIBRARY", help="The code under test; by default builtin.")

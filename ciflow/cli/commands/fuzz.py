@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from ciflow.cli import completion
 from ciflow.cli.adhoc import (
     ArithmeticOption,
     BackendOption,
@@ -30,7 +31,12 @@ from ciflow.suites.execution import Order
 
 def fuzz(
     job: Annotated[
-        str | None, typer.Argument(metavar="[JOB]", help="Fuzz as this job of the matrix, with its rules.")
+        str | None,
+        typer.Argument(
+            metavar="[JOB]",
+            help="Fuzz as this job of the matrix, with its rules.",
+            autocompletion=completion.jobs,
+        ),
     ] = None,
     minutes: Annotated[float | None, typer.Option(metavar="M", help="Fuzz for this long.")] = None,
     cases: Annotated[int | None, typer.Option(min=1, metavar="N", help="Fuzz this many cases.")] = None,

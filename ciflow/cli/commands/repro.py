@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from ciflow.cli import completion
 from ciflow.cli.adhoc import ArithmeticOption, BackendOption, DeviceOption, LibraryOption, adhoc_job, refuse
 from ciflow.cli.options import MatrixOption, open_plan
 from ciflow.cli.output import say
@@ -20,7 +21,10 @@ from ciflow.suites.execution import Order
 def repro(
     case: Annotated[str, typer.Argument(metavar="CASE", help="A case's id, such as add/f32/size-65.")],
     job: Annotated[
-        str | None, typer.Option(metavar="JOB", help="Run it as this job of the matrix does.")
+        str | None,
+        typer.Option(
+            metavar="JOB", help="Run it as this job of the matrix does.", autocompletion=completion.jobs
+        ),
     ] = None,
     backend: BackendOption = None,
     library: LibraryOption = None,
@@ -28,7 +32,14 @@ def repro(
     arithmetic: ArithmeticOption = None,
     matrix: MatrixOption = None,
 ) -> None:
-    """Run one case again, in detail. A job's tolerance rules apply; its skip and xfail rules do not."""
+    """Run one case again, in detail.
+
+    A job's tolerance rules apply; its skip and xfail rules do not.
+
+    \b
+    ciflow repro softmax/f32/rows-apart --job browser.linux.chromium
+    ciflow repro argmax/f32/ties --backend chromium --library tfjs
+    """
     if job is not None:
         refuse("with --job", backend=backend, library=library, device=device, arithmetic=arithmetic)
         loaded, plan = open_plan(matrix)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from ciflow.cli import completion
 from ciflow.cli.adhoc import (
     ArithmeticOption,
     BackendOption,
@@ -40,7 +41,10 @@ from ciflow.suites.execution import Order
 
 def run(
     job: Annotated[
-        str | None, typer.Argument(metavar="[JOB]", help="A job's id, as `ciflow plan` shows it.")
+        str | None,
+        typer.Argument(
+            metavar="[JOB]", help="A job's id, as `ciflow plan` shows it.", autocompletion=completion.jobs
+        ),
     ] = None,
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="One shard; by default all, in turn.")
