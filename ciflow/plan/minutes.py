@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.plan.estimates import estimated
 from ciflow.plan.job import Job
 from ciflow.plan.parts import seconds_of
@@ -15,7 +16,7 @@ SETUP_MINUTES = 2
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
     seconds: tuple[float | None, ...]
-    """Of each shard's tests; None where neither the units nor any timings are known."""
+    """Of each shard's tests; None where there is nothing to guess from."""
     is_timed: bool
     """Whether it rests on recorded timings."""
 
@@ -26,14 +27,15 @@ class Estimate:
 
 
 def estimate(job: Job) -> Estimate:
-    count = len(job.shares)
-    if job.all_units is not None:
-        seconds = estimated(job.all_units, job.recorded)
-        return Estimate(
-            seconds=tuple(seconds_of(share or (), seconds) for share in job.shares),
-            is_timed=not job.recorded.keys().isdisjoint(job.all_units),
-        )
-    # Its runner divides the tests, evenly at best.
-    timed = job.recorded.keys() & {WHOLE_COMMAND} if job.suite.kind == "command" else job.recorded.keys()
-    total = math.fsum(job.recorded[unit].seconds for unit in timed)
-    return Estimate(seconds=(total / count if timed else None,) * count, is_timed=bool(timed))
+    count, suite, units = len(job.shares), job.suite, job.all_units
+    known = [WHOLE_COMMAND] if suite.kind == "command" else units
+    timed = job.recorded.keys() if known is None else job.recorded.keys() & known
+    if units is None:  # its runner divides the tests, evenly at best
+        total = math.fsum(job.recorded[unit].seconds for unit in timed)
+        return Estimate(seconds=(total / count if timed else None,) * count, is_timed=bool(timed))
+    if not (timed or isinstance(suite, OpsSuite)):  # a second a unit is no guess for a model
+        return Estimate(seconds=(None,) * count, is_timed=False)
+    seconds = estimated(units, job.recorded)
+    fuzzing = suite.fuzz_minutes * 60 if isinstance(suite, OpsSuite) else 0
+    shards = tuple(seconds_of(share or (), seconds) + fuzzing for share in job.shares)
+    return Estimate(seconds=shards, is_timed=bool(timed))

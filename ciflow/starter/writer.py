@@ -22,8 +22,6 @@ def add_files(folder: Path, files: Mapping[str, str]) -> list[str]:
                     undo.callback(path.unlink)
                     file.write(files[name].encode())
             except OSError as error:
-                exists = isinstance(error, FileExistsError)
-                cause = f"{error.filename} is in the way" if exists else error.strerror
-                raise BadInput(f"cannot write {name}: {cause}", "nothing was written") from error
+                raise BadInput(f"cannot write {name}: {error.strerror}", "nothing was written") from error
         undo.pop_all()
     return missing

@@ -1,11 +1,25 @@
 import re
+import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
+import typer
+from jsonschema import Draft7Validator
 
+from ciflow.backends.webgpu.listing import load_kernels
+from ciflow.cli.adhoc import adhoc_job
+from ciflow.cli.main import app
+from ciflow.matrix.load import parse_matrix
+from ciflow.matrix.schema import matrix_schema
+from ciflow.matrix.source import Source
+from ciflow.plan.planner import make_plan
 from ciflow.spec.ops import OPS
-from tests.support import REPO, ciflow, clean_environment
+from ciflow.spec.results import Shard
+from ciflow.suites.execution import Order
+from ciflow.suites.judged import target_of
+from tests.support import REPO, clean_environment
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
 
@@ -14,15 +28,69 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if "[flows." in "".join(blocks(page, "toml"))], ids=lambda page: page.name
-)
-def test_a_whole_matrix_in_the_docs_loads(page, tmp_path):
-    for text in blocks(page, "toml"):
-        if "[flows." in text and "[machines." in text:
-            (tmp_path / "matrix.toml").write_text(text)
-            done = ciflow("plan", cwd=tmp_path)
-            assert done.returncode == 0, done.stderr
+EXAMPLES = {
+    f"{page.name}-{number}": text for page in PAGES for number, text in enumerate(blocks(page, "toml"), 1)
+}
+KERNEL_LISTS = [name for name, text in EXAMPLES.items() if "[[kernel]]" in text]
+SCHEMA = matrix_schema()
+FILLERS = {
+    "machines": 'os = "linux"\ngpu = "software"\n',
+    "suites": 'library = "tfjs"\nbackends = "chromium"\n',
+    "models": 'factory = "nets.py:make"\ninputs = [3]\noutputs = [2]\n',
+}
+
+
+def completed(text):
+    """An example that shows some tables, or some keys of a suite, with the rest of a file around it."""
+    if not tomllib.loads(text).keys() <= SCHEMA["properties"].keys():
+        text = f"[suites.example]\n{FILLERS['suites']}{text}"
+    tables = tomllib.loads(text)
+    rules = [rule for kind in ("tolerance", "skip", "xfail") for rule in tables.get(kind, ())]
+    users = [*rules, *tables.get("flows", {}).values(), *tables.get("suites", {}).values()]
+    names = {}
+    for section, filler in FILLERS.items():
+        values = [table.get(section, table.get(section[:-1], [])) for table in users]
+        used = {name for value in values for name in ([value] if isinstance(value, str) else value)}
+        defined = tables.get(section, {}).keys()
+        names[section] = sorted(defined | set(filter(re.compile(r"[\w-]+").fullmatch, used))) or ["example"]
+        text += "".join(f"[{section}.{name}]\n{filler}" for name in names[section] if name not in defined)
+    if "flows" not in tables:
+        text += f"[flows.example]\nsuites = {names['suites']}\nmachines = {names['machines']}\n"
+    return text
+
+
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if name not in KERNEL_LISTS])
+def test_a_matrix_in_the_docs_loads_and_meets_the_schema(name, tmp_path):
+    text = completed(EXAMPLES[name])
+    assert make_plan(parse_matrix(Source(name, text), tmp_path / "matrix.toml")).jobs
+    Draft7Validator(SCHEMA).validate(tomllib.loads(text))
+
+
+@pytest.mark.parametrize("name", KERNEL_LISTS)
+def test_a_list_of_kernels_in_the_docs_loads(name, tmp_path):
+    shutil.copytree(REPO / "examples/wgsl", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "kernels.toml").write_text(EXAMPLES[name])
+    job = adhoc_job("wgpu", None, library="kernels.toml")
+    assert load_kernels(target_of(Order(job=job, shard=Shard(1, 1), folder=tmp_path, out=tmp_path))).entries
+
+
+def test_every_key_has_a_row_in_the_docs():
+    """The schema's descriptions come from the tables that start with the column `key`."""
+    tables = SCHEMA["definitions"].items()
+    keys = [(name, key, about) for name, table in tables for key, about in table["properties"].items()]
+    assert [f"{name}.{key}" for name, key, about in keys if "description" not in about] == []
+    manual = "".join(page.read_text() for page in PAGES)
+    assert [name for name in SCHEMA["properties"] if not re.search(rf"[\[`]{name}\b", manual)] == []
+
+
+def test_every_command_and_flag_is_in_the_docs():
+    commands = typer.main.get_command(app).commands
+    assert set(re.findall(r"^\| `([a-z]+)", (REPO / "docs/commands.md").read_text(), re.MULTILINE)) == set(
+        commands
+    )
+    flags = {flag for command in commands.values() for one in command.params for flag in one.opts}
+    manual = "".join(page.read_text() for page in PAGES)
+    assert {flag for flag in flags if flag.startswith("--")} - set(re.findall(r"--[a-z-]+", manual)) == set()
 
 
 def test_the_python_example_passes(tmp_path):

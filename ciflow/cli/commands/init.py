@@ -69,6 +69,8 @@ def init(
         raise BadInput(f"{matrix} exists already", "edit it, or name another file with --matrix")
     if matrix.suffix.lower() != ".toml":
         raise BadInput(f"--matrix names the file to write, and {matrix} does not end in .toml")
+    if blocker := next(filter(os.path.isfile, matrix.parents), None):
+        raise BadInput(f"{matrix} cannot be written, as {blocker} is not a folder")
     repository = survey(matrix.parent.resolve())
     origin = installed_origin(repository) if source is None else given_origin(source, repository)
     presets = asked or sorted(repository.evidence) or [Preset.WGSL]

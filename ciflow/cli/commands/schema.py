@@ -16,7 +16,7 @@ def schema(
 ) -> None:
     """Print the JSON Schema of matrix.toml, for editors.
 
-    Editors that use Taplo or Tombi find it by a first line `#:schema ./matrix.schema.json`. The schema
+    Editors that use Taplo find it by a first line `#:schema ./matrix.schema.json`. The schema
     is the same for every file; one named by --matrix is checked first.
 
     \b

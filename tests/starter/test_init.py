@@ -1,0 +1,149 @@
+"""What `init` writes, in each kind of repository."""
+
+import json
+import re
+import tomllib
+
+import pytest
+
+from ciflow.matrix.load import load_matrix
+from tests.render.projects import lint, run
+from tests.support import ciflow, verdicts
+
+SOURCE = "git+https://github.com/example/ciflow@v1"
+NPM = {"package.json": '{"dependencies": {"left-pad": "1"}}', "package-lock.json": "{}"}
+CARGO = {"Cargo.toml": '[package]\nname = "kernels"\n'}
+PYTHON = {"pyproject.toml": '[project]\nname = "kernels"\n'}
+WGSL = {"src/add.wgsl": "", "node_modules/other/theirs.wgsl": ""}
+
+
+def init(project, *arguments, files=None, inside="."):
+    for path, text in (files or {}).items():
+        project.write(path, text)
+    done = ciflow("init", "--ciflow", SOURCE, *arguments, cwd=project.root / inside)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def written(project, path="matrix.toml"):
+    return tomllib.loads(project.read(path))
+
+
+def render(project, inside="."):
+    done = ciflow("render", cwd=project.root / inside)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("files", "suites"),
+    [
+        ({}, ["sample-wgsl"]),
+        (NPM, ["sample-js"]),
+        (CARGO, ["sample-wgsl"]),
+        (PYTHON, ["sample-torch"]),
+        (WGSL, ["sample-wgsl"]),
+        ({"Cargo.toml": '[target.wasm.dependencies]\nwasm-bindgen = "0.2"'}, ["sample-js", "sample-wgsl"]),
+    ],
+    ids=["empty", "npm", "cargo", "python", "wgsl", "wasm"],
+)
+def test_each_kind_of_repository_gets_its_sample_and_sound_workflows(project, files, suites):
+    done = init(project, files=files)
+    assert (done.stderr, "tests none of your code" in done.stdout) == ("", True)
+    assert list(written(project)["suites"]) == suites
+    assert len(project.read("matrix.toml").splitlines()) <= 45
+    render(project)
+    lint(project.root)
+
+
+def test_every_machine_gives_sound_workflows(project):
+    init(project, "--preset", "JS,python,wgsl", "--machine", "linux mac windows cuda amd intel", files=NPM)
+    render(project)
+    lint(project.root)
+    run("check-jsonschema", "--schemafile", "matrix.schema.json", "matrix.toml", cwd=project.root, check=True)
+    assert "pull_request" not in written(project)["flows"]["kernels"]["on"]
+    assert "sample-js.mac.safari" in project.read(".ci/install.sh")
+
+
+def test_each_sample_is_green_until_its_arithmetic_is_wrong(project):
+    init(project, files=NPM | CARGO | PYTHON | WGSL)
+    render(project)
+    jobs = [row["id"] for row in json.loads(ciflow("plan", "--json", cwd=project.root).stdout)["jobs"]]
+    assert len(jobs) == 4
+    for job in jobs:
+        run(".ci/test.sh", job, "1/1", "--out", "right", cwd=project.root, check=True)
+    assert ciflow("report", "right", "--flow", "kernels", cwd=project.root).returncode == 0
+    assert {line["status"] for line in verdicts(project.root / "right").values()} == {"pass"}
+
+    for path, right, wrong in (("relu.wgsl", "], 0.0)", "], 0.01)"), ("adapter.py", "0, x)", "0.01, x)")):
+        project.write(f"kernel-tests/{path}", project.read(f"kernel-tests/{path}").replace(right, wrong))
+    for job in (job for job in jobs if job != "sample-wgsl.linux.chromium"):  # wgpu runs the same list
+        assert run(".ci/test.sh", job, "--out", job, cwd=project.root).returncode == 1
+        assert {line["status"] for line in verdicts(project.root / job).values()} == {"pass", "fail"}
+
+
+def test_what_is_commented_out_loads(project):
+    init(project, files=PYTHON | {"Cargo.toml": '[dependencies]\nwasm-bindgen = "0.2"'})
+    project.write("matrix.toml", re.sub(r"(?m)^# (?=\[|\w+ = )", "", project.read("matrix.toml")))
+    suites = load_matrix(project.root / "matrix.toml").suites
+    assert (suites["cargo"].run, suites["sample-torch"].setup) == ("cargo test", "pip install .")
+
+
+def test_the_shaders_of_the_repository_are_listed_and_not_claimed(project):
+    odd = 'src/"é" {{ x }} $(y).wgsl'
+    init(project, files=WGSL | {odd: "", "a\n[[kernel]]\n.wgsl": ""})
+    text = project.read("kernel-tests/kernels.toml")
+    assert [kernel["file"] for kernel in tomllib.loads(text)["kernel"]] == ["relu.wgsl"]
+    listed = [tomllib.loads(line)["file"] for line in re.findall(r"#   (file = .*)", text)]
+    assert listed == [f"../{odd}", "../src/add.wgsl"]
+
+
+@pytest.mark.parametrize(
+    ("lock", "command"), [("pnpm-lock.yaml", "pnpm install"), ("package-lock.json", "npm ci")]
+)
+def test_a_package_of_a_workspace_as_windows_saves_it(project, lock, command):
+    files = {lock: "", "packages/gpu/package.json": '\ufeff{\r\n"devDependencies": {"a": "1"}}\r\n'}
+    assert init(project, files=files, inside="packages/gpu").stderr == ""
+    matrix = written(project, "packages/gpu/matrix.toml")
+    assert matrix["suites"]["sample-js"]["steps"][-1].startswith(command)
+    assert list(matrix["flows"]) == ["gpu-kernels"]
+    render(project, "packages/gpu")
+
+
+@pytest.mark.parametrize(("name", "text"), [("package.json", '{"a": 1,}'), ("Cargo.toml", "[package")])
+def test_a_broken_manifest_is_explained(project, name, text):
+    assert f"warning: cannot read {name}" in init(project, files={name: text}).stderr
+    render(project)
+
+
+def test_no_file_of_the_user_is_touched_or_in_the_way(project):
+    own = [".ci/test.sh", ".github/workflows/kernels.yml", "kernel-tests/relu.wgsl", "matrix.schema.json"]
+    own.append("docker/nvidia/Dockerfile")
+    project.git("switch", "--quiet", "--create", "master")
+    done = init(project, "--machine", "nvidia", files=dict.fromkeys(own, "mine"))
+    assert "kept your matrix.schema.json" in done.stdout
+    render(project)
+    assert {project.read(path) for path in own} == {"mine"}
+    matrix = written(project)
+    assert matrix["suites"]["sample-wgsl"]["library"] == "kernel-tests-2/kernels.toml"
+    assert matrix["flows"]["kernels-2"]["branches"] == ["master"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("", "matrix.toml exists already"),
+        ("--matrix new.toml --preset wsgl", 'did you mean "wgsl"'),
+        ("--matrix new.toml --machine mars", "unknown machine"),
+        ("--matrix new", "does not end in .toml"),
+        ("--matrix matrix.toml/new.toml", "is not a folder"),
+        ("--matrix new.toml --ciflow ciflow", "a stranger's"),
+        (f"--matrix new/{'x' * 300}.toml", "nothing was written"),
+    ],
+    ids=["exists", "preset", "machine", "suffix", "blocked", "bare-name", "last-file-fails"],
+)
+def test_bad_input_writes_nothing(project, arguments, words):
+    project.write("matrix.toml", "mine")
+    done = ciflow("init", *arguments.split(), cwd=project.root)
+    assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+    assert sorted(path.name for path in project.root.iterdir()) == [".git", "matrix.toml"]
+    assert project.read("matrix.toml") == "mine"
