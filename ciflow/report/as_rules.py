@@ -11,7 +11,6 @@ from ciflow.report.escaping import one_line
 from ciflow.report.model import Report
 from ciflow.report.suggestion import Suggestion, suggest
 from ciflow.spec.dtypes import DType
-from ciflow.spec.names import counted
 from ciflow.spec.ops import OPS
 from ciflow.spec.results import CaseResult, Status
 
@@ -28,10 +27,10 @@ def as_rules(report: Report, planned: Collection[str] | None = None) -> Iterator
 
 def beyond_rules(report: Report) -> Iterator[str]:
     """What would still be red with the rules in place."""
-    yield from (f"no rule can excuse this: {line}" for line in [*report.missing, *report.problems])
+    yield from (f"no rule can excuse this: {one_line(line)}" for line in [*report.missing, *report.problems])
     stale = {result.rule or result.case for job in report.jobs for result in job.having({Status.XPASS})}
     if stale:
-        yield f"nothing failed under {named(stale)}, which no new rule can mend: remove the expectation"
+        yield f"nothing failed under {one_line(named(stale))}: no new rule can mend that, so remove it"
 
 
 def _rule(suggestion: Suggestion) -> Iterator[str]:

@@ -45,7 +45,7 @@ def verdict_line(report: Report) -> str:
 
 
 def describe(result: CaseResult) -> str:
-    tags = "".join(f" [{tag}]" for tag in result.tags or ())
+    tags = "".join(f" [{_hanging(tag)}]" for tag in result.tags or ())
     lines = [result.reason, result.repro and f"repeat: {result.repro}"]
     body = textwrap.indent("\n".join(filter(None, lines)), "    ")
     return f"{result.status.upper()} {_hanging(result.case)}{tags}\n{body}".rstrip()

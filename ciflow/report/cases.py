@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ciflow.report.model import JobReport, Report
 from ciflow.report.reading import case_records
+from ciflow.spec.fuzzing import is_drawn
 from ciflow.spec.libraries import Shipped
 from ciflow.spec.results import FAILED, CaseResult, Status
 
@@ -16,8 +17,6 @@ FAULTY = FAILED | {Status.XFAIL}
 """The code got it wrong, whether or not a rule expects that."""
 CORRECT = frozenset({Status.PASS, Status.XPASS})
 """The code got it right at the first try."""
-
-_RANDOM = re.compile(r"([^/]+/[^/]+)/(?:fuzz|shrunk)-[^/]*")
 
 
 class JobName(NamedTuple):
@@ -42,11 +41,6 @@ def plain_passes(job: JobReport) -> Iterator[dict[str, Any]]:
     return islice((r for r in records if r["status"] == "pass" and "rule" not in r), job.passes)
 
 
-def fuzzed_unit(case: str) -> str | None:
-    """The unit of a case that the fuzzer drew or shrank; None for any other."""
-    return match[1] if (match := _RANDOM.fullmatch(case)) else None
-
-
 def subject(case: str, op: str | None) -> str:
     """What a case tests: its op or model, or else the file or class of a project's own test."""
     return op or (case.partition("::")[0] if "::" in case else "tests")
@@ -55,7 +49,7 @@ def subject(case: str, op: str | None) -> str:
 def precedence(result: CaseResult) -> tuple[bool, bool, float]:
     """Of like failures, the least is the one to show: a shrunk case, else the smallest that keeps its id."""
     size = result.elements or math.inf  # an empty tensor is seldom what the others are like
-    return "shrunk" not in (result.tags or ()), fuzzed_unit(result.case) is not None, size
+    return "shrunk" not in (result.tags or ()), is_drawn(result.case), size
 
 
 def library_of(job: JobReport) -> str | None:

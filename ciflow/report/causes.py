@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from ciflow.report.cases import precedence
+from ciflow.report.cases import library_of, precedence
 from ciflow.report.escaping import one_line
 from ciflow.report.model import Report
 from ciflow.spec.results import RED_STATUSES, CaseResult, Status
@@ -32,7 +32,7 @@ class Cause:
         if self.status is Status.XFAIL and self.lead.rule:
             return one_line(f"{self.lead.rule}: {_expectation(self.lead)}", _LONGEST_TITLE)
         is_of_op = self.status is Status.FAIL and self.lead.op
-        return f"{self.lead.op}: {symptom(self.lead)}" if is_of_op else symptom(self.lead)
+        return one_line(f"{self.lead.op}: {symptom(self.lead)}") if is_of_op else symptom(self.lead)
 
     @property
     def jobs(self) -> list[str]:
@@ -48,15 +48,15 @@ class Cause:
 def causes_of(report: Report, statuses: Collection[Status] = RED_STATUSES) -> list[Cause]:
     """Wrong results first, since nothing else would have shown them; then the largest first.
 
-    One message is one cause in any op. A wrong result has no message, so there the op is part of the cause.
+    One message is one cause in any op. A wrong result has none, so it goes by its library and op.
     """
     causes: dict[tuple[object, ...], Cause] = {}
     for job in report.jobs:
-        results = job.having(set(statuses))
+        results, library = job.having(set(statuses)), library_of(job)
         shrunk = {result.case: result for result in results if "shrunk" in (result.tags or ())}
         for result in results:
             like = shrunk.get(str((result.detail or {}).get("shrunk")), result)
-            key = _key(like if like.status is result.status else result)
+            key = _key(like if like.status is result.status else result, library)
             causes.setdefault(key, Cause(result.status)).members.append((job.id, result))
     for cause in causes.values():
         cause.members.sort(key=lambda member: precedence(member[1]))
@@ -82,8 +82,8 @@ def _expectation(result: CaseResult) -> str:
     return re.split(r" \((?:fail|error|fallback): ", result.reason or "", maxsplit=1)[0]
 
 
-def _key(result: CaseResult) -> tuple[object, ...]:
+def _key(result: CaseResult, library: str | None) -> tuple[object, ...]:
     if result.rule and result.status in (Status.XFAIL, Status.XPASS):
         return result.status, result.rule
-    op = result.op if result.status is Status.FAIL else None
-    return result.status, op, _INCIDENTAL.sub("#", symptom(result))
+    kernel = (library, result.op) if result.status is Status.FAIL else None
+    return result.status, kernel, _INCIDENTAL.sub("#", symptom(result))

@@ -11,8 +11,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ciflow.report.cases import JobName, fuzzed_unit, incomplete_jobs, library_of, plain_passes
+from ciflow.report.cases import JobName, incomplete_jobs, library_of, plain_passes
 from ciflow.report.model import JobReport, Report
+from ciflow.spec.fuzzing import FUZZED, SHRUNK, is_drawn
 from ciflow.spec.results import EXIT_CODE_ONLY, FAILED, CaseResult, Status, case_facts
 
 Scope = Mapping[str, tuple[str, ...]]
@@ -82,8 +83,8 @@ def _read(job: JobReport, is_whole: bool) -> _Job:
 
 def _name(case: str, op: str | None) -> str:
     """The narrowest pattern that will select this case in the next run too."""
-    if op and (unit := fuzzed_unit(case)):
-        return f"{unit}/fuzz-*"
+    if op and is_drawn(case):
+        return f"{case.rpartition('/')[0]}/{FUZZED}*"
     if not op and case.startswith(f"{EXIT_CODE_ONLY}/"):
         return "*"
     return _UNWRITABLE.sub("?", str(case_facts(case, op, None)["case"]))
@@ -198,8 +199,8 @@ def _shortened(
         if len(names) > 1:
             pattern = max((p for p in _prefixes(names[0]) if names[-1].startswith(p)), key=len) + "*"
         patterns[pattern] = [result for name in names for result in failures[name]]
-        if pattern.endswith("/fuzz-*"):
-            patterns[pattern.removesuffix("fuzz-*") + "shrunk-*"] = patterns[pattern]
+        if pattern.endswith(f"/{FUZZED}*"):
+            patterns[pattern.removesuffix(f"{FUZZED}*") + f"{SHRUNK}*"] = patterns[pattern]
     return patterns
 
 

@@ -141,6 +141,8 @@ def _case(result: CaseResult, with_plot: bool, is_new: bool) -> Iterator[tuple[s
     texts |= {key: detail.get(key) for key in ("from", "fixture", "shrunk")}
     yield from ((key, text(value)) for key, value in texts.items() if value)
     yield from ((key, number(detail[key])) for key in ("got", "expected", "allowed") if key in detail)
+    if (inputs := items(detail.get("inputs"))) and not any("[" in str(shown) for shown in inputs):
+        yield "operands", list(map(text, inputs))  # of an elementwise op; any other's are whole tensors
     if tags := [*(["new"] if is_new else []), *map(text, items(result.tags))]:
         yield "tags", tags
     if with_plot and (points := pairs(detail.get("points"), _MOST_POINTS)):

@@ -56,12 +56,12 @@ export function listed(names, most = 3) {
 }
 
 /** Adds items to `list` a page at a time, and returns the button that adds the next. */
-export function paged(list, items, draw, size) {
-  let shown = 0;
+export function paged(list, items, draw, firstSize) {
+  let [shown, size] = [0, firstSize];
   const button = html("button", { type: "button", class: "more", onclick: next });
   function next() {
     list.append(...items.slice(shown, shown + size).map((item, index) => draw(item, shown + index)));
-    shown += size;
+    [shown, size] = [shown + size, Math.max(size, 50)];
     button.hidden = shown >= items.length;
     button.textContent = `Show more (${whole(Math.max(0, items.length - shown))} left)`;
   }

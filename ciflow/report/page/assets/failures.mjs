@@ -25,6 +25,7 @@ function evidence(failure) {
         html(
           "dl",
           {},
+          failure.operands && fact(failure.operands.length > 1 ? "inputs" : "input", failure.operands.join(", ")),
           fact("got", figure(failure.got, 10), "got"),
           fact("expected", figure(failure.expected, 10), "expected"),
           fact("allowed", figure(failure.allowed, 3), "allowed"),
@@ -37,16 +38,17 @@ function evidence(failure) {
   );
 }
 
-function failedCase({ failure, job }, isOpen) {
+function failedCase({ failure, job }, isOpen, namesJob) {
   const tags = (failure.tags ?? []).map((tag) => html("span", { class: "badge tag", title: TAG_MEANINGS[tag] }, tag));
-  const summary = [mono(failure.case), tags, html("span", { class: "quiet where" }, data.jobs[job].id)];
+  const summary = [mono(failure.case), tags, namesJob && html("span", { class: "quiet where" }, data.jobs[job].id)];
   return folded({ class: "case" }, summary, () => evidence(failure), isOpen);
 }
 
 function casesOf(groups) {
   const cases = groups.flatMap(({ cases, job }) => cases.map((failure) => ({ failure, job })));
   const list = html("div");
-  const more = paged(list, cases, (item, index) => failedCase(item, index === 0), 8);
+  const namesJob = groups.some(({ job }) => job !== groups[0].job);
+  const more = paged(list, cases, (item, index) => failedCase(item, index === 0, namesJob), choice.op ? 8 : 3);
   const untold = sum(groups.map(({ count }) => count)) - cases.length;
   const rest = untold > 0 && quiet(`And ${whole(untold)} more, left out to keep this page small. The results files have them.`);
   return html("div", { class: "cases" }, list, more, rest);

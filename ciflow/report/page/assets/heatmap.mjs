@@ -9,14 +9,11 @@ export const spelled = (counts) => [...counts].map(([status, count]) => `${whole
 
 function verdictLook(counts) {
   const [gravest] = counts.keys();
-  const total = sum([...counts.values()]);
+  if (gravest === "skip") return { kind: gravest, heat: 0, label: "skip" };
+  if (gravest === "pass") return { kind: gravest, heat: 0, label: [html("small", {}, "✓ "), whole(counts.get("pass"))] };
+  const ran = sum([...counts.values()]) - (counts.get("skip") ?? 0);
   const count = RED.includes(gravest) ? sum(RED.map((status) => counts.get(status) ?? 0)) : counts.get(gravest);
-  const isPlain = gravest === "pass" || gravest === "skip";
-  return {
-    kind: gravest,
-    heat: isPlain ? 0 : Math.sqrt(count / total),
-    label: gravest === "skip" ? "skip" : [whole(count), count < total && html("small", {}, `/${whole(total)}`)],
-  };
+  return { kind: gravest, heat: 0.15 + 0.85 * Math.sqrt(count / ran), label: [whole(count), html("small", {}, `/${whole(ran)}`)] };
 }
 
 const nearest = (tallies) => tallies.reduce((most, { used }) => Math.max(most, used ?? -1), -1);

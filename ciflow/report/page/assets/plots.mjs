@@ -1,7 +1,7 @@
 // The two plots: error against input, and a model's curves.
 import { figure, html, quiet, svg } from "./dom.mjs";
 
-const PLOT = { width: 420, height: 170, left: 48, right: 408, top: 12, bottom: 132 };
+const PLOT = { width: 420, height: 170, left: 50, right: 408, top: 12, bottom: 132 };
 
 /** An axis from `from` to `to` on the plot. What `bend` makes of the values is spread evenly. */
 function scale(values, from, to, bend = (value) => value) {
@@ -84,7 +84,9 @@ export function errorPlot(given, axis) {
   const height = scale([low, high], PLOT.bottom - (hasZero ? 16 : 2), PLOT.top + (hasEndless ? 18 : 0), Math.log10);
   const up = (error) => (error === 0 ? PLOT.bottom : Number.isFinite(error) ? height(Math.max(low, error)) : PLOT.top);
 
-  const levels = spaced([1, ...powersOfTen(low, high).reverse()], up, 22).map((tick) => [up(tick), `${figure(tick)}×`]);
+  const stride = Math.ceil(22 / (up(1) - up(10)));
+  const ticked = powersOfTen(low, high).filter((power) => Math.round(Math.log10(power)) % stride === 0);
+  const levels = ticked.map((tick) => [up(tick), `${tick < 1e4 ? figure(tick) : `1e${Math.round(Math.log10(tick))}`}×`]);
   const plot = frame(
     `Error against ${name}`,
     `${name}${isLog ? " (log scale)" : ""}`,

@@ -34,17 +34,17 @@ function disagreements() {
     .filter(({ wrong, right }) => [...wrong.map(([job]) => job), ...right].some(showsJob))
     .sort((a, b) => b.count - a.count);
   if (!found.length) return quiet("No case here passes in one job and fails in another with the same library.");
-  const some = (jobs, draw) => [jobs.slice(0, 4).map((job) => html("div", {}, draw(job))), jobs.length > 4 && quiet(`and ${jobs.length - 4} more`)];
+  const few = (items, count, draw) => [items.slice(0, 3).map((item) => html("div", {}, draw(item))), count > 3 && quiet(`and ${whole(count - 3)} more`)];
   const cells = ({ op, cases, count, wrong, right }) => [
-    [cases.map((id) => html("div", {}, mono(id))), count > cases.length && quiet(`and ${whole(count - cases.length)} more`)],
-    some(wrong, ([job, status]) => [badge(status), " ", cellLink(jobId(job), op, job)]),
-    some(right, jobId),
+    few(cases, count, mono),
+    few(wrong, wrong.length, ([job, status]) => [badge(status), " ", cellLink(jobId(job), op, job)]),
+    html("span", { title: right.map(jobId).join("\n") }, listed(right.map(jobId), 2)),
     dividingLine(wrong.map(([job]) => job), right) || "–",
   ];
   const total = counted(sum(found.map(({ count }) => count)), "case");
   return [
     quiet(`${total} that the same library gets right in one job and wrong in another.`),
-    table(["cases", "wrong in", "right in", "wrong only on"], found, cells),
+    table(["cases", "wrong in", "right in", "wrong only on"], found, cells, 8),
   ];
 }
 
@@ -57,19 +57,19 @@ function nearness() {
   if (!tallies.length) return null;
   const bins = data.edges.map((_, bin) => sum(tallies.map((tally) => tally.nearness[bin])));
   const bar = (count, bin) => [
-    html("span", {}, bin ? `up to ${percent(data.edges[bin])}` : "0%"),
+    html("span", {}, bin ? `${percent(data.edges[bin - 1])} to ${percent(data.edges[bin])}` : "0%"),
     meter(count / Math.max(...bins), data.edges[bin] > 0.75 ? "close" : "far"),
     html("span", { class: "number" }, whole(count)),
   ];
   const closest = tallies.filter(({ used }) => used > 0).sort((a, b) => b.used - a.used);
-  const cells = ({ nearest, op, job, used }) => [mono(nearest), cellLink(jobId(job), op, job), percent(used)];
+  const cells = ({ nearest, op, job, used }) => [percent(used), mono(nearest), cellLink(jobId(job), op, job)];
   return [
     quiet("The share of its allowed error that each pass used, in its worst element. One near 100% may fail on another GPU."),
     html(
       "div",
       { class: "pair" },
       html("div", { class: "histogram" }, bins.map(bar)),
-      closest.length > 0 && table(["nearest pass of each unit", "job", "#used"], closest, cells, 6),
+      closest.length > 0 && table(["#used", "nearest pass of each op and dtype", "job"], closest, cells, 6),
     ),
   ];
 }
@@ -88,7 +88,7 @@ function models() {
   const gallery = html("div", { class: "gallery" });
   const more = paged(gallery, [...grouped(runs.filter(({ curve }) => curve), (run) => run.case)], curves, 6);
   const speeds = runs.flatMap((run) => run.speed.map((row) => ({ ...run, ...row })));
-  speeds.sort((a, b) => a.case.localeCompare(b.case) || a.batch - b.batch);
+  speeds.sort((a, b) => a.case.localeCompare(b.case, "en", { numeric: true }) || a.batch - b.batch);
   const milliseconds = (value) => (value === null ? "–" : `${figure(value, 3)} ms`);
   const cells = ({ case: id, job, status, batch, latency_ms: latency, per_second: rate, baseline_ms: baseline }) => [
     [mono(id), " ", status !== "pass" && badge(status)],

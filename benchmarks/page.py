@@ -1,0 +1,94 @@
+"""`ciflow report` as the gate runs it, and its page in Chromium, on made-up results of ten jobs.
+
+python -m benchmarks.page [CASES]
+"""
+
+import os
+import random
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from playwright.sync_api import Browser, sync_playwright
+
+from ciflow.spec.ops import OPS
+from tests.report.results import case, write_shard, wrong
+from tests.support import clean_environment
+
+JOBS = [
+    f"ops.{gpu}.{name}"
+    for gpu in ("nvidia", "amd", "intel", "apple", "arm")
+    for name in ("chrome", "firefox")
+]
+SHARDS = 4
+RUNS = 5
+
+# Each includes the layout that follows it.
+ACTIONS = {
+    "open a cell": "document.querySelector('button.cell').click()",
+    "filter by dtype": """const menu = document.querySelector('[name=dtype]');
+        menu.value = 'f16';
+        menu.dispatchEvent(new Event('change'))""",
+}
+
+
+def write_results(folder: Path, cases: int, failing: float) -> None:
+    draw, units = random.Random(0), [f"{op}/{dtype}" for op in OPS for dtype in ("f32", "f16")]
+
+    def line(number: int) -> dict[str, object]:
+        id = f"{units[number % len(units)]}/size-{number}"
+        if draw.random() >= failing:
+            return case(id, used=round(draw.random() ** 4, 3))
+        points = [[round(draw.gauss(0, 9), 5), round(draw.expovariate(0.1), 2)] for _ in range(48)]
+        return wrong(id, got=draw.random(), axis="input", points=points)
+
+    for job in JOBS:
+        for shard in range(SHARDS):
+            lines = [line(number) for number in range(shard, cases // len(JOBS), SHARDS)]
+            adapter = {"name": job, "gpu": job.split(".")[1]}
+            write_shard(folder, job, lines, shard + 1, SHARDS, draw.uniform(60, 90), adapter=adapter)
+
+
+def cpu_seconds(folder: Path, *options: str, **env: str) -> float:
+    command = [sys.executable, "-m", "ciflow", "report", "results", *options]
+    before = os.times()
+    done = subprocess.run(command, cwd=folder, env=clean_environment(**env), capture_output=True, check=False)
+    assert done.returncode == 1 and not done.stderr, done.stderr
+    after = os.times()
+    return after.children_user + after.children_system - before.children_user - before.children_system
+
+
+def page_milliseconds(browser: Browser, path: Path) -> dict[str, float]:
+    page = browser.new_page()
+    page.goto(path.as_uri())
+    times = {"load": page.evaluate("() => (document.body.offsetHeight, performance.now())")}
+    for name, action in ACTIONS.items():
+        timed = f"const start = performance.now(); {action}; document.body.offsetHeight"
+        times[name] = page.evaluate(f"() => {{ {timed}; return performance.now() - start }}")
+    page.close()
+    return times
+
+
+def main(cases: int = 100_000) -> None:
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        for failing in (0.01, 0.5):
+            with tempfile.TemporaryDirectory() as scratch:
+                folder = Path(scratch)
+                write_results(folder / "results", cases, failing)
+                github = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": "summary.md"}
+                gate = cpu_seconds(folder, "--html", "page.html", "--junit", "junit.xml", **github)
+                print(f"{cases:,} cases, {failing:.0%} failing")
+                print(f"  the verdict alone  {cpu_seconds(folder):6.1f} s of CPU")
+                print(f"  the gate's report  {gate:6.1f} s of CPU")
+                print(f"  the page           {(folder / 'page.html').stat().st_size / 1e6:6.1f} MB")
+                runs = [page_milliseconds(browser, folder / "page.html") for _ in range(RUNS)]
+                for name in runs[0]:
+                    print(f"  {name:17}  {statistics.median(run[name] for run in runs):6.0f} ms")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

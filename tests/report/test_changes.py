@@ -1,0 +1,71 @@
+"""`report --against`."""
+
+import json
+
+from ciflow.report.changes import compare, transition
+from tests.report.results import case, report_of, write_shard
+from tests.support import ciflow
+
+JOB = "ops.box.chromium"
+
+
+def compared(tmp_path):
+    changes = compare(report_of(tmp_path / "now"), report_of(tmp_path / "before"))
+    lists = {name: sorted(f"{c.case}: {transition(c)}" for c in listed) for name, listed in changes.lists()}
+    return lists, changes.still_failing
+
+
+def test_each_way_that_a_case_can_change(tmp_path):
+    statuses = [None, "pass", "skip", "flaky", "xfail", "fail", "error"]
+    pairs = [(before, now) for before in statuses for now in statuses]
+    for side, name in enumerate(["before", "now"]):
+        cases = [case(f"add/f32/{pair[0]}-{pair[1]}", pair[side]) for pair in pairs if pair[side]]
+        write_shard(tmp_path / name, JOB, cases)
+
+    def lines(befores, nows):
+        return sorted(f"add/f32/{b}-{n}: {b or 'not run'} -> {n or 'not run'}" for b in befores for n in nows)
+
+    assert compared(tmp_path) == (
+        {
+            "new failures": lines([None, "pass", "skip", "flaky"], ["fail", "error"]),
+            "fixed": lines(["xfail", "fail", "error"], ["pass"]),
+            "not shown to be fixed": lines(["xfail", "fail", "error"], [None, "skip", "flaky"]),
+        },
+        9,
+    )
+
+
+def test_other_inputs_fix_nothing(tmp_path):
+    failed = ["add/f32/fuzz-1-0", "add/f32/a@1", "add/f32/b@1"]
+    write_shard(tmp_path / "before", JOB, [case(id, "fail") for id in failed])
+    write_shard(tmp_path / "before", "ops.box.firefox", [case("add/f32/c", "fail")])
+    now = [case("add/f32/fuzz-2-0"), case("add/f32/a@2"), case("add/f32/b@2", "fail"), case("add/f32/c")]
+    write_shard(tmp_path / "now", JOB, now)
+    unsettled = [f"add/f32/{name}: fail -> not run" for name in ("a@1", "c", "fuzz-1-0")]
+    assert compared(tmp_path) == ({"not shown to be fixed": unsettled}, 1)
+
+
+def test_runs_with_no_matrix_are_matched_by_backend(tmp_path):
+    write_shard(tmp_path / "before", "adhoc-aaaaaa.local.torch", [case("add/f32/a", "fail")])
+    write_shard(tmp_path / "before", "adhoc-bbbbbb.local.wgpu", [case("add/f32/a", "error")])
+    write_shard(tmp_path / "now", "adhoc-cccccc.local.torch", [case("add/f32/a")])
+    assert compared(tmp_path)[0]["fixed"] == ["add/f32/a: fail -> pass"]
+
+
+def test_the_command_lists_them_and_keeps_its_own_verdict(tmp_path):
+    before = [case("add/f32/a", "fail"), case("add/f32/b"), case("add/f32/c", "fail")]
+    write_shard(tmp_path / "results/before", JOB, before, commit="b" * 40)
+    write_shard(tmp_path / "results", JOB, [case("add/f32/a"), case("add/f32/b", "error"), before[2]])
+    flags = ("report", "results", "--against", "results/before")
+    done = ciflow(*flags, "--summary", "summary.md", cwd=tmp_path)
+    assert done.returncode == 1 and done.stdout.splitlines()[-6:] == [
+        "new failures:",
+        f"    {JOB} add/f32/b (pass -> error)",
+        "fixed:",
+        f"    {JOB} add/f32/a (fail -> pass)",
+        "since the earlier run: 1 new, 1 fixed, 1 still failing",
+        "red: 1 pass, 1 fail, 1 error",
+    ]
+    assert "### Fixed\n\n- `add/f32/a`" in (tmp_path / "summary.md").read_text()
+    changes = json.loads(ciflow(*flags, "--json", cwd=tmp_path).stdout)["changes"]
+    assert changes["new"] == [{"job": JOB, "case": "add/f32/b", "before": "pass", "now": "error"}]

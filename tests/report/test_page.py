@@ -1,0 +1,204 @@
+"""The page, in Chromium."""
+
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from ciflow.report.changes import compare
+from ciflow.report.page import as_html, data
+from tests.report.results import HOSTILE, case, report_of, write_hostile, write_shard, wrong
+from tests.support import ciflow, verdicts
+
+CHROMIUM, FIREFOX = "ops.box.chromium", "ops.box.firefox"
+POINTS = [[-1e9, "Infinity"], [-2, 250], [0, 0], [3, 0.5], ["NaN", 40]]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium")
+    assert program, "Chromium is missing: run tools/setup"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a page, which must raise nothing, log nothing and fetch nothing."""
+    page, complaints = browser.new_page(), []
+    page.set_default_timeout(20_000)
+    page.on("pageerror", complaints.append)
+    page.on("console", complaints.append)
+    page.on("request", lambda request: request.is_navigation_request() or complaints.append(request))
+
+    def show(html):
+        (tmp_path / "page.html").write_text(html)
+        page.goto((tmp_path / "page.html").as_uri())
+        return page
+
+    yield show
+    page.close()
+    assert complaints == []
+
+
+@pytest.fixture(scope="module")
+def sample(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sample")
+    curve = {"name": "loss", "points": [[0, 2.5], [1, 1.0], [2, 0.25]]}
+    speed = [{"batch": 8, "latency_ms": 4.0, "per_second": 2000.0, "baseline_ms": 10.0}]
+    shared = [
+        case("add/f32/a", used=0.0),
+        case("add/f16/a", used=0.93),
+        case("sum/f16/a", "error", reason="device lost"),
+        case("pow/f32/a", "skip", reason="no kernel"),
+    ]
+    model = case("mlp/train/f32", dtype="f32", detail={"curve": curve, "speed": speed})
+    failure = wrong("tanh/f32/large", got="NaN", expected=-1.0, axis="input", points=POINTS)
+    write_shard(folder / "now", CHROMIUM, [*shared, failure], shards=2, seconds=12)
+    write_shard(folder / "now", CHROMIUM, [model], shard=2, shards=2, seconds=95)
+    adapter = {"name": "Radeon 780M", "gpu": "amd"}
+    write_shard(folder / "now", FIREFOX, [*shared, case("tanh/f32/large", used=0.2)], adapter=adapter)
+    write_shard(folder / "before", CHROMIUM, [case("tanh/f32/large"), case("add/f32/a", "fail")])
+    report = report_of(folder / "now")
+    return as_html(report, compare(report, report_of(folder / "before")))
+
+
+def cell(page, op, job):
+    return page.get_by_role("button", name=f"{op} in {job}:")
+
+
+def ops(page):
+    return page.locator("#map tbody th").all_inner_texts()
+
+
+def test_a_real_fault_from_its_cell_to_its_command(show, tmp_path):
+    (tmp_path / "adapter.py").write_text("def run(call):\n    return [call.inputs[0].exp() - 1]\n")
+    ciflow("run", "--backend", "torch", "--library", "adapter.py", "--op", "expm1", cwd=tmp_path)
+    assert ciflow("report", "--html", "real.html", cwd=tmp_path).returncode == 1
+    page = show((tmp_path / "real.html").read_text())
+    page.locator("button.cell.fail").click()
+    shown = page.locator(".case[open]")
+    line = verdicts(tmp_path)[shown.locator("summary code").inner_text()]
+    for name in ("got", "expected", "allowed"):
+        number = float(shown.locator(f".{name} dd").inner_text())
+        assert number == pytest.approx(line["detail"][name], rel=0.01, abs=0)
+    expect(shown.locator("circle")).to_have_count(len(line["detail"]["points"]))
+    expect(shown.locator(".command code")).to_have_text(line["repro"])
+
+
+def test_a_cell_opens_its_failures_and_a_link_keeps_it(show, sample):
+    page = show(sample)
+    assert ops(page) == ["sum", "tanh", "add", "mlp", "pow"]
+    expect(page.locator(".cause .what b")).to_have_text(["tanh: NaN in place of a number", "device lost"])
+    cell(page, "sum", FIREFOX).click()
+    page.reload()
+    expect(page.locator("#panel h2")).to_have_text(f"sum in {FIREFOX}")
+    expect(page.locator(".cause .count")).to_have_text(["1"])
+
+    cell(page, "sum", FIREFOX).focus()
+    for key in ("ArrowDown", "ArrowLeft", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator(".case[open] dd")).to_have_text(["NaN", "-1", "0.001"])
+    dots = page.locator("#panel circle").evaluate_all(
+        "all => all.map(c => [c.cx.baseVal.value, c.cy.baseVal.value])"
+    )
+    bound = float(page.locator("#panel .bound").get_attribute("y1"))
+    xs, ys = zip(*dots, strict=True)
+    assert sorted(set(xs)) == list(xs) and ys[0] < ys[1] < ys[4] < bound < ys[3] < ys[2]
+
+    cell(page, "pow", FIREFOX).click()
+    expect(page.locator("#panel")).to_contain_text("1 skipped: no kernel")
+
+
+def test_filters(show, sample):
+    page = show(sample)
+    page.select_option("[name=dtype]", "f16")
+    assert ops(page) == ["sum", "add"]
+    page.select_option("[name=status]", "red")
+    assert ops(page) == ["sum"]
+    page.select_option("[name=dtype]", "")
+    assert ops(page) == ["sum", "tanh"]
+    page.select_option("[name=backend]", "firefox")
+    assert ops(page) == ["sum"] and page.locator("#map thead th").count() == 1
+    expect(page.locator(".cause .what b")).to_have_text(["device lost"])
+    page.select_option("[name=vendor]", "nvidia")
+    expect(page.locator("#map")).to_contain_text("No case matches")
+    page.click("#clear")
+    page.fill("[name=search]", "TAN")
+    assert ops(page) == ["tanh"]
+
+
+def test_the_sections(show, sample):
+    page = show(sample)
+    disagreement = ["tanh/f32/large", f"fail {CHROMIUM}", FIREFOX, "chromium; nvidia"]
+    expect(page.locator("#disagreements td")).to_have_text(disagreement)
+    expect(page.locator(".histogram .number")).to_have_text(list("20010002"))
+    expect(page.locator("#nearness tbody tr").first).to_contain_text("93%add/f16/a")
+    speed = ["8", "4 ms", "2000", "10 ms", "2.5\N{MULTIPLICATION SIGN}"]
+    expect(page.locator("#models td.number")).to_have_text(speed)
+    expect(page.locator("#models .key")).to_contain_text("ends at 0.25")
+    assert page.locator("#models path").get_attribute("d").count("L") == 2
+    expect(page.locator("#jobs tbody tr")).to_contain_text(["12 s to 1 min 35 s", "Radeon 780M"])
+    expect(page.locator("#changes code")).to_have_text(
+        ["sum/f16/a", "tanh/f32/large", "sum/f16/a", "add/f32/a"]
+    )
+    page.get_by_role("button", name="Nearness", exact=True).click()
+    assert ops(page)[:2] == ["add", "tanh"]
+    expect(cell(page, "add", CHROMIUM)).to_have_text("93%")
+
+
+def test_it_fits_a_phone_and_follows_the_theme(show, sample):
+    page = show(sample)
+    brightness = (
+        "part => getComputedStyle(document.body)[part].match(/\\d+/g).reduce((a, b) => a + +b, 0) / 3"
+    )
+    for scheme, sign in ("light", 1), ("dark", -1):
+        page.emulate_media(color_scheme=scheme)
+        assert (
+            sign * (page.evaluate(brightness, "backgroundColor") - page.evaluate(brightness, "color")) > 180
+        )
+    for width in (1600, 920, 360):
+        page.set_viewport_size({"width": width, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+    cell(page, "tanh", CHROMIUM).click()
+    expect(page.locator("#panel h2")).to_be_in_viewport()
+
+
+def test_green_only_when_whole(show, tmp_path):
+    expect(show(as_html(report_of(tmp_path))).get_by_role("alert")).to_contain_text("there are no results")
+    write_shard(tmp_path, CHROMIUM, [case("add/f32/a"), case("mul/f32/a")])
+    expect(show(as_html(report_of(tmp_path))).locator("#verdict")).to_have_text("green")
+    write_shard(tmp_path, FIREFOX, [case("add/f32/a")], shards=2)
+    page = show(as_html(report_of(tmp_path)))
+    expect(page.locator("#verdict")).to_have_text("red")
+    expect(page.get_by_role("alert")).to_contain_text(f"{FIREFOX} 2/2: no results")
+    expect(page.locator("#map .unknown, #jobs .lost")).to_have_count(2)
+
+
+def test_text_stays_text(show, tmp_path):
+    write_hostile(tmp_path)
+    page = show(as_html(report_of(tmp_path)))
+    page.locator("button.cell").first.click()
+    page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
+    expect(page.locator(".command code")).to_contain_text(HOSTILE.partition("\n")[0])
+    assert page.evaluate("[window.hacked, document.scripts.length, document.images.length]") == [None, 2, 0]
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert not re.search("[\x1b\u202e]", page.inner_text("body"))
+
+
+def test_its_size_follows_neither_passes_nor_a_flood_of_failures(show, tmp_path, monkeypatch):
+    monkeypatch.setattr(data, "MOST_CASES", 20)
+
+    def page_of(count):
+        cases = [line for n in range(count) for line in (case(f"add/f32/{n}"), wrong(f"mul/f32/{n}"))]
+        write_shard(tmp_path, CHROMIUM, [*cases, wrong("neg/f32/rare")])
+        return as_html(report_of(tmp_path))
+
+    small, large = page_of(30), page_of(3000)
+    assert len(large) - len(small) < 100
+    page = show(large)
+    expect(page.locator(".cause .count")).to_have_text(["3,000", "1"])
+    expect(page.locator("#panel")).to_contain_text("And 2,981 more")
+    cell(page, "neg", CHROMIUM).click()
+    expect(page.locator(".case[open]")).to_contain_text("neg/f32/rare")
