@@ -60,6 +60,7 @@ def schema_text() -> str:
 def matrix_schema() -> JsonSchemaValue:
     schema = _document().model_json_schema(ref_template="#/definitions/{model}", schema_generator=_Generator)
     tables = schema.pop("$defs")
+    schema["properties"]["suites"]["additionalProperties"] = _by_kind()
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": TITLE,
@@ -99,6 +100,26 @@ def _kinds() -> dict[type[Suite], str]:
     return {suites.model_of(table): kind for table in tables if (kind := suites.kind_of(table))}
 
 
+def _by_kind() -> JsonSchemaValue:
+    """A suite is held to its own kind alone, so that an editor underlines a slip and not the whole table."""
+    key, tables = f"^{any_case('kind')}$", []
+    choices: list[JsonSchemaValue] = []
+    for model, kind in _kinds().items():
+        named = _one_of(Vocabulary("kind", [kind]))
+        if kind == suites.kind_of({}):
+            applies: JsonSchemaValue = {"patternProperties": {key: named}}
+        else:
+            applies = {"not": {"patternProperties": {key: {"not": named}}}}
+        tables.append({"$ref": f"#/definitions/{model.__name__}"})
+        choices.append({"if": applies, "then": tables[-1]})
+    return {
+        "type": "object",
+        "patternProperties": {key: _one_of(Vocabulary("kind", _kinds().values()))},
+        "allOf": choices,
+        "anyOf": [*tables, {}],  # always met: Taplo completes from these, and not from `then`
+    }
+
+
 class _Generator(GenerateJsonSchema):
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         model, table = schema["cls"], super().model_schema(schema)
@@ -109,8 +130,6 @@ class _Generator(GenerateJsonSchema):
             keys[key]["description"] = text
         if kind := _kinds().get(model):
             keys["kind"] = {**_one_of(Vocabulary("kind", [kind])), "description": _summary(model)}
-            if kind != suites.kind_of({}):
-                table["required"] = ["kind", *table.get("required", ())]
         for base in _OFFERED.keys() & model.__mro__:
             for key, names in _OFFERED[base].items():
                 _offer(keys[key], list(map(str, names)))
@@ -182,8 +201,7 @@ def _as_spelled(table: JsonSchemaValue, address: str) -> JsonSchemaValue:
         return table
     patterns = {key: f"^{any_case(key).replace('_', '[-_]')}$" for key in table["properties"]}
     others = {pattern: {"$ref": f"{address}/properties/{key}"} for key, pattern in patterns.items()}
-    present = [
-        {"anyOf": [{"required": [key]}, {"not": {"propertyNames": {"not": {"pattern": patterns[key]}}}}]}
-        for key in table.pop("required", ())
-    ]
-    return {**table, "patternProperties": others, **({"allOf": present} if present else {})}
+    if required := table.pop("required", ()):
+        absent = [{"propertyNames": {"not": {"pattern": patterns[key]}}} for key in required]
+        table |= {"if": {"anyOf": absent}, "then": {"required": required}}
+    return {**table, "patternProperties": others}
