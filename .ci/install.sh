@@ -18,15 +18,15 @@ pip_install() {
 }
 
 # Asking pip for ciflow[run] would let it replace a torch that a build or the image brings.
-run_extra() {
-  "$python" -I -c 'import importlib.metadata as metadata, re
+extra() {
+  "$python" -I -c 'import importlib.metadata as metadata, re, sys
 for line in metadata.requires("ciflow"):
-    if match := re.fullmatch(r"(.*?)(; *| and )extra == .run.", line): print(match[1])' | tr -d '\r'
+    if match := re.fullmatch(r"(.*?)(; *| and )extra == ." + sys.argv[1] + ".", line): print(match[1])' "$1" | tr -d '\r'
 }
 
-install_oracle() {
+install_extra() {
   local lines requirement requirements=()
-  lines=$(run_extra | grep -v '^torch[^a-z]')
+  lines=$(extra "$1" | grep -v '^torch[^a-z]')
   while read -r requirement; do
     requirements+=("$requirement")
   done <<<"$lines"
@@ -51,65 +51,79 @@ case ${1-} in
     browser.windows.chromium | \
     demo.linux.chromium | \
     full.container.chromium)
-    install_oracle
+    install_extra run
     install_torch https://download.pytorch.org/whl/cpu
     "$here/webgpu.sh" chromium
     ;;
   browser.linux.firefox | \
     full.container.firefox)
-    install_oracle
+    install_extra run
     install_torch https://download.pytorch.org/whl/cpu
     "$here/webgpu.sh" packages libvulkan1 mesa-vulkan-drivers
     "$here/webgpu.sh" firefox
     ;;
   browser.mac.chromium)
-    install_oracle
+    install_extra run
     install_torch ''
     "$here/webgpu.sh" chromium
     ;;
   browser.mac.firefox)
-    install_oracle
+    install_extra run
     install_torch ''
     "$here/webgpu.sh" firefox
     ;;
   browser.mac.safari)
-    install_oracle
+    install_extra run
     install_torch ''
     "$here/webgpu.sh" safari
     ;;
   browser.windows.firefox)
-    install_oracle
+    install_extra run
     install_torch https://download.pytorch.org/whl/cpu
     "$here/webgpu.sh" firefox
     ;;
   demo.linux.torch | \
     full.container.torch)
-    install_oracle
+    install_extra run
     install_torch https://download.pytorch.org/whl/cpu
     ;;
   device.amd.torch)
-    install_oracle
+    install_extra run
     install_torch https://download.pytorch.org/whl/rocm7.2
     ;;
   device.amd.wgpu | \
     device.intel.wgpu | \
     full.container.wgpu)
-    install_oracle
+    install_extra run
     install_torch https://download.pytorch.org/whl/cpu
     "$here/webgpu.sh" packages libvulkan1 mesa-vulkan-drivers
     ;;
   device.intel.torch)
-    install_oracle
+    install_extra run
     install_torch https://download.pytorch.org/whl/xpu
     ;;
   device.nvidia.torch)
-    install_oracle
+    install_extra run
     install_torch https://download.pytorch.org/whl/cu130
     ;;
   device.nvidia.wgpu)
-    install_oracle
+    install_extra run
     install_torch https://download.pytorch.org/whl/cpu
     "$here/webgpu.sh" packages libvulkan1 libegl1 libxext6
+    ;;
+  exported.linux.chromium)
+    install_extra run
+    install_torch https://download.pytorch.org/whl/cpu
+    install_extra models
+    "$here/webgpu.sh" chromium
+    ;;
+  models.linux.torch | \
+    pretrained.container.torch | \
+    speed.container.torch | \
+    training.container.torch)
+    install_extra run
+    install_torch https://download.pytorch.org/whl/cpu
+    install_extra models
     ;;
   *)
     echo "error: unknown job $1; \`ciflow plan\` lists the jobs, and \`ciflow render\` updates this script" >&2

@@ -8,10 +8,16 @@
 set -euo pipefail
 
 gh label create ciflow/demo --force --color 1d76db --description "Run the flow demo" "$@"
+gh label create ciflow/models --force --color 1d76db --description "Run the flow models" "$@"
 gh label create ciflow/native --force --color 1d76db --description "Run the flow native" "$@"
 gh label create ciflow/nightly --force --color 1d76db --description "Run the flow nightly" "$@"
 gh label create ciflow/webgpu --force --color 1d76db --description "Run the flow webgpu" "$@"
 gh label create test-config/browser --force --color c5def5 --description "Run only the suite browser" "$@"
 gh label create test-config/demo --force --color c5def5 --description "Run only the suite demo" "$@"
 gh label create test-config/device --force --color c5def5 --description "Run only the suite device" "$@"
+gh label create test-config/exported --force --color c5def5 --description "Run only the suite exported" "$@"
 gh label create test-config/full --force --color c5def5 --description "Run only the suite full" "$@"
+gh label create test-config/models --force --color c5def5 --description "Run only the suite models" "$@"
+gh label create test-config/pretrained --force --color c5def5 --description "Run only the suite pretrained" "$@"
+gh label create test-config/speed --force --color c5def5 --description "Run only the suite speed" "$@"
+gh label create test-config/training --force --color c5def5 --description "Run only the suite training" "$@"

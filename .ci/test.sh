@@ -23,6 +23,32 @@ if [[ $# != 0 && $1 != -* ]]; then
   set -- --shard "$@"
 fi
 
+# In this shell, so that the tests see what it exports.
+run_setup() {
+  local ciflow_caller=$PWD
+  trap 'echo "error: the setup of $ciflow_job failed or left early, so no test ran" >&2; exit 1' EXIT
+  cd "$ciflow_project"
+  set +u
+  eval "$1"
+  cd "$ciflow_caller"
+  trap - EXIT
+}
+
+case $(cut -d . -f 1 <<<"$ciflow_job") in
+  exported)
+    run_setup 'pip install --quiet scikit-learn'
+    ;;
+  models)
+    run_setup 'pip install --quiet scikit-learn'
+    ;;
+  pretrained)
+    run_setup 'pip install --quiet scikit-learn'
+    ;;
+  training)
+    run_setup 'pip install --quiet scikit-learn'
+    ;;
+esac
+
 if ! command -v ciflow >/dev/null; then
   echo "error: ciflow is not on PATH; install.sh, beside this script, installs it" >&2
   exit 3

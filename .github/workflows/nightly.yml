@@ -13,7 +13,7 @@ name: nightly
   workflow_dispatch:
     inputs:
       suite:
-        description: "Only these suites, of: full"
+        description: "Only these suites, of: full, pretrained, speed, training"
         type: string
       ops:
         description: Only these ops, families or globs
@@ -60,6 +60,9 @@ jobs:
       test_full_container_firefox: ${{ steps.select.outputs.test_full_container_firefox }}
       test_full_container_torch: ${{ steps.select.outputs.test_full_container_torch }}
       test_full_container_wgpu: ${{ steps.select.outputs.test_full_container_wgpu }}
+      test_pretrained_container_torch: ${{ steps.select.outputs.test_pretrained_container_torch }}
+      test_speed_container_torch: ${{ steps.select.outputs.test_speed_container_torch }}
+      test_training_container_torch: ${{ steps.select.outputs.test_training_container_torch }}
     steps:
       - name: Check out
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
@@ -171,6 +174,69 @@ jobs:
       ops: ${{ inputs.ops }}
       seed: ${{ inputs.seed }}
 
+  test_pretrained_container_torch:
+    name: pretrained.container.torch ${{ matrix.shard }}
+    needs: [plan, image_container]
+    if: needs.plan.outputs.test_pretrained_container_torch != ''
+    strategy:
+      fail-fast: false
+      matrix:
+        # 1/1, unless a manual run chooses fewer ops
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_pretrained_container_torch || '[]') }}
+    permissions:
+      contents: read
+      packages: read # to pull the image
+    uses: ./.github/workflows/_test.container.pretrained.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
+    with:
+      image: ${{ needs.image_container.outputs.image }}
+      image-artifact: ${{ needs.image_container.outputs.artifact }}
+      job: pretrained.container.torch
+      shard: ${{ matrix.shard }}
+      ops: ${{ inputs.ops }}
+      seed: ${{ inputs.seed }}
+
+  test_speed_container_torch:
+    name: speed.container.torch ${{ matrix.shard }}
+    needs: [plan, image_container]
+    if: needs.plan.outputs.test_speed_container_torch != ''
+    strategy:
+      fail-fast: false
+      matrix:
+        # 1/1, unless a manual run chooses fewer ops
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_speed_container_torch || '[]') }}
+    permissions:
+      contents: read
+      packages: read # to pull the image
+    uses: ./.github/workflows/_test.container.speed.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
+    with:
+      image: ${{ needs.image_container.outputs.image }}
+      image-artifact: ${{ needs.image_container.outputs.artifact }}
+      job: speed.container.torch
+      shard: ${{ matrix.shard }}
+      ops: ${{ inputs.ops }}
+      seed: ${{ inputs.seed }}
+
+  test_training_container_torch:
+    name: training.container.torch ${{ matrix.shard }}
+    needs: [plan, image_container]
+    if: needs.plan.outputs.test_training_container_torch != ''
+    strategy:
+      fail-fast: false
+      matrix:
+        # 1/1, unless a manual run chooses fewer ops
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_training_container_torch || '[]') }}
+    permissions:
+      contents: read
+      packages: read # to pull the image
+    uses: ./.github/workflows/_test.container.training.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
+    with:
+      image: ${{ needs.image_container.outputs.image }}
+      image-artifact: ${{ needs.image_container.outputs.artifact }}
+      job: training.container.torch
+      shard: ${{ matrix.shard }}
+      ops: ${{ inputs.ops }}
+      seed: ${{ inputs.seed }}
+
   # The check to require. A skipped job counts as a success, so only a run of the whole flow takes its name.
   gate:
     name: >-
@@ -184,6 +250,9 @@ jobs:
       - test_full_container_firefox
       - test_full_container_torch
       - test_full_container_wgpu
+      - test_pretrained_container_torch
+      - test_speed_container_torch
+      - test_training_container_torch
     if: always() && needs.plan.result != 'skipped'
     runs-on: ubuntu-24.04
     timeout-minutes: 30

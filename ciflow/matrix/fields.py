@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
@@ -13,6 +13,9 @@ from ciflow.matrix.source import Mistake
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import Vocabulary, quoted
 from ciflow.spec.timings import Timings
+
+if TYPE_CHECKING:
+    from ciflow.matrix.models import ModelTable
 
 Item = TypeVar("Item")
 
@@ -28,6 +31,8 @@ class Context:
     """Whether rules may name ops that only PyTorch knows."""
     timings: dict[str, Timings] = field(default_factory=dict)
     """The timings files that have been read, by name."""
+    models: dict[str, "ModelTable"] = field(default_factory=dict)
+    """The models that have no mistakes, by name."""
 
 
 def context_of(info: ValidationInfo) -> Context:
@@ -143,6 +148,7 @@ def relative_path(text: str) -> str:
     return str(path)
 
 
+Number = Annotated[float, BeforeValidator(_number)]
 Amount = Annotated[float, BeforeValidator(_not_negative)]
 Positive = Annotated[float, BeforeValidator(_positive)]
 Count = Annotated[int, BeforeValidator(lambda value: whole_number(value, 1))]

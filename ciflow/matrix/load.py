@@ -11,6 +11,7 @@ from ciflow.matrix.fields import Context, folded_key, whole_number
 from ciflow.matrix.flow import Flow
 from ciflow.matrix.machine import Machine
 from ciflow.matrix.model import VERSION, Matrix
+from ciflow.matrix.models import ModelTable
 from ciflow.matrix.project import Project
 from ciflow.matrix.rules import ExceptionTable, ToleranceTable
 from ciflow.matrix.source import KeyPath, Mistake, Source
@@ -23,7 +24,7 @@ from ciflow.spec.rules import Rules
 
 FILE_NAME = "matrix.toml"
 
-_NAMED_SECTIONS = ("machines", "builds", "suites", "flows")
+_NAMED_SECTIONS = ("machines", "builds", "models", "suites", "flows")
 _SECTIONS = ["version", "project", *_NAMED_SECTIONS, "tolerance", "skip", "xfail"]
 
 # A name becomes part of file names, git tags, image tags, labels and job ids, whose parts dots separate.
@@ -51,6 +52,7 @@ def parse_matrix(source: Source, path: Path) -> Matrix:
             project=reader.table(Project, reader.sections.get("project", {}), ("project",)) or Project(),
             machines=reader.named("machines", lambda _: Machine),
             builds=reader.named("builds", lambda _: Build),
+            models=reader.models(),
             suites=reader.named("suites", model_of),
             flows=reader.named("flows", lambda _: Flow),
             rules=Rules(
@@ -117,6 +119,13 @@ class _Reader:
             if (table := self.table(model, raw, (section, name))) is not None:
                 tables[name.lower()] = table
         return dict(sorted(tables.items()))
+
+    def models(self) -> dict[str, ModelTable]:
+        """Read before the suites, which hold the models that they run."""
+        tables = self.named("models", lambda _: ModelTable)
+        wrong = {str(found.at[1]).lower() for found in self.mistakes if found.at[:-1][:1] == ("models",)}
+        self._context.models.update({name: tables[name] for name in tables.keys() - wrong})
+        return tables
 
     def listed(self, section: str, model: type[Model]) -> Iterator[tuple[str, Model]]:
         raw = self.sections.get(section, [])

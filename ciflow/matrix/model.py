@@ -7,6 +7,7 @@ from pathlib import Path
 from ciflow.matrix.build import Build
 from ciflow.matrix.flow import Flow
 from ciflow.matrix.machine import Machine
+from ciflow.matrix.models import ModelTable
 from ciflow.matrix.project import Project
 from ciflow.matrix.source import Source
 from ciflow.matrix.suites.base import Suite
@@ -44,6 +45,7 @@ class Matrix:
     project: Project
     machines: Mapping[str, Machine]
     builds: Mapping[str, Build]
+    models: Mapping[str, ModelTable]
     suites: Mapping[str, Suite]
     flows: Mapping[str, Flow]
     rules: Rules

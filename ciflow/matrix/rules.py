@@ -10,19 +10,23 @@ from ciflow.matrix.source import Mistake
 from ciflow.spec.dtypes import DTYPES
 from ciflow.spec.errors import BadInput
 from ciflow.spec.libraries import parse_library
-from ciflow.spec.names import is_glob
+from ciflow.spec.names import glob_matches, is_glob
 from ciflow.spec.platforms import ARCHES, BACKENDS, GPUS, SYSTEMS
 from ciflow.spec.rules import Rule, Tolerance
+from ciflow.spec.tiers import TIERS
 from ciflow.spec.units import ops_named
 
 
 def _ops(pattern: str, context: Context) -> Iterable[str]:
-    """A name that may be OpInfo's is kept as it stands, for the shard to check."""
+    """A name that may be OpInfo's is kept as it stands, for the shard to check. A model counts as an op."""
+    models = {name for name in context.names["models"].names if glob_matches(pattern, name)}
     try:
-        known = ops_named(pattern)
+        known = ops_named(pattern) | models
     except BadInput:
-        if context.has_opinfo:
+        if context.has_opinfo and (is_glob(pattern) or not models):
             return [pattern]
+        if models:
+            return models
         raise
     return known | {pattern} if context.has_opinfo and is_glob(pattern) else known
 
@@ -37,6 +41,8 @@ _EXPANSIONS: dict[str, Callable[[str, Context], Iterable[str]]] = {
     "library": lambda pattern, _: [pattern if is_glob(pattern) else parse_library(pattern)],
     "suite": lambda pattern, context: context.names["suites"].select(pattern),
     "machine": lambda pattern, context: context.names["machines"].select(pattern),
+    "model": lambda pattern, context: context.names["models"].select(pattern),
+    "tier": lambda pattern, _: TIERS.select(pattern),
     "case": lambda pattern, _: [pattern],
 }
 
@@ -62,6 +68,8 @@ class RuleTable(Table):
     library: Selector = ()
     suite: Selector = ()
     machine: Selector = ()
+    model: Selector = ()
+    tier: Selector = ()
     case: Selector = ()
 
     @property

@@ -14,7 +14,7 @@ from ciflow.spec.errors import BadInput
 from ciflow.spec.names import counted
 from ciflow.spec.platforms import Backend
 from ciflow.spec.results import Shard
-from ciflow.spec.rules import Facts, Rule, Rules, Tolerance
+from ciflow.spec.rules import MODEL_FACTS, Facts, Rule, Rules, Tolerance
 from ciflow.spec.timings import JobTimings
 
 __all__ = ["Job", "Share", "shares_of"]
@@ -62,6 +62,7 @@ class Job:
             "os": machine.os if machine else None,
             "arch": machine.architecture if machine else None,
             "gpu": machine.gpu if machine else None,
+            **dict.fromkeys(() if self.suite.kind == "models" else MODEL_FACTS),
             **self.suite.facts(),
         }
 

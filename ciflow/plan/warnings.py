@@ -9,6 +9,7 @@ from ciflow.matrix.suites.base import Suite
 from ciflow.plan.job import Job
 from ciflow.plan.shares import longest_piece
 from ciflow.spec.names import quoted
+from ciflow.spec.tiers import ModelUnit, Tier
 from ciflow.spec.timings import FILE_NAME, WHOLE_COMMAND, Timings
 
 _RECORD = "run the job, then `ciflow timings DIR` on its results"
@@ -27,12 +28,26 @@ def warnings_of(matrix: Matrix, jobs: Sequence[Job]) -> Iterator[Mistake]:
     for name, suite in matrix.suites.items():
         for warning in suite.warnings():
             yield replace(warning, at=("suites", name, *warning.at))
+    yield from _model_warnings(matrix, jobs)
     for section in ("tolerance", "skip", "xfail"):
         for index, rule in enumerate(getattr(matrix.rules, section)):
             if not any(next(job.shards_under(rule), None) for job in jobs):
                 help = "compare its selectors with `ciflow plan`, or remove it"
                 yield Mistake((section, index), f"{rule.name} matches no job", help, on_key=True)
     yield from _timings_warnings(matrix.suites, jobs)
+
+
+def _model_warnings(matrix: Matrix, jobs: Sequence[Job]) -> Iterator[Mistake]:
+    units = (unit for job in jobs if job.suite.kind == "models" for unit in job.all_units or ())
+    run = {ModelUnit.parse(unit)[:2] for unit in units}
+    for name, model in matrix.models.items():
+        if not any((name, tier) in run for tier in Tier):
+            yield Mistake(("models", name), f"no job uses [models.{name}]", on_key=True)
+            continue
+        for tier in Tier:
+            if tier in model.model_fields_set and (name, tier) not in run:
+                help = f'add a suite with tiers = ["{tier}"] to a flow'
+                yield Mistake(("models", name, tier), f"no job runs the {tier} of {name}", help, on_key=True)
 
 
 def _timings_warnings(suites: Mapping[str, Suite], jobs: Sequence[Job]) -> Iterator[Mistake]:

@@ -25,6 +25,8 @@ class Needs:
     torch_index: str | None
     """None where torch is not ours to install; empty for pip's own index."""
     pytest: bool = False
+    models: bool = False
+    """The packages of the extra `models`."""
     browser: str | None = None
     vulkan: tuple[str, ...] = ()
     """apt packages."""
@@ -63,6 +65,7 @@ def needs_of_job(project: Project, machine: Machine, job: Job) -> Needs:
         oracle=oracle,
         torch_index=torch_index(machine, on_device=not uses_webgpu(job)) if installs_torch else None,
         pytest=job.suite.kind == "pytest",
+        models=job.suite.kind == "models",
         browser="android" if browser and machine.os is OS.ANDROID else browser and browser.value,
         vulkan=vulkan_packages(machine) if needs_vulkan else (),
     )

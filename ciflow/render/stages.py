@@ -1,5 +1,6 @@
 """The image, build and test stages: the reusable workflows, and each flow's calls to them."""
 
+import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from ciflow.matrix.stage_checks import job_limit_minutes
 from ciflow.plan.job import Job
 from ciflow.spec.platforms import OS, Gpu
 from ciflow.spec.results import Shard
+from ciflow.spec.tiers import MODEL_CACHE
 
 MATRIX_JOBS = 256
 SETUP_MINUTES = 90
@@ -32,6 +34,7 @@ class Callee:
     stages: tuple[Stage, ...] = ()
     """The machine, then the suite or build, whose settings win."""
     takes_build: bool = False
+    downloads: tuple[str, ...] = ()
 
     @property
     def hosted(self) -> bool:
@@ -63,6 +66,13 @@ class Callee:
         docker = self.machine.docker
         logins = REGISTRY_SECRETS if docker and docker.host != "ghcr.io" else ()
         return sorted({*map(str.upper, self.secrets), *logins})
+
+    @property
+    def cache_key(self) -> str | None:
+        """Of its checkpoints. None if it has none, or keeps them in a folder that the user chose."""
+        if not self.downloads or any(name.upper() == MODEL_CACHE for name in self.env):
+            return None
+        return f"ciflow-models-{hashlib.sha256(' '.join(self.downloads).encode()).hexdigest()[:16]}"
 
     @property
     def packages(self) -> str | None:
@@ -157,6 +167,7 @@ def _test_calls(matrix: Matrix, job: Job) -> Iterator[Call]:
         runner=machine.labels,
         stages=(machine, suite),
         takes_build=bool(builds),
+        downloads=tuple(suite.downloads),
     )
     shards = job.shards
     for part, start in enumerate(range(0, len(shards), MATRIX_JOBS), 1):

@@ -9,6 +9,9 @@ from ciflow.spec.names import glob_matches
 Facts = Mapping[str, str | None]
 """What is known of a job, a unit or a case, by selector name. None: it has no such thing."""
 
+MODEL_FACTS = ("model", "tier")
+"""What the id of a model's case starts with. Jobs of other kinds have neither."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
@@ -19,6 +22,8 @@ class Rule:
 
     def admits(self, facts: Facts) -> bool:
         """No selector contradicts the facts. A selector that they are silent on may still match."""
+        if (case := facts.get("case")) and not self.selectors.keys().isdisjoint(MODEL_FACTS):
+            facts = {**dict(zip(MODEL_FACTS, case.split("/"), strict=False)), **facts}
         return all(
             (value := facts[key]) is not None and any(glob_matches(pattern, value) for pattern in patterns)
             for key, patterns in self.selectors.items()

@@ -6,7 +6,13 @@ from typing import Any
 from ciflow.matrix.suites.base import Suite
 from ciflow.spec.names import Vocabulary
 
-_MODELS = {"ops": "OpsSuite", "opinfo": "OpInfoSuite", "pytest": "PytestSuite", "command": "CommandSuite"}
+_MODELS = {
+    "ops": "OpsSuite",
+    "opinfo": "OpInfoSuite",
+    "models": "ModelsSuite",
+    "pytest": "PytestSuite",
+    "command": "CommandSuite",
+}
 _KINDS = Vocabulary("kind of suite", _MODELS)
 
 

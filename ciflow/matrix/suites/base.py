@@ -74,6 +74,11 @@ class Suite(Stage):
         """Whether its runner can take a part of a unit."""
         return self.kind == "ops"
 
+    @property
+    def downloads(self) -> list[str]:
+        """What its jobs fetch that never changes, and that a workflow can therefore cache."""
+        return []
+
     def backend_choices(self) -> Sequence[Backend | None]:
         """A job is made for each; None stands for a kind that has no backends."""
         return (None,)

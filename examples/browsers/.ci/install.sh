@@ -18,15 +18,15 @@ pip_install() {
 }
 
 # Asking pip for ciflow[run] would let it replace a torch that a build or the image brings.
-run_extra() {
-  "$python" -I -c 'import importlib.metadata as metadata, re
+extra() {
+  "$python" -I -c 'import importlib.metadata as metadata, re, sys
 for line in metadata.requires("ciflow"):
-    if match := re.fullmatch(r"(.*?)(; *| and )extra == .run.", line): print(match[1])' | tr -d '\r'
+    if match := re.fullmatch(r"(.*?)(; *| and )extra == ." + sys.argv[1] + ".", line): print(match[1])' "$1" | tr -d '\r'
 }
 
-install_oracle() {
+install_extra() {
   local lines requirement requirements=()
-  lines=$(run_extra | grep -v '^torch[^a-z]')
+  lines=$(extra "$1" | grep -v '^torch[^a-z]')
   while read -r requirement; do
     requirements+=("$requirement")
   done <<<"$lines"
@@ -39,7 +39,7 @@ install_torch() {
   if "$python" -I -c 'import importlib.util as util, sys; sys.exit(not util.find_spec("torch"))'; then
     echo "Keeping the torch that is already installed."
   else
-    pip_install ${index:+--index-url "$index"} "$(run_extra | grep '^torch[^a-z]')"
+    pip_install ${index:+--index-url "$index"} "$(extra run | grep '^torch[^a-z]')"
   fi
 }
 
@@ -49,33 +49,33 @@ case ${1-} in
   "") ;;
   browser.linux.chromium | \
     browser.windows.chromium)
-    install_oracle
+    install_extra run
     install_torch https://download.pytorch.org/whl/cpu
     "$here/webgpu.sh" chromium
     ;;
   browser.linux.firefox)
-    install_oracle
+    install_extra run
     install_torch https://download.pytorch.org/whl/cpu
     "$here/webgpu.sh" packages libvulkan1 mesa-vulkan-drivers
     "$here/webgpu.sh" firefox
     ;;
   browser.mac.chromium)
-    install_oracle
+    install_extra run
     install_torch ''
     "$here/webgpu.sh" chromium
     ;;
   browser.mac.firefox)
-    install_oracle
+    install_extra run
     install_torch ''
     "$here/webgpu.sh" firefox
     ;;
   browser.mac.safari)
-    install_oracle
+    install_extra run
     install_torch ''
     "$here/webgpu.sh" safari
     ;;
   browser.windows.firefox)
-    install_oracle
+    install_extra run
     install_torch https://download.pytorch.org/whl/cpu
     "$here/webgpu.sh" firefox
     ;;

@@ -18,15 +18,15 @@ pip_install() {
 }
 
 # Asking pip for ciflow[run] would let it replace a torch that a build or the image brings.
-run_extra() {
-  "$python" -I -c 'import importlib.metadata as metadata, re
+extra() {
+  "$python" -I -c 'import importlib.metadata as metadata, re, sys
 for line in metadata.requires("ciflow"):
-    if match := re.fullmatch(r"(.*?)(; *| and )extra == .run.", line): print(match[1])' | tr -d '\r'
+    if match := re.fullmatch(r"(.*?)(; *| and )extra == ." + sys.argv[1] + ".", line): print(match[1])' "$1" | tr -d '\r'
 }
 
-install_oracle() {
+install_extra() {
   local lines requirement requirements=()
-  lines=$(run_extra | grep -v '^torch[^a-z]')
+  lines=$(extra "$1" | grep -v '^torch[^a-z]')
   while read -r requirement; do
     requirements+=("$requirement")
   done <<<"$lines"
@@ -48,20 +48,20 @@ pip_install 'ciflow @ git+https://github.com/example/ciflow@v1'
 case ${1-} in
   "") ;;
   inductor.amd.torch)
-    install_oracle
+    install_extra run
     install_torch https://download.pytorch.org/whl/rocm7.2
     ;;
   inductor.nvidia.torch)
-    install_oracle
+    install_extra run
     install_torch https://download.pytorch.org/whl/cu130
     ;;
   unit.amd)
-    install_oracle
+    install_extra run
     install_torch https://download.pytorch.org/whl/rocm7.2
     pip_install pytest
     ;;
   unit.nvidia)
-    install_oracle
+    install_extra run
     install_torch https://download.pytorch.org/whl/cu130
     pip_install pytest
     ;;

@@ -1,0 +1,1 @@
+"""Where a whole model executes: on a torch device, or in a browser after an export."""

@@ -1,0 +1,105 @@
+"""The judge's side of the model under test, in a browser. A worker exports it, and the page runs it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ciflow.backends.browser.channel import BrowserChannel
+from ciflow.backends.browser.modules import Modules
+from ciflow.backends.host import Adapter, HostLost, Target
+from ciflow.backends.identity import check_gpu
+from ciflow.backends.models.messages import Arrays, Blueprint, Named, Timed, Unmet
+from ciflow.backends.models.subject import TorchSubject
+from ciflow.backends.models.timing import LEAST_SECONDS, MOST_CALLS
+from ciflow.backends.webgpu.channel import Message
+from ciflow.datasets import Array
+from ciflow.libraries import onnxruntime
+from ciflow.matrix.models import Speed
+from ciflow.spec.dtypes import DType
+from ciflow.spec.libraries import Shipped
+from ciflow.spec.results import Status
+from ciflow.truth.tensors import Tensor
+
+
+class BrowserSubject:
+    def __init__(self, target: Target, seconds: float) -> None:
+        engine = "jsep" if target.library == Shipped.ONNXRUNTIME_WEB else "native"
+        entry = Path(onnxruntime.__file__).with_name(f"model_{engine}.mjs")
+        self._channel = BrowserChannel(target, Modules(entry, target.folder, {}, shipped=True))
+        self._exporter = TorchSubject(
+            replace(target, library=Shipped.BUILTIN, gpu=None, device=None), seconds
+        )
+        self._gpu, self._seconds = target.gpu, seconds
+        self._adapter: Adapter | None = None
+        self._blueprint: Blueprint | None = None
+        self._graphs: dict[int, bytes] = {}
+        """The exports of the model that is loaded, by batch."""
+        self._in_page: bytes | None = None
+
+    def start(self) -> Adapter:
+        if self._adapter is None:
+            self._adapter = self._channel.start()
+        check_gpu(self._gpu, self._adapter)
+        return self._adapter
+
+    def load(self, blueprint: Blueprint, *, share: bool = False) -> Named | None:
+        if blueprint != self._blueprint or share:  # a factory need not make the same weights twice
+            self._blueprint, self._graphs = blueprint, {}
+        return self._exporter.load(blueprint, share=share)
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        return self._run(inputs, {})
+
+    def time(self, inputs: Arrays, speed: Speed) -> Timed:
+        limits = {"leastSeconds": LEAST_SECONDS, "mostCalls": MOST_CALLS}
+        *outputs, seconds = self._run(inputs, {"timing": speed.model_dump() | limits})
+        return Timed(seconds.tolist(), tuple(outputs))
+
+    def recover(self) -> None:
+        """An error can leave the library broken for good."""
+        self._adapter = self._in_page = None
+        self._channel.stop()
+
+    def stop(self) -> None:
+        self.recover()
+        self._exporter.stop()
+
+    def _run(self, inputs: Arrays, attrs: Mapping[str, Any]) -> Arrays:
+        assert self._blueprint is not None
+        dtype, batch = self._blueprint.dtype, len(inputs[0])
+        # WebGPU has no 64-bit integers.
+        inputs = tuple(x.astype(np.int32) if x.dtype == np.int64 else x for x in inputs)
+        if batch not in self._graphs:
+            self._graphs[batch] = self._exporter.export(inputs)
+        graph, tensors = self._graphs[batch], [_tensor(x, dtype) for x in inputs]
+        forms = [{"dtype": tensor.dtype, "shape": tensor.shape} for tensor in tensors]
+        call = {"op": "model", "dtype": dtype, "attrs": attrs, "inputs": forms}
+        self.start()
+        blobs = [b"" if graph is self._in_page else graph, *(tensor.data.tobytes() for tensor in tensors)]
+        self._in_page = None
+        self._channel.send(Message({"calls": [call], "believed": []}, blobs))
+        try:
+            outputs = self._outputs(self._channel.receive(self._seconds))
+        except HostLost as error:
+            raise Unmet(Status.ERROR, str(error)) from error
+        self._in_page = graph
+        return outputs
+
+    def _outputs(self, reply: Message) -> Arrays:
+        head = reply.head
+        self._channel.check_opened(head["opened"])
+        if "lost" in head:
+            raise HostLost(self._channel.readable(head["lost"]))
+        if "status" in head:
+            raise Unmet(Status(head["status"]), self._channel.readable(head["reason"]))
+        if not head["dispatched"]:
+            raise Unmet(Status.FALLBACK, "the result was computed with no GPU dispatch")
+        pairs = zip(head["outputs"], reply.blobs, strict=True)
+        return tuple(np.frombuffer(blob, output["dtype"]).reshape(output["shape"]) for output, blob in pairs)
+
+
+def _tensor(array: Array, dtype: DType) -> Tensor:
+    return Tensor.of(array, {"i": DType.I32, "b": DType.BOOL}.get(array.dtype.kind, dtype))

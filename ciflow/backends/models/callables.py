@@ -1,0 +1,43 @@
+"""Finding the function that `file.py:name` or `package.module:name` stands for."""
+
+import functools
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import suggestion
+
+
+def find_callable(text: str, folder: Path) -> Any:
+    source, _, name = text.rpartition(":")
+    _make_importable(folder)
+    found: Any = _run_file(folder / source) if source.endswith(".py") else importlib.import_module(source)
+    for part in name.split("."):
+        if not hasattr(found, part):
+            raise BadInput(f"{source} defines no {name}", suggestion(part, dir(found)))
+        found = getattr(found, part)
+    return found
+
+
+def _make_importable(folder: Path) -> None:
+    """As for an adapter, an installed package comes first."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+@functools.cache
+def _run_file(path: Path) -> ModuleType:
+    _make_importable(path.parent)
+    # Under its own name if that leads here, so that a neighbour which imports it gets the same module.
+    known = importlib.util.find_spec(path.stem) if path.stem.isidentifier() else None
+    if known and known.origin and Path(known.origin) == path:
+        return importlib.import_module(path.stem)
+    spec = importlib.util.spec_from_file_location(f"ciflow_model_{len(sys.modules)}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

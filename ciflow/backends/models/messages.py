@@ -1,0 +1,64 @@
+"""What passes between the judge and the processes that hold a model. None of it needs torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ciflow.datasets import Array
+from ciflow.matrix.models import ModelTable
+from ciflow.spec.dtypes import DType
+from ciflow.spec.results import Status
+
+Arrays = tuple[Array, ...]
+Named = Mapping[str, Array]
+
+
+class Unmet(Exception):
+    """Ends a case with a red verdict."""
+
+    def __init__(self, status: Status, reason: str) -> None:
+        super().__init__(status, reason)
+        self.status, self.reason = status, reason
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blueprint:
+    """All that it takes to make one model."""
+
+    model: ModelTable
+    dtype: DType
+    folder: Path
+    snapshot: Path | None = None
+    """The folder of what was fetched from Hugging Face."""
+    weights: tuple[Path, ...] = ()
+    """The files of its checkpoint. With none, it starts at random."""
+    seed: int = 0
+    fill_zeros: bool = False
+    """Whether parameters that start as zeros get values, so that gradients flow past them."""
+
+
+@dataclass(frozen=True)
+class Timed:
+    seconds: list[float]
+    outputs: Arrays
+    """Those of the last call."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trained:
+    losses: list[float]
+    before: Arrays
+    after: Arrays
+    """The outputs for the validation samples."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Truth:
+    """What the float64 reference gives, and what it gives when rounding errors are simulated."""
+
+    exact: Named
+    disturbed: list[Named]
+    layers: Mapping[str, list[str]] = field(default_factory=dict)
+    """For gradients, the names that each layer owns, from the output back to the input."""
+    unsound: Mapping[str, str] = field(default_factory=dict)
+    """By layer, how the reference's own backward contradicts its forward."""

@@ -1,0 +1,75 @@
+"""Calling the methods of an object that lives in a worker."""
+
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ciflow.backends.host import HostLost, Target
+from ciflow.backends.models.messages import Unmet
+from ciflow.backends.worker import Worker
+from ciflow.spec.errors import BadInput, CannotRun
+from ciflow.spec.results import Status
+
+Request = tuple[str, tuple[Any, ...]]
+
+_LONGEST_MESSAGE = 800
+
+
+class Remote:
+    """The worker starts when it is first needed, and again after it was stopped."""
+
+    def __init__(self, module: str, target: Target, seconds: float) -> None:
+        self._worker = Worker(module)
+        self._target, self._seconds = target, seconds
+        self._greeting: Any = None
+
+    def start(self) -> Any:
+        if self._greeting is None:
+            self._greeting = self._worker.start(self._target)
+        return self._greeting
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        self.start()
+        self._worker.send((method, arguments))
+        try:
+            reply = self._worker.receive(self._seconds)
+        except HostLost as error:
+            self.stop()
+            raise Unmet(Status.ERROR, str(error)) from error
+        if isinstance(reply, Unmet):
+            raise reply
+        return reply
+
+    def stop(self) -> None:
+        self._greeting = None
+        self._worker.stop()
+
+
+def answering(service: object, folder: Path) -> Callable[[Request], Any]:
+    """The worker's end."""
+
+    def answer(request: Request) -> Any:
+        method, arguments = request
+        try:
+            return getattr(service, method)(*arguments)
+        except (Unmet, CannotRun) as error:
+            return error
+        except BadInput as error:
+            return Unmet(Status.ERROR, "; ".join(filter(None, (error.message, error.help))))
+        except Exception as error:
+            return Unmet(Status.ERROR, described(error, folder))
+
+    return answer
+
+
+def described(error: BaseException, folder: Path) -> str:
+    """The exception, and the last line of the user's own that it passed through."""
+    places = [
+        f" (at {path.name}:{frame.lineno})"
+        for frame in traceback.extract_tb(error.__traceback__)
+        if (path := Path(frame.filename)).is_relative_to(folder)
+        and "site-packages" not in path.parts
+        and not path.is_relative_to(Path(__file__).parents[2])
+    ]
+    return f"{type(error).__name__}: {str(error).strip()[:_LONGEST_MESSAGE]}{''.join(places[-1:])}"

@@ -1,0 +1,73 @@
+"""The judge's side of the model under test, on a torch device."""
+
+from typing import Protocol
+
+from ciflow.backends.host import Adapter, Target
+from ciflow.backends.identity import check_gpu
+from ciflow.backends.models.messages import Arrays, Blueprint, Named, Timed, Trained, Unmet
+from ciflow.backends.models.remote import Remote
+from ciflow.datasets import Samples
+from ciflow.matrix.models import Convergence, Speed
+from ciflow.spec.dtypes import DType
+
+
+class Subject(Protocol):
+    """What a torch device and a browser can both do. Each method may raise Unmet."""
+
+    def start(self) -> Adapter:
+        """Holds the device against the machine that was promised."""
+
+    def load(self, blueprint: Blueprint, *, share: bool = False) -> Named | None:
+        """Makes the model anew. With `share`, returns its weights."""
+
+    def forward(self, inputs: Arrays) -> Arrays: ...
+
+    def time(self, inputs: Arrays, speed: Speed) -> Timed: ...
+
+    def recover(self) -> None:
+        """After an error, which may have left the device unusable."""
+
+    def stop(self) -> None:
+        """`load` may follow."""
+
+
+class TorchSubject:
+    def __init__(self, target: Target, seconds: float) -> None:
+        self._gpu = target.gpu
+        self._remote = Remote("ciflow.backends.models.entry", target, seconds)
+
+    def start(self) -> Adapter:
+        adapter: Adapter = self._remote.start()
+        check_gpu(self._gpu, adapter)
+        return adapter
+
+    def load(self, blueprint: Blueprint, *, share: bool = False) -> Named | None:
+        self.start()
+        weights: Named | None = self._remote.call("load", blueprint, share)
+        return weights
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        return tuple(self._remote.call("forward", inputs))
+
+    def gradients(self, inputs: Arrays, upstream: Arrays) -> Named:
+        return dict(self._remote.call("gradients", inputs, upstream))
+
+    def time(self, inputs: Arrays, speed: Speed) -> Timed:
+        timed: Timed = self._remote.call("time", inputs, speed)
+        return timed
+
+    def train(self, samples: Samples, validation: Arrays, plan: Convergence, dtype: DType) -> Trained:
+        trained: Trained = self._remote.call("train", samples, validation, plan, dtype)
+        return trained
+
+    def export(self, inputs: Arrays) -> bytes:
+        return bytes(self._remote.call("export", inputs))
+
+    def recover(self) -> None:
+        try:
+            self._remote.call("probe")
+        except Unmet:
+            self.stop()
+
+    def stop(self) -> None:
+        self._remote.stop()

@@ -1,0 +1,66 @@
+"""`ciflow baseline`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ciflow.cli.options import MatrixOption, open_matrix
+from ciflow.cli.output import say, say_finding
+from ciflow.matrix.suites.models import ModelsSuite
+from ciflow.plan.planner import make_plan
+from ciflow.report.merge import Attempt, latest_attempts
+from ciflow.report.model import Report
+from ciflow.report.reading import case_records, results_files
+from ciflow.spec.baselines import Baseline, Baselines, baselines_text, read_baselines
+from ciflow.spec.errors import BadInput, CannotRun, Finding
+
+
+def baseline(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="The results of speed jobs, at any depth.")
+    ] = Path("ciflow-results"),
+    matrix: MatrixOption = None,
+) -> None:
+    """Record the latencies that the tier speed compares with.
+
+    They go to ciflow-baselines.json beside the matrix, or to the suite's `baselines`. Commit the file.
+    """
+    loaded, reading = open_matrix(matrix), Report()
+    jobs = make_plan(loaded).jobs
+    files: dict[str, Baselines] = {}
+    for job_id, attempts in latest_attempts(results_files(folder), reading).items():
+        if not (measured := dict(row for attempt in attempts.values() for row in _latencies(attempt))):
+            continue
+        if (job := jobs.get(job_id)) is None or not isinstance(suite := job.suite, ModelsSuite):
+            reading.missing.append(f"{job_id} is no job of {loaded.path.name}, so it is not recorded")
+            continue
+        known = files.setdefault(suite.baselines, read_baselines(loaded.folder / suite.baselines))
+        before, units = known.get(job_id, {}), job.all_units or ()
+        for case, new in measured.items():
+            was = f"{before[case].latency_ms:g} ms" if case in before else "none"
+            say(f"{job_id} {case}: {new.latency_ms:g} ms, was {was}")
+        known[job_id] = {
+            case: row for case, row in (before | measured).items() if case.rpartition("/")[0] in units
+        }
+    for line in reading.missing:
+        say_finding("warning", Finding(message=line))
+    if not files:
+        raise BadInput(f"{folder} holds no latencies to record", "name the folder that a speed job wrote to")
+    for name, recorded in files.items():
+        try:
+            (loaded.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (loaded.folder / name).write_bytes(baselines_text(recorded).encode())
+        except OSError as error:
+            raise CannotRun(f"cannot write {name}: {error.strerror}") from error
+        say(f"{name} is written")
+
+
+def _latencies(attempt: Attempt) -> Iterator[tuple[str, Baseline]]:
+    for record in case_records(attempt.path):
+        for row in (record.get("detail") or {}).get("speed", ()):
+            yield (
+                record["case"],
+                Baseline(latency_ms=row["latency_ms"], adapter=attempt.header.adapter["name"]),
+            )

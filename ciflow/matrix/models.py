@@ -1,0 +1,241 @@
+"""[models.NAME]: a model, and the figures that each tier holds it to."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from ciflow.matrix.fields import (
+    NOT_EMPTY,
+    Count,
+    Line,
+    Many,
+    Number,
+    Positive,
+    RelativePath,
+    Set,
+    Table,
+    Text,
+    relative_path,
+    spelled,
+    whole_number,
+)
+from ciflow.matrix.source import Mistake
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import Vocabulary, counted, quoted
+from ciflow.spec.tiers import Tier
+
+_CALLABLE = re.compile(r"(.+\.py|\w+(?:\.\w+)*):(\w+(?:\.\w+)*)")
+_KINDS = Vocabulary(
+    "kind of input",
+    ["float", "int", "bool"],
+    {**dict.fromkeys(["f32", "float32"], "float"), **dict.fromkeys(["i32", "int32", "int64", "long"], "int")},
+)
+_OPTIMIZERS = Vocabulary("optimizer", ["adam", "adamw", "sgd"])
+
+
+def is_callable(text: str) -> bool:
+    return _CALLABLE.fullmatch(text) is not None
+
+
+def _callable(text: str) -> str:
+    if not is_callable(text):
+        raise BadInput(f"{quoted(text)} names no function", 'write "nets.py:make" or "package.module:make"')
+    return relative_path(text)
+
+
+def _repository(text: str) -> str:
+    name = re.sub(r"^(https://huggingface\.co/|hf[-_]hub:)", "", text).rstrip("/")
+    if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name, re.ASCII):
+        raise BadInput(
+            f"{quoted(text)} is no name on Hugging Face", 'write one such as "microsoft/resnet-50"'
+        )
+    return name
+
+
+def _revision(text: str) -> str:
+    if not re.fullmatch("[0-9a-f]{40}", text.lower()):
+        help = "a branch or a tag can move: copy all 40 digits from the model's history"
+        raise BadInput(f"{quoted(text)} is not a full commit hash", help)
+    return text.lower()
+
+
+def _share(number: float) -> float:
+    if not 0 < number <= 1:
+        raise BadInput(f"expected a share above 0 and at most 1, found {number:g}", "for 95%, write 0.95")
+    return number
+
+
+def _bounds(numbers: tuple[float, ...]) -> tuple[float, ...]:
+    if len(numbers) not in (1, 2) or numbers[0] > numbers[-1]:
+        raise BadInput("expected a number, or the least and the most as a list of two")
+    return numbers
+
+
+def _shapes(value: Any) -> Any:
+    """One shape stands for a list of one."""
+    is_shape = isinstance(value, list) and value and not any(isinstance(n, list | dict) for n in value)
+    return [value] if is_shape else value
+
+
+Callable = Annotated[Line, AfterValidator(_callable)]
+Data = RelativePath
+"""A folder of labelled images, a tensor file, or a function."""
+Shape = Many[Count]
+"""Of one sample, so without the batch."""
+Share = Annotated[Number, AfterValidator(_share)]
+BOUNDS = AfterValidator(_bounds)
+
+
+class Input(Table):
+    shape: Shape = Field(description="give one sample's shape without the batch, such as [3, 224, 224]")
+    name: Line | None = None
+    """If given, it is passed by this keyword."""
+    dtype: Annotated[str, spelled(_KINDS)] = "float"
+    range: Annotated[Many[Number], BOUNDS] | None = None
+
+    def mistakes(self) -> Iterator[Mistake]:
+        if self.dtype == "int" and self.range is None:
+            help = "give the least and the most, such as range = [0, 999] for 1,000 tokens"
+            yield Mistake(("dtype",), "random integers need a `range`", help)
+        if self.dtype != "float" and not all(number.is_integer() for number in self.range or ()):
+            yield Mistake(("range",), f"the range of {self.dtype} values must be in whole numbers")
+
+
+class Images(Table):
+    """How pixels become inputs."""
+
+    crop: Share = 1.0
+    mean: Annotated[Many[Number], NOT_EMPTY] = (0.0,)
+    std: Annotated[Many[Positive], NOT_EMPTY] = (1.0,)
+
+
+class Accuracy(Table):
+    data: Data = Field(description="name a folder of labelled images, a tensor file or a function")
+    score: Share = Field(description="give the share of samples that must be right, such as 0.95")
+    top: Count = 1
+    compared: Count = 16
+
+
+class Convergence(Table):
+    data: Data = Field(description="name what it trains on: a folder, a tensor file or a function")
+    validation: Data | None = None
+    args: dict[str, Any] = Field(default_factory=dict)
+    steps: Count = 200
+    batch: Count = 32
+    optimizer: Annotated[str, spelled(_OPTIMIZERS)] = "adam"
+    learning_rate: Annotated[Number, Field(ge=0)] = 1e-3
+    seeds: Annotated[Set[Annotated[int, BeforeValidator(lambda n: whole_number(n, 0))]], NOT_EMPTY] = (0,)
+    loss: Annotated[Many[Number], BOUNDS] | None = None
+    accuracy: Annotated[Many[Share], BOUNDS] | None = None
+
+    @property
+    def targets(self) -> dict[str, tuple[float, float]]:
+        """The least and the most of each figure."""
+        targets = {}
+        if self.loss:
+            targets["loss"] = (-math.inf, *self.loss)[-2], self.loss[-1]
+        if self.accuracy:
+            targets["accuracy"] = self.accuracy[0], (*self.accuracy, math.inf)[1]
+        return targets
+
+    def mistakes(self) -> Iterator[Mistake]:
+        if not self.targets:
+            yield Mistake((), "convergence has no target", "give `loss`, `accuracy` or both", on_key=True)
+
+
+class Speed(Table):
+    warmup: Count = 5
+    repeats: Count = 20
+    slowdown: Positive = 1.25
+
+    def mistakes(self) -> Iterator[Mistake]:
+        if not 1 < self.slowdown <= 10:
+            message = "`slowdown` is a multiple of the baseline, above 1 and at most 10"
+            yield Mistake(("slowdown",), message, "to allow 25% more time, write 1.25")
+
+
+class Training(Table):
+    run: Text = Field(description="give the command that trains")
+    metric: Line = Field(description='name the figure that the command prints, such as "accuracy"')
+    at_least: Number | None = None
+    at_most: Number | None = None
+
+    @property
+    def target(self) -> tuple[float, float]:
+        least, most = self.at_least, self.at_most
+        return -math.inf if least is None else least, math.inf if most is None else most
+
+    def mistakes(self) -> Iterator[Mistake]:
+        if self.at_least is None and self.at_most is None:
+            yield Mistake((), "training has no target", "give `at_least` or `at_most`", on_key=True)
+        elif self.target[0] > self.target[1]:
+            yield Mistake(("at_most",), "no figure can meet both `at_least` and `at_most`")
+
+
+class ModelTable(Table):
+    factory: Callable | None = None
+    args: dict[str, Any] = Field(default_factory=dict)
+    reference: Callable | None = None
+    hub: Annotated[Line, AfterValidator(_repository)] | None = None
+    revision: Annotated[Line, AfterValidator(_revision)] | None = None
+    checkpoint: RelativePath | None = None
+    inputs: Annotated[
+        Many[Annotated[Input, BeforeValidator(lambda raw: {"shape": raw} if isinstance(raw, list) else raw)]],
+        BeforeValidator(_shapes, json_schema_input_type=Many[Input | Shape]),
+        NOT_EMPTY,
+    ] = Field(description="give one sample's shape without the batch, such as inputs = [3, 224, 224]")
+    outputs: Annotated[Many[Shape], BeforeValidator(_shapes), NOT_EMPTY] = Field(
+        description="give the shape of one sample's result, such as outputs = [1000]"
+    )
+    batch: Count = 4
+    large: bool = False
+    images: Images = Field(default_factory=Images)
+    accuracy: Accuracy | None = None
+    convergence: Convergence | None = None
+    speed: Speed = Field(default_factory=Speed)
+    training: Training | None = None
+
+    @property
+    def is_pretrained(self) -> bool:
+        return bool(self.hub or self.checkpoint)
+
+    @property
+    def batches(self) -> list[int]:
+        return sorted({1, self.batch})
+
+    def has(self, tier: Tier) -> bool:
+        """Whether it declares what the tier needs."""
+        return getattr(self, tier, True) is not None
+
+    def mistakes(self) -> Iterator[Mistake]:
+        if not (self.factory or self.hub):
+            help = 'give a `factory` such as "nets.py:make", or a Hugging Face name as `hub`'
+            yield Mistake(
+                (), "nothing says how to make this model", help, on_key=True, given=("factory", "hub")
+            )
+        if self.hub and not self.revision:
+            help = "add `revision`, the 40 digits of a commit in the model's history"
+            yield Mistake(("hub",), f"{self.hub} is not pinned", help, given=("revision",))
+        if self.revision and not self.hub:
+            yield Mistake(
+                ("revision",), "`revision` pins `hub`, which is missing", on_key=True, given=("hub",)
+            )
+        if self.accuracy and not self.is_pretrained:
+            message, help = "accuracy needs trained weights", "give a `checkpoint`, or `hub`"
+            yield Mistake(("accuracy",), message, help, on_key=True, given=("checkpoint", "hub"))
+        if self.accuracy and self.accuracy.top >= (classes := (1, *self.outputs[0])[-1]):
+            message = f"among {counted(classes, 'score')}, the label is always in the top {self.accuracy.top}"
+            yield Mistake(("accuracy", "top"), message, "the first output must score each class")
+        names = [one.name for one in self.inputs if one.name]
+        if len(set(names)) < len(names):
+            yield Mistake(("inputs",), "two inputs have the same name")
+        parts: dict[tuple[str | int, ...], Table | None] = {
+            **{("inputs", index): one for index, one in enumerate(self.inputs)},
+            **{(key,): getattr(self, key) for key in ("convergence", "speed", "training")},
+        }
+        for at, part in parts.items():
+            yield from (replace(found, at=(*at, *found.at)) for found in (part.mistakes() if part else ()))

@@ -1,0 +1,127 @@
+"""A suite of kind `models`: tiers of checks on the file's [models]."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, ValidationInfo
+
+from ciflow.matrix.fields import NOT_EMPTY, Count, Line, Many, RelativePath, Set, context_of, spelled
+from ciflow.matrix.models import ModelTable
+from ciflow.matrix.source import Mistake
+from ciflow.matrix.suites.ops import JudgedSuite
+from ciflow.spec.dtypes import FLOATS, DType
+from ciflow.spec.errors import BadInput
+from ciflow.spec.libraries import Shipped, is_javascript, parse_library
+from ciflow.spec.names import glob_matches, quoted
+from ciflow.spec.platforms import BACKENDS, Backend
+from ciflow.spec.rules import Facts
+from ciflow.spec.tiers import IN_BROWSERS, SLOW, TIERS, ModelUnit, Tier
+from ciflow.spec.units import selected, split_exclusion
+
+_TRAINING_MINUTES = 330
+"""The most that one of GitHub's own runners leaves for a step."""
+_EXPORTING = (Shipped.ONNXRUNTIME_WEB, Shipped.ONNXRUNTIME_WEB_NATIVE)
+
+
+def _chosen(value: Any, info: ValidationInfo) -> dict[str, ModelTable]:
+    context, patterns = context_of(info), value if isinstance(value, list) else [value]
+    if not (known := context.names["models"]).names:
+        raise BadInput("the file has no models", "add a table such as [models.cnn]")
+    if wrong := [pattern for pattern in patterns if not isinstance(pattern, str)]:
+        raise BadInput(f"expected the name of a model, found {quoted(wrong[0])}")
+    if not patterns or not (names := selected(patterns, known.select, known.names)):
+        raise BadInput("this selects no model")
+    # A model with mistakes of its own is left out, and the file is refused for those.
+    return {name: context.models[name] for name in sorted(names & context.models.keys())}
+
+
+_DUMPED = PlainSerializer(lambda models: models, return_type=dict[str, ModelTable])
+
+
+class ModelsSuite(JudgedSuite):
+    backends: Annotated[Set[Annotated[Backend, spelled(BACKENDS)]], NOT_EMPTY] = (Backend.TORCH,)
+    library: Annotated[Line, AfterValidator(parse_library)] = Shipped.BUILTIN.value
+    models: Annotated[
+        dict[str, ModelTable], PlainValidator(_chosen, json_schema_input_type=Many[str]), _DUMPED
+    ] = Field(default_factory=lambda: "*", validate_default=True)
+    tiers: Annotated[Set[Annotated[Tier, spelled(TIERS)]], NOT_EMPTY] = ()
+    """None named means the quick ones, as far as each model declares them."""
+    case_timeout_seconds: Count = 600
+    baselines: RelativePath = "ciflow-baselines.json"
+
+    @property
+    def in_browser(self) -> bool:
+        return is_javascript(self.library)
+
+    @property
+    def downloads(self) -> list[str]:
+        """The pinned checkpoints that its jobs may fetch."""
+        models = () if self.tiers == (Tier.TRAINING,) else self.models.values()
+        return sorted({f"{one.hub}@{one.revision}/{one.checkpoint or ''}" for one in models if one.hub})
+
+    @property
+    def default_timeout_minutes(self) -> int:
+        return _TRAINING_MINUTES if Tier.TRAINING in self.tiers else super().default_timeout_minutes
+
+    @property
+    def shapes_workflow(self) -> bool:
+        return super().shapes_workflow or Tier.TRAINING in self.tiers or bool(self.downloads)
+
+    def tiers_of(self, model: ModelTable) -> list[Tier]:
+        if self.tiers:
+            return list(self.tiers)
+        possible = (IN_BROWSERS if self.in_browser else set(Tier)) - SLOW
+        return [tier for tier in possible if model.has(tier) and not (model.large and tier is Tier.ACCURACY)]
+
+    def units(self, ops: Sequence[str] = ()) -> tuple[str, ...]:
+        """A model stands in the place of an op."""
+        return tuple(
+            sorted(
+                str(ModelUnit(name, tier, dtype))
+                for name, model in self.models.items()
+                if _is_selected(name, ops)
+                for tier in self.tiers_of(model)
+                for dtype in self.dtypes
+            )
+        )
+
+    def unit_facts(self, unit: str) -> Facts:
+        model, tier, dtype = unit.split("/")
+        return {"op": model, "model": model, "tier": tier, "dtype": dtype}
+
+    def content(self) -> dict[str, Any]:
+        return {key: value for key, value in super().content().items() if key != "backends"}
+
+    def mistakes(self) -> Iterator[Mistake]:
+        yield from super().mistakes()
+        yield from self._library_mistakes()
+        able = FLOATS.keys() - {DType.BF16} if self.in_browser else FLOATS.keys()
+        if unable := [dtype for dtype in self.dtypes if dtype not in able]:
+            help = f"with {self.library}, use: {', '.join(sorted(able))}"
+            yield Mistake(("dtypes",), f"models do not run in {', '.join(unable)}", help, given=("library",))
+        for tier in self.tiers:
+            if tier in SLOW and len(self.tiers) > 1:
+                help = f'give it a suite with tiers = ["{tier}"]'
+                yield Mistake(("tiers",), f"{tier} runs in a job of its own", help)
+            if self.in_browser and tier not in IN_BROWSERS:
+                help = f"there, the tiers are: {', '.join(tier for tier in Tier if tier in IN_BROWSERS)}"
+                yield Mistake(("tiers",), f"{tier} does not run in a browser", help)
+            for name in (name for name, model in self.models.items() if not model.has(tier)):
+                help = f"add [models.{name}.{tier}], or leave {name} out of this suite's `models`"
+                yield Mistake(("tiers",), f"the model {name} declares no {tier}", help, given=("models",))
+
+    def _library_mistakes(self) -> Iterator[Mistake]:
+        if self.library == Shipped.BUILTIN and self.backends != (Backend.TORCH,):
+            help = 'for browsers, write a suite with library = "onnxruntime-web"'
+            yield Mistake(("backends",), "builtin runs models on torch only", help, given=("library",))
+        if self.library not in (Shipped.BUILTIN, Shipped.INDUCTOR, *_EXPORTING) and (
+            not self.library.lower().endswith(".py")
+        ):
+            help = "use builtin, inductor, onnxruntime-web, or a Python adapter"
+            yield Mistake(("library",), f"{self.library} cannot run models", help)
+
+
+def _is_selected(name: str, patterns: Sequence[str]) -> bool:
+    matches = [(excludes, glob_matches(glob, name)) for excludes, glob in map(split_exclusion, patterns)]
+    wanted = [found for excludes, found in matches if not excludes]
+    return (any(wanted) or not wanted) and (True, True) not in matches

@@ -1,0 +1,134 @@
+"""Suites of kind `models`: tiers of checks on whole models."""
+
+import math
+import re
+import shlex
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from ciflow.backends.models.browser import BrowserSubject
+from ciflow.backends.models.messages import Unmet
+from ciflow.backends.models.remote import Remote
+from ciflow.backends.models.subject import TorchSubject
+from ciflow.backends.processes import scratch_folder
+from ciflow.matrix.suites.models import ModelsSuite
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import quoted, suggestion
+from ciflow.spec.results import FAILED, CaseResult, Status, case_facts
+from ciflow.spec.rules import Rule, winner
+from ciflow.spec.system import check_system
+from ciflow.spec.tiers import ModelUnit, Tier
+from ciflow.suites.execution import Execution, Order
+from ciflow.suites.judged import target_of
+from ciflow.suites.models.bench import Bench
+from ciflow.suites.models.fetching import check_paths, fetch
+from ciflow.suites.models.listing import ModelCase, cases_of
+from ciflow.suites.models.tiers import CHECKS
+from ciflow.truth.judge import Verdict
+
+
+@contextmanager
+def open_shard(order: Order) -> Iterator[Execution]:
+    with _open_cases(order, _cases(order, order.job.units(order.shard) or (), order.seed)) as execution:
+        if Tier.TRAINING in _suite(order).tiers:
+            execution.adapter = {}  # the device is there, but only the command knows whether it uses it
+        yield execution
+
+
+@contextmanager
+def open_case(order: Order, case_id: str) -> Iterator[Execution]:
+    seed = re.search(r"@([0-9]+)$", case_id)
+    cases = {case.id: case for case in _cases(order, order.job.all_units or (), int(seed[1]) if seed else 0)}
+    if case_id not in cases:
+        raise BadInput(f"{order.job.id} has no case {quoted(case_id)}", suggestion(case_id, cases))
+    with scratch_folder() as out, _open_cases(replace(order, out=out), [cases[case_id]]) as execution:
+        yield execution
+
+
+def _suite(order: Order) -> ModelsSuite:
+    assert isinstance(order.job.suite, ModelsSuite)
+    return order.job.suite
+
+
+def _cases(order: Order, units: Sequence[str], seed: int) -> list[ModelCase]:
+    """Each model's tiers run from the simplest on."""
+    ordered = sorted(map(ModelUnit.parse, units), key=lambda unit: (unit.model, list(Tier).index(unit.tier)))
+    return [case for unit in ordered for case in cases_of(unit, _suite(order).models[unit.model], seed)]
+
+
+def _rule_for(rules: Sequence[Rule], case: ModelCase) -> Rule | None:
+    return winner(rules, case_facts(case.id, case.unit.model, case.unit.dtype))
+
+
+@contextmanager
+def _open_cases(order: Order, cases: Sequence[ModelCase]) -> Iterator[Execution]:
+    suite, target = _suite(order), target_of(order)
+    check_system(target.os)
+    tiers: dict[str, set[Tier]] = {}
+    for case in (case for case in cases if not _rule_for(order.job.rules.skip, case)):
+        tiers.setdefault(case.unit.model, set()).add(case.unit.tier)
+    for name in tiers:
+        check_paths(name, suite.models[name], tiers[name], order.folder)
+    subject = (BrowserSubject if suite.in_browser else TorchSubject)(target, suite.case_timeout_seconds)
+    reference = Remote(f"{__name__}.reference", target, suite.case_timeout_seconds)
+    with ExitStack() as stack:
+        stack.callback(subject.stop)
+        stack.callback(reference.stop)
+        adapter = subject.start()
+        fetched = {name: fetch(suite.models[name], tiers[name], order.folder) for name in tiers}
+        bench = Bench(
+            order=order, suite=suite, subject=subject, adapter=adapter, reference=reference, fetched=fetched
+        )
+        durations: dict[str, float] = {}
+        yield Execution(
+            units=sorted({str(case.unit) for case in cases}),
+            planned=[case.id for case in cases],
+            results=_results(bench, cases, durations),
+            # Reports say of `builtin` that it is none of the user's code, and a model is.
+            library="eager PyTorch" if suite.library == "builtin" else suite.library,
+            adapter={"name": adapter.name, "gpu": adapter.gpu, "features": adapter.features},
+            versions=adapter.versions,
+            durations=durations,
+        )
+
+
+def _results(bench: Bench, cases: Sequence[ModelCase], durations: dict[str, float]) -> Iterator[CaseResult]:
+    for case in cases:
+        began = time.monotonic()
+        verdict = _with_retries(bench, case)
+        durations[str(case.unit)] = durations.get(str(case.unit), 0.0) + time.monotonic() - began
+        repro = shlex.join(["ciflow", "repro", case.id, *bench.order.repro_flags])
+        line = CaseResult(
+            case=case.id,
+            op=case.unit.model,
+            dtype=case.unit.dtype,
+            elements=case.batch * max(math.prod(one.shape) for one in case.model.inputs),
+            status=verdict.status,
+            repro=repro if verdict.status in FAILED else None,
+        )
+        yield verdict.onto(line)
+
+
+def _with_retries(bench: Bench, case: ModelCase) -> Verdict:
+    rules = bench.order.job.rules
+    if rule := _rule_for(rules.skip, case):
+        return Verdict(status=Status.SKIP, reason=rule.reason)
+    first = _attempt(bench, case)
+    if first.status in FAILED and not _rule_for(rules.xfail, case):
+        for retry in range(1, bench.suite.retries + 1):
+            bench.subject.stop()
+            if (verdict := _attempt(bench, case)).status is Status.PASS:
+                reason = f"passed on retry {retry}, after {first.status}: {first.reason}"
+                return replace(verdict, status=Status.FLAKY, reason=reason)
+    return first
+
+
+def _attempt(bench: Bench, case: ModelCase) -> Verdict:
+    try:
+        return CHECKS[case.unit.tier](bench, case)
+    except Unmet as unmet:
+        if unmet.status is Status.ERROR:
+            bench.subject.recover()
+        return Verdict(status=unmet.status, reason=unmet.reason)

@@ -1,0 +1,68 @@
+"""What every tier works with: the model under test, its reference, and its data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ciflow.backends.host import Adapter
+from ciflow.backends.models.messages import Arrays, Blueprint, Named, Truth
+from ciflow.backends.models.remote import Remote
+from ciflow.backends.models.subject import Subject, TorchSubject
+from ciflow.datasets import Samples
+from ciflow.matrix.suites.models import ModelsSuite
+from ciflow.spec.results import case_facts
+from ciflow.spec.rules import Tolerance, winner
+from ciflow.suites.execution import Order
+from ciflow.suites.models.fetching import Fetched
+from ciflow.suites.models.listing import ModelCase
+from ciflow.truth.models import noise_of
+
+
+@dataclass(kw_only=True)
+class Bench:
+    order: Order
+    suite: ModelsSuite
+    subject: Subject
+    adapter: Adapter
+    reference: Remote
+    fetched: Mapping[str, Fetched]
+    _samples: dict[tuple[str, str], Samples] = field(default_factory=dict)
+
+    @property
+    def on_torch(self) -> TorchSubject:
+        """For the tiers that the matrix keeps out of browsers."""
+        assert isinstance(self.subject, TorchSubject)
+        return self.subject
+
+    def blueprint(self, case: ModelCase) -> Blueprint:
+        found = self.fetched[case.unit.model]
+        return Blueprint(
+            model=case.model,
+            dtype=case.unit.dtype,
+            folder=self.order.folder,
+            snapshot=found.snapshot,
+            weights=found.weights,
+        )
+
+    def samples(self, case: ModelCase, data: str) -> Samples:
+        """Memory holds those of one model at a time."""
+        if (key := (case.unit.model, data)) not in self._samples:
+            self._samples = {other: kept for other, kept in self._samples.items() if other[0] == key[0]}
+            self._samples[key] = self.reference.call("samples", data, case.model)
+        return self._samples[key]
+
+    def load_both(self, blueprint: Blueprint) -> None:
+        """The reference reads a checkpoint for itself. Any other weights it must be given."""
+        weights: Named | None = self.subject.load(
+            blueprint, share=not blueprint.weights or blueprint.fill_zeros
+        )
+        self.reference.call("load", blueprint, weights)
+
+    def true_outputs(self, case: ModelCase, inputs: Arrays) -> Truth:
+        truth: Truth = self.reference.call("outputs", inputs, self.noise(case))
+        return truth
+
+    def noise(self, case: ModelCase) -> float:
+        return noise_of(case.unit.dtype, webgpu=self.suite.in_browser)
+
+    def tolerance(self, case: ModelCase) -> Tolerance | None:
+        return winner(self.order.job.rules.tolerance, case_facts(case.id, case.unit.model, case.unit.dtype))

@@ -1,0 +1,101 @@
+"""What the reference worker answers."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from ciflow.backends.models.building import build, load_weights
+from ciflow.backends.models.callables import find_callable
+from ciflow.backends.models.calling import Tensors, forward_of, gradients_of, tensors_of, variables_of
+from ciflow.backends.models.messages import Arrays, Blueprint, Named, Truth, Unmet
+from ciflow.backends.models.remote import described
+from ciflow.datasets import Samples
+from ciflow.datasets.files import as_array
+from ciflow.datasets.reading import read_samples, samples_of
+from ciflow.matrix.models import ModelTable, is_callable
+from ciflow.spec.errors import CiflowError
+from ciflow.spec.results import Status
+from ciflow.suites.models.reference.differences import unsound_layers
+from ciflow.suites.models.reference.layers import noting_order, owned_by_layer
+from ciflow.suites.models.reference.rounding import Rounding
+from ciflow.truth.pytorch import TORCH_DTYPES
+
+
+class Reference:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def samples(self, data: str, model: ModelTable) -> Samples:
+        if is_callable(data):
+            torch.manual_seed(0)
+            return samples_of(find_callable(data, self._folder)(), data, model)
+        return read_samples(self._folder / data, model)
+
+    def load(self, blueprint: Blueprint, weights: Named | None) -> None:
+        """The weights are those given, or else the checkpoint's; rounded as the device has them."""
+        self._model, self._dtype = blueprint.model, TORCH_DTYPES[blueprint.dtype]
+        with self._blamed():
+            module = build(
+                blueprint if weights is None else replace(blueprint, weights=()), self._model.reference
+            )
+            if weights is not None:
+                tensors = {name: torch.from_numpy(array) for name, array in weights.items()}
+                load_weights(module, tensors, "the state of the model under test")
+            self._module = module.to(self._dtype).double()
+        self._forward = forward_of(module, self._model)
+
+    def outputs(self, inputs: Arrays, noise: float) -> Truth:
+        def run(tensors: Tensors) -> Named:
+            return {f"output {number}": as_array(y) for number, y in enumerate(self._forward(tensors))}
+
+        with self._blamed(), torch.no_grad():
+            return Truth(exact=run(self._widened(inputs)), disturbed=self._disturbed(run, inputs, noise))
+
+    def gradients(self, inputs: Arrays, upstream: Arrays, noise: float) -> Truth:
+        seeds = self._widened(upstream)
+
+        def run(tensors: Tensors) -> Named:
+            variables = variables_of(self._module, tensors)
+            gradients = gradients_of(self._forward(tensors), seeds, variables)
+            return {name: as_array(gradient) for name, gradient in gradients.items()}
+
+        def loss() -> float:
+            return sum(float((y * seed).sum()) for y, seed in zip(self._forward(tensors), seeds, strict=True))
+
+        tensors = self._widened(inputs)
+        with self._blamed():
+            with noting_order(self._module) as order:
+                exact = run(tensors)
+            variables = variables_of(self._module, tensors)
+            layers = owned_by_layer(variables, order)
+            # The model's own code has the same backward in float64, right or wrong.
+            unsound = {} if self._model.reference else unsound_layers(loss, variables, exact, layers)
+            disturbed = self._disturbed(run, inputs, noise)
+        return Truth(exact=exact, disturbed=disturbed, layers=layers, unsound=unsound)
+
+    def _widened(self, arrays: Arrays) -> list[torch.Tensor]:
+        return [x.double() if x.is_floating_point() else x for x in tensors_of(arrays, self._dtype)]
+
+    def _disturbed(self, run: Callable[[Tensors], Named], inputs: Arrays, noise: float) -> list[Named]:
+        """Once with each sign, so that one of the two crosses any kink that the device may have crossed."""
+        results = []
+        for rounding in (Rounding(noise), Rounding(-noise)):
+            with rounding.inside(self._module):
+                results.append(run(list(map(rounding.of, self._widened(inputs)))))
+        return results
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except CiflowError:
+            raise
+        except Unmet as unmet:
+            raise Unmet(unmet.status, f"in the float64 reference: {unmet.reason}") from unmet
+        except Exception as error:
+            help = "" if self._model.reference else "; if the model cannot run so, give it a `reference`"
+            reason = f"the float64 reference on the CPU failed: {described(error, self._folder)}{help}"
+            raise Unmet(Status.ERROR, reason) from error

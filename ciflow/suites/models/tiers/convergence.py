@@ -1,0 +1,62 @@
+"""The tier convergence: a reduced model trains from a random start to its declared figures."""
+
+import math
+from dataclasses import replace
+
+from ciflow.backends.models.messages import Arrays, Unmet
+from ciflow.datasets import Samples
+from ciflow.matrix.models import Convergence
+from ciflow.spec.dtypes import DType
+from ciflow.spec.results import Status
+from ciflow.suites.models.bench import Bench
+from ciflow.suites.models.listing import ModelCase
+from ciflow.suites.models.tiers.outputs import in_form
+from ciflow.suites.models.tiers.scoring import accuracy_of, check_above_chance, curve, loss_of, miss
+from ciflow.truth.judge import Verdict
+
+_FIGURES = {"loss": loss_of, "accuracy": accuracy_of}
+
+
+def check(bench: Bench, case: ModelCase) -> Verdict:
+    plan = case.model.convergence
+    assert plan is not None
+    samples, validation = bench.samples(case, plan.data), bench.samples(case, plan.validation or plan.data)
+    reduced = case.model.model_copy(update={"args": case.model.args | plan.args})
+    bench.subject.load(
+        replace(bench.blueprint(case), model=reduced, dtype=DType.F32, weights=(), seed=case.seed)
+    )
+    trained = bench.on_torch.train(samples, validation.inputs, plan, case.unit.dtype)
+    detail = {"curve": curve("loss", list(enumerate(trained.losses, 1)))}
+    if not math.isfinite(trained.losses[-1]):
+        reason = f"the loss is {trained.losses[-1]} at step {len(trained.losses):,}"
+        return Verdict(status=Status.FAIL, reason=reason, detail=detail)
+    before, after = (_figures(case, plan, outputs, validation) for outputs in (trained.before, trained.after))
+    misses = [
+        f"{missed} (it was {before[name]:.4g} at the start)"
+        for name, bounds in plan.targets.items()
+        if (missed := miss(f"after {plan.steps:,} steps the {name}", after[name], bounds))
+    ]
+    if not misses:
+        _check_needs_training(plan, before, validation)
+    return Verdict(
+        status=Status.FAIL if misses else Status.PASS,
+        reason="; ".join(misses) or None,
+        detail=detail | {"before": before, "after": after},
+    )
+
+
+def _figures(case: ModelCase, plan: Convergence, outputs: Arrays, validation: Samples) -> dict[str, float]:
+    # A reduced model's further outputs, such as hidden states, may be smaller than those declared.
+    (output,) = in_form(outputs[:1], case.model.outputs[:1], len(validation))
+    return {name: _FIGURES[name](output, validation.labels) for name in plan.targets}
+
+
+def _check_needs_training(plan: Convergence, before: dict[str, float], validation: Samples) -> None:
+    for name, (least, most) in plan.targets.items():
+        if before[name] <= most if name == "loss" else before[name] >= least:
+            reason = (
+                f"vacuous check: the untrained model's {name}, {before[name]:.4g}, already meets the target"
+            )
+            raise Unmet(Status.ERROR, reason)
+    if plan.accuracy:
+        check_above_chance(plan.accuracy[0], validation.labels)

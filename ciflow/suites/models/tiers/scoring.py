@@ -1,0 +1,66 @@
+"""The figures that tiers work out from a model's outputs, and the curves that reports draw."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ciflow.backends.models.messages import Unmet
+from ciflow.datasets import Array
+from ciflow.spec.results import Status
+
+_MOST_POINTS = 200
+
+Bounds = tuple[float, float]
+
+
+def _labelled(outputs: Array, labels: Array) -> tuple[Array, Array]:
+    """The scores of each labelled sample, and the score of its label."""
+    scores = outputs[labels >= 0].astype(np.float64)
+    return scores, np.take_along_axis(scores, labels[labels >= 0][:, None], axis=1)
+
+
+def accuracy_of(outputs: Array, labels: Array, top: int = 1) -> float:
+    """A tie counts against the label, so that equal scores for all classes are never right."""
+    scores, own = _labelled(outputs, classes_of(labels))
+    return float(((scores >= own).sum(axis=1) <= top).mean())
+
+
+def loss_of(outputs: Array, labels: Array) -> float:
+    """Cross-entropy for classes, and the mean squared error for values."""
+    if labels.dtype.kind == "f":
+        return float(np.square(outputs.astype(np.float64) - labels).mean())
+    scores, own = _labelled(outputs, labels)
+    return float((np.logaddexp.reduce(scores, axis=1) - own[:, 0]).mean())
+
+
+def classes_of(labels: Array) -> Array:
+    if labels.dtype.kind == "f":
+        raise Unmet(Status.ERROR, "an accuracy needs labels that are integers, and these are floats")
+    return labels
+
+
+def check_above_chance(target: float, labels: Array, top: int = 1) -> None:
+    counts = np.bincount(classes_of(labels)[labels >= 0])
+    if (chance := np.sort(counts)[-top:].sum() / counts.sum()) >= target:
+        reason = (
+            f"vacuous check: a model that ignores its input scores {chance:.4g}, and the target is {target:g}"
+        )
+        raise Unmet(Status.ERROR, reason)
+
+
+def miss(name: str, value: float, bounds: Bounds) -> str | None:
+    """How a figure misses its bounds, if it does. A NaN misses any."""
+    least, most = bounds
+    if math.isfinite(value) and least <= value <= most:
+        return None
+    limits = [f"at least {least:g}"] * math.isfinite(least) + [f"at most {most:g}"] * math.isfinite(most)
+    return f"{name} is {value:.4g}, and must be {' and '.join(limits)}"
+
+
+def curve(name: str, points: Sequence[tuple[float, float]]) -> dict[str, Any]:
+    """Thinned out evenly, with the first and the last kept."""
+    finite = [point for point in points if math.isfinite(point[1])]
+    kept = np.linspace(0, len(finite) - 1, min(len(finite), _MOST_POINTS)).round().astype(int)
+    return {"name": name, "points": [[finite[n][0], float(f"{finite[n][1]:.6g}")] for n in kept]}

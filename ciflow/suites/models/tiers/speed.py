@@ -1,0 +1,35 @@
+"""The tier speed: the median latency against the one recorded for this job."""
+
+from statistics import median
+
+from ciflow.backends.models.messages import Unmet
+from ciflow.spec.baselines import read_baselines
+from ciflow.spec.results import Status
+from ciflow.suites.models.bench import Bench
+from ciflow.suites.models.listing import ModelCase
+from ciflow.suites.models.tiers.outputs import in_form
+from ciflow.truth.judge import Verdict
+
+_RECORD = "`ciflow baseline DIR` records these results"
+
+
+def check(bench: Bench, case: ModelCase) -> Verdict:
+    job, name, speed = bench.order.job, bench.suite.baselines, case.model.speed
+    recorded = read_baselines(bench.order.folder / name).get(job.id, {}).get(case.id)
+    bench.subject.load(bench.blueprint(case))
+    timed = bench.subject.time(case.inputs(), speed)
+    in_form(timed.outputs, case.model.outputs, case.batch)
+    if not (latency := float(f"{1000 * median(timed.seconds):.4g}")) > 0:
+        raise Unmet(Status.ERROR, "vacuous check: the clock measures no time for a call")
+    baseline = recorded.latency_ms if recorded and recorded.adapter == bench.adapter.name else None
+    per_second = float(f"{1000 * case.batch / latency:.4g}")
+    row = {"batch": case.batch, "latency_ms": latency, "per_second": per_second, "baseline_ms": baseline}
+    measured, reason = f"a call takes {latency:g} ms ({per_second:g} samples a second)", None
+    if recorded is None:
+        reason = f"{measured}, and {name} has no baseline for {job.id}; {_RECORD}"
+    elif baseline is None:
+        reason = f"{measured} on {bench.adapter.name}, and the baseline is from {recorded.adapter}; {_RECORD}"
+    elif latency > baseline * speed.slowdown:
+        slower = f"{latency / baseline:.3g} times the baseline's {baseline:g} ms"
+        reason = f"{measured}: {slower}, allowed {speed.slowdown:g}"
+    return Verdict(status=Status.FAIL if reason else Status.PASS, reason=reason, detail={"speed": [row]})
