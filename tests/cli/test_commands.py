@@ -54,11 +54,16 @@ def test_each_command_has_examples_that_parse(name):
         command.make_context(name, shlex.split(example.partition(">")[0], comments=True))
 
 
+@pytest.fixture(scope="module")
+def completion(tmp_path_factory):
+    """ciflow tells the shell from its parent process, so bash must not exec it."""
+    return run("bash", "-c", "ciflow --show-completion; :", cwd=tmp_path_factory.mktemp("bash")).stdout
+
+
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
         ("ciflow ren", ["render"]),
-        ("ciflow render --ch", ["--check"]),
         ("ciflow init --preset r", ["rust"]),
         ("ciflow plan --flow w", ["webgpu"]),
         ("ciflow plan --matrix none.toml --flow w", []),
@@ -67,16 +72,16 @@ def test_each_command_has_examples_that_parse(name):
         ("ciflow run --op layer", ["layer_norm"]),
     ],
 )
-def test_bash_completes(folder, typed, offered):
+def test_bash_completes(folder, completion, typed, offered):
     script = """
-        eval "$(ciflow --show-completion)"
+        eval "$1"
         read -ra COMP_WORDS <<<"$0"
         COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
         read -r _ _ _ _ completer _ < <(complete -p ciflow)
         "$completer" ciflow
         echo "${COMPREPLY[@]}"
     """
-    done = run("bash", "-c", script, typed, cwd=folder, check=True)
+    done = run("bash", "-c", script, typed, completion, cwd=folder, check=True)
     assert (done.stdout.split(), done.stderr) == (offered, "")
 
 

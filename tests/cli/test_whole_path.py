@@ -116,7 +116,14 @@ def test_planning_rendering_and_reporting_need_no_extra(project, tmp_path_factor
         (blocked / f"{name}.py").write_text(f"raise ModuleNotFoundError('blocked', name={name!r})")
     env = {"PYTHONPATH": str(blocked)}
     (below := project / "src").mkdir()
-    for arguments, status in {"render": 0, "plan": 0, "ops": 0, "report --flow pr": 1}.items():
+    statuses = {
+        "render": 0,
+        "plan": 0,
+        "ops": 0,
+        "init --matrix ../new/matrix.toml": 0,
+        "report --flow pr": 1,
+    }
+    for arguments, status in statuses.items():
         assert ciflow(*arguments.split(), cwd=below, env=env).returncode == status
     done = ciflow("run", "browser.linux.chromium", cwd=below, env=env)
     assert (done.returncode, "extra `run`" in done.stderr) == (3, True)

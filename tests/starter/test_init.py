@@ -7,6 +7,7 @@ import tomllib
 import pytest
 
 from ciflow.matrix.load import load_matrix
+from ciflow.plan.planner import make_plan, plan_warnings
 from tests.render.projects import lint, run
 from tests.support import ciflow, verdicts
 
@@ -30,8 +31,10 @@ def written(project, path="matrix.toml"):
 
 
 def render(project, inside="."):
-    done = ciflow("render", cwd=project.root / inside)
-    assert (done.returncode, done.stderr) == (0, "")
+    path = f"{inside}/matrix.toml"
+    project.render(project.read(path), path)
+    matrix = load_matrix(project.root / path)
+    assert list(plan_warnings(matrix, make_plan(matrix))) == []
 
 
 @pytest.mark.parametrize(

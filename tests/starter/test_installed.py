@@ -75,6 +75,8 @@ def test_init_render_and_a_browser_shard(source, wheel, project, tmp_path, way):
             "matrix.toml", project.read("matrix.toml").replace("kernel-tests/adapter.mjs", "builtin")
         )
     installed("ciflow", "render")
+    if way == "wheel":  # pip takes the source as `init` wrote it
+        installed("env", "PIP_NO_DEPS=1", ".ci/install.sh")
     installed(".ci/test.sh", "sample-js.linux.chromium", "1/1")
     assert {line["status"] for line in verdicts(project.root / "ciflow-results").values()} == {"pass"}
     installed("ciflow", "report", "ciflow-results", "--flow", "kernels")
