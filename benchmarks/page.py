@@ -26,13 +26,8 @@ JOBS = [
 SHARDS = 4
 RUNS = 5
 
-# Each includes the layout that follows it.
-ACTIONS = {
-    "open a cell": "document.querySelector('button.cell').click()",
-    "filter by dtype": """const menu = document.querySelector('[name=dtype]');
-        menu.value = 'f16';
-        menu.dispatchEvent(new Event('change'))""",
-}
+OPEN_A_CELL = "document.querySelector('button.cell').click()"
+FILTER = "location.hash = 'dtype=f16'"
 
 
 def write_results(folder: Path, cases: int, failing: float) -> None:
@@ -62,12 +57,28 @@ def cpu_seconds(folder: Path, *options: str, **env: str) -> float:
 
 
 def page_milliseconds(browser: Browser, path: Path) -> dict[str, float]:
+    """The CPU time of the page's main thread, until each step is drawn."""
     page = browser.new_page()
-    page.goto(path.as_uri())
-    times = {"load": page.evaluate("() => (document.body.offsetHeight, performance.now())")}
-    for name, action in ACTIONS.items():
-        timed = f"const start = performance.now(); {action}; document.body.offsetHeight"
-        times[name] = page.evaluate(f"() => {{ {timed}; return performance.now() - start }}")
+    (blank := path.with_name("blank.html")).write_text("")
+    page.goto(blank.as_uri())  # the report then loads in the process that is measured
+    tools = page.context.new_cdp_session(page)
+    tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+    def spent() -> float:
+        page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+        metrics = tools.send("Performance.getMetrics")["metrics"]
+        return next(metric["value"] for metric in metrics if metric["name"] == "ThreadTime") * 1000
+
+    steps = {
+        "load": lambda: page.goto(path.as_uri()),
+        "open a cell": lambda: page.evaluate(OPEN_A_CELL),
+        "filter by dtype": lambda: page.evaluate(FILTER),
+    }
+    times = {}
+    for name, step in steps.items():
+        before = spent()
+        step()
+        times[name] = spent() - before
     page.close()
     return times
 
@@ -87,7 +98,7 @@ def main(cases: int = 100_000) -> None:
                 print(f"  the page           {(folder / 'page.html').stat().st_size / 1e6:6.1f} MB")
                 runs = [page_milliseconds(browser, folder / "page.html") for _ in range(RUNS)]
                 for name in runs[0]:
-                    print(f"  {name:17}  {statistics.median(run[name] for run in runs):6.0f} ms")
+                    print(f"  {name:17}  {statistics.median(run[name] for run in runs):6.0f} ms of CPU")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from ciflow.spec.results import Status
 
 # GitHub keeps ten of a kind from a step, and the runner adds an error of its own for the exit status.
 _MOST = 9
-_LONGEST_MESSAGE = 2000
+_LONGEST_REASON = 600
 _MOST_LINES = 10
 
 
@@ -37,8 +37,8 @@ def _commands(kind: str, first: list[tuple[str, str]], causes: list[Cause]) -> I
 def _message(cause: Cause) -> str:
     lines = [
         f"{counted(len(cause.members), 'case')} in {named(cause.jobs)}, such as {one_line(cause.lead.case)}",
-        clipped(cause.lead.reason or "", _LONGEST_MESSAGE),
-        cause.lead.repro and f"repeat: {clipped(cause.lead.repro, _LONGEST_MESSAGE)}",
+        clipped(cause.lead.reason or "", _LONGEST_REASON),
+        cause.command and f"repeat: {cause.command}",
     ]
     return "\n".join(filter(None, lines))
 

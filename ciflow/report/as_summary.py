@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ciflow.report.as_text import notes, verdict_line
 from ciflow.report.cases import adapters_of, doubted_jobs, incomplete_jobs
-from ciflow.report.causes import Cause, causes_of
+from ciflow.report.causes import LONGEST_COMMAND, Cause, causes_of
 from ciflow.report.changes import Changes, transition
 from ciflow.report.completeness import named
 from ciflow.report.escaping import clipped, code, code_block, table_row
@@ -20,7 +20,6 @@ _MOST_CAUSES = 100
 _MOST_LINES = 30
 _MOST_JOBS = 300
 _LONGEST_REASON = 1000
-_LONGEST_COMMAND = 4000
 _CUT = "\n\nThe rest does not fit in a step summary. The page and `ciflow report --json` have it.\n"
 
 
@@ -83,13 +82,13 @@ def _cause(cause: Cause) -> str:
     job, lead = cause.members[0]
     example = f"{clipped(lead.case, 300)} in {job}\n{clipped(lead.reason or '', _LONGEST_REASON)}"
     parts = [f"#### {cause.status.upper()} {code(cause.title)}", _extent(cause), code_block(example)]
-    if lead.repro:
-        parts.append(code_block(clipped(lead.repro, _LONGEST_COMMAND), "sh"))
+    if cause.command:
+        parts.append(code_block(cause.command, "sh"))
     return "\n\n".join(parts)
 
 
 def _brief_cause(cause: Cause) -> str:
-    repeat = code(cause.lead.repro or cause.lead.case, _LONGEST_COMMAND)
+    repeat = code(cause.command or cause.lead.case, LONGEST_COMMAND)
     return f"- **{cause.status.upper()}** {code(cause.title)}: {_extent(cause)}\\\n  {repeat}"
 
 

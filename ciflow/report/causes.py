@@ -11,6 +11,7 @@ from ciflow.report.model import Report
 from ciflow.spec.results import RED_STATUSES, CaseResult, Status
 
 _LONGEST_TITLE = 160
+LONGEST_COMMAND = 3000
 # What differs between two cases that meet one fault: numbers, addresses, shapes and the place of a throw.
 _INCIDENTAL = re.compile(r"\(at .*\)$|0x[0-9a-f]+|-?\b\d[\d.]*(?:e[-+]?\d+)?(?:, ?-?\d+)*|(?<=[a-z])\d(?=D)")
 _WRONG_VALUES = re.compile(r"(.*?)[\d,]+ of [\d,]+ wrong;")
@@ -33,6 +34,12 @@ class Cause:
             return one_line(f"{self.lead.rule}: {_expectation(self.lead)}", _LONGEST_TITLE)
         is_of_op = self.status is Status.FAIL and self.lead.op
         return one_line(f"{self.lead.op}: {symptom(self.lead)}") if is_of_op else symptom(self.lead)
+
+    @property
+    def command(self) -> str | None:
+        """What repeats the lead. A shrunk case's id holds its inputs, and a part of that would not run."""
+        is_long = len(self.lead.repro or "") > LONGEST_COMMAND
+        return "# too long to show here: the page has the command" if is_long else self.lead.repro
 
     @property
     def jobs(self) -> list[str]:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ciflow.report.cases import CORRECT, FAULTY, JobName, plain_passes
+from ciflow.report.cases import CORRECT, FAULTY, JobName, plain_passes, precedence
 from ciflow.report.model import JobReport, Report
+from ciflow.spec.fuzzing import is_drawn
 from ciflow.spec.results import FAILED, CaseResult, Status, case_facts
 
 
@@ -26,6 +27,8 @@ class Changes:
     unsettled: list[Change] = field(default_factory=list)
     """Cases that failed, and that are now skipped, flaky or not run."""
     still_failing: int = 0
+    not_drawn_again: int = 0
+    """Fuzzed cases that failed, and that this run's seed did not draw."""
     earlier_is_whole: bool = True
 
     @property
@@ -36,7 +39,9 @@ class Changes:
             f"{self.still_failing:,} still failing",
         ]
         if self.unsettled:
-            parts.append(f"{len(self.unsettled):,} neither failing nor shown to be fixed")
+            parts.append(f"{len(self.unsettled):,} not shown to be fixed")
+        if self.not_drawn_again:
+            parts.append(f"{self.not_drawn_again:,} fuzzed and not drawn again")
         return ", ".join(parts) + ("" if self.earlier_is_whole else " (the earlier run is incomplete)")
 
     def lists(self) -> Iterator[tuple[str, list[Change]]]:
@@ -51,18 +56,43 @@ def transition(change: Change) -> str:
 def compare(report: Report, earlier: Report) -> Changes:
     changes = Changes(earlier_is_whole=not earlier.missing)
     for job, old in _paired(report, earlier):
-        failing, failed = job.having(FAULTY), old.having(FAULTY)
-        failing_ids, failed_ids = set(map(_under_any_seed, failing)), set(map(_under_any_seed, failed))
-        changes.still_failing += sum(_under_any_seed(result) in failed_ids for result in failing)
-        new = [r for r in failing if r.status in FAILED and _under_any_seed(r) not in failed_ids]
-        before = _statuses(old, new)
-        changes.new += [Change(job=job.id, case=r.case, before=before.get(r.case), now=r.status) for r in new]
-        gone = [result for result in failed if _under_any_seed(result) not in failing_ids]
-        now = _statuses(job, gone)
-        for result in gone:
-            change = Change(job=job.id, case=result.case, before=result.status, now=now.get(result.case))
-            (changes.fixed if change.now in CORRECT else changes.unsettled).append(change)
+        failing, failed = (sorted(run.having(FAULTY), key=precedence) for run in (job, old))
+        _add_failing(changes, job, old, failing, failed)
+        _add_gone(changes, job, failing, failed)
     return changes
+
+
+def _add_failing(
+    changes: Changes, job: JobReport, old: JobReport, failing: list[CaseResult], failed: list[CaseResult]
+) -> None:
+    fresh = _without(failing, failed)
+    changes.still_failing += len(failing) - len(fresh)
+    before = _statuses(old, fresh)
+    # Each seed draws other ids, so one fault would be new every night.
+    fuzzed_units = {(result.op, result.dtype) for result in failed if is_drawn(result.case)}
+    for result in fresh:
+        if is_drawn(result.case) and result.case not in before and (result.op, result.dtype) in fuzzed_units:
+            changes.still_failing += 1
+        elif result.status in FAILED:
+            changes.new.append(
+                Change(job=job.id, case=result.case, before=before.get(result.case), now=result.status)
+            )
+
+
+def _add_gone(changes: Changes, job: JobReport, failing: list[CaseResult], failed: list[CaseResult]) -> None:
+    gone = _without(failed, failing)
+    now = _statuses(job, gone)
+    for result in gone:
+        change = Change(job=job.id, case=result.case, before=result.status, now=now.get(result.case))
+        if change.now is None and is_drawn(result.case):
+            changes.not_drawn_again += 1
+        else:
+            (changes.fixed if change.now in CORRECT else changes.unsettled).append(change)
+
+
+def _without(results: list[CaseResult], others: list[CaseResult]) -> list[CaseResult]:
+    known = set(map(_under_any_seed, others))
+    return [result for result in results if _under_any_seed(result) not in known]
 
 
 def _under_any_seed(result: CaseResult) -> str | None:

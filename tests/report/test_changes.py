@@ -41,8 +41,17 @@ def test_other_inputs_fix_nothing(tmp_path):
     write_shard(tmp_path / "before", "ops.box.firefox", [case("add/f32/c", "fail")])
     now = [case("add/f32/fuzz-2-0"), case("add/f32/a@2"), case("add/f32/b@2", "fail"), case("add/f32/c")]
     write_shard(tmp_path / "now", JOB, now)
-    unsettled = [f"add/f32/{name}: fail -> not run" for name in ("a@1", "c", "fuzz-1-0")]
+    unsettled = [f"add/f32/{name}: fail -> not run" for name in ("a@1", "c")]
     assert compared(tmp_path) == ({"not shown to be fixed": unsettled}, 1)
+
+
+def test_a_fuzzed_fault_is_new_once(tmp_path):
+    write_shard(tmp_path / "before", JOB, [case("add/f32/fuzz-1-0", "fail"), case("add/f32/fuzz-1-1")])
+    failing = ["add/f32/fuzz-2-0", "add/f32/fuzz-1-1", "mul/f32/fuzz-2-1"]
+    write_shard(tmp_path / "now", JOB, [case(id, "fail") for id in failing])
+    changes = compare(report_of(tmp_path / "now"), report_of(tmp_path / "before"))
+    assert [change.case for change in changes.new] == failing[1:]
+    assert changes.headline == "2 new, 0 fixed, 1 still failing, 1 fuzzed and not drawn again"
 
 
 def test_runs_with_no_matrix_are_matched_by_backend(tmp_path):

@@ -112,7 +112,7 @@ def test_junit_has_each_case_once_under_its_verdict(tmp_path):
 
 
 def test_a_flood_of_failures_stays_within_the_limits(tmp_path):
-    cases = [case(f"op{n}/f32/a", "fail", reason="😀" * 3000, repro="😀" * 9000) for n in range(150)]
+    cases = [case(f"op{n}/f32/a", "fail", reason="😀" * 3000, repro="😀" * 3000) for n in range(150)]
     write_shard(tmp_path, JOB, cases, shards=2)
     report = report_of(tmp_path)
     for room in (LIMIT_BYTES, 50_000):

@@ -9,6 +9,7 @@ from ciflow.report.as_text import notes
 from ciflow.report.cases import FAULTY, JobName, adapters_of, incomplete_jobs, library_of
 from ciflow.report.causes import causes_of
 from ciflow.report.changes import Changes, transition
+from ciflow.report.escaping import visible
 from ciflow.report.model import JobReport, Report
 from ciflow.report.page.tallies import NEARNESS_EDGES, Tallies, Tally, Unit, unit_of
 from ciflow.report.page.values import items, number, pairs, text
@@ -137,9 +138,11 @@ def _fair_share(sizes: Sequence[int], total: int) -> int:
 
 def _case(result: CaseResult, with_plot: bool, is_new: bool) -> Iterator[tuple[str, Any]]:
     detail = result.detail or {}
-    texts = {"case": result.case, "reason": result.reason, "repro": result.repro, "storage": result.storage}
+    texts = {"case": result.case, "reason": result.reason, "storage": result.storage}
     texts |= {key: detail.get(key) for key in ("from", "fixture", "shrunk")}
     yield from ((key, text(value)) for key, value in texts.items() if value)
+    if result.repro:
+        yield "repro", visible(result.repro)  # whole, or it would not run
     yield from ((key, number(detail[key])) for key in ("got", "expected", "allowed") if key in detail)
     if (inputs := items(detail.get("inputs"))) and not any("[" in str(shown) for shown in inputs):
         yield "operands", list(map(text, inputs))  # of an elementwise op; any other's are whole tensors

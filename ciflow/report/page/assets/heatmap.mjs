@@ -62,7 +62,8 @@ function select(event) {
   const { op = "", job = "" } = button.dataset;
   const isAgain = op === choice.op && job === choice.job;
   choose(isAgain ? { op: "", job: "" } : { op, job });
-  if (!isAgain) byId("panel").scrollIntoView({ block: "nearest" });
+  const isPanelBelow = byId("panel").offsetTop > byId("map").offsetTop;
+  if (isPanelBelow && !isAgain) byId("panel").scrollIntoView({ block: "nearest" });
 }
 
 /** The map is one stop for the Tab key. Arrows move within it, over empty cells. */
