@@ -23,6 +23,7 @@ from ciflow.spec.errors import CannotRun, CiflowError
 
 _GONE = object()
 _EXIT_SECONDS = 5
+_BUFFER_BYTES = 1 << 16
 
 
 class Worker:
@@ -35,7 +36,7 @@ class Worker:
         command = [sys.executable, "-P", "-X", "faulthandler", "-m", __name__, self._module]
         with uninterrupted():
             self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+                command, _BUFFER_BYTES, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
             )
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         threading.Thread(target=_listen, args=(self._process.stdout, self._replies), daemon=True).start()

@@ -37,9 +37,8 @@ class _Lines:
     def show(self) -> None:
         if self.done == self.total or time.monotonic() - self._last_line > _LOG_INTERVAL_SECONDS:
             self._last_line = time.monotonic()
-            say(
-                f"{self.name}: {self.done:,}{f' of {self.total:,}' if self.total else ''} done, {self.red:,} red"
-            )
+            of_all = f" of {self.total:,}" if self.total else ""
+            say(f"{self.name}: {self.done:,}{of_all} done, {self.red:,} red")
 
     def close(self) -> None:
         pass

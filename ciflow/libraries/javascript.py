@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ciflow.spec.libraries import Shipped
 from ciflow.truth.calls import NotComputed, Task
-from ciflow.truth.tensors import Tensor
+from ciflow.truth.tensors import Shape, Tensor
 
 _HERE = Path(__file__).parent
 
@@ -20,6 +20,8 @@ class Request:
     """Reaches the adapter as `call.model`."""
     finish: Callable[[Tensor], Tensor] = lambda result: result
     """Puts a result back into PyTorch's layout, where the inputs had to leave it."""
+    shape: Shape | None = None
+    """That of a result before it is finished, where this is not PyTorch's."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from typing import NamedTuple
 
 from ciflow.truth.calls import NotComputed, Task
 
@@ -40,9 +41,12 @@ class Shader:
         text = f"{self.name}\0{self.entry}\0{self.constants}\0{self.source}"
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
+    @cached_property
+    def measures_buffers(self) -> bool:
+        return "arrayLength" in self.source
 
-@dataclass(frozen=True)
-class Binding:
+
+class Binding(NamedTuple):
     number: int
     access: Access
     content: Buffer | int | bytes
@@ -50,8 +54,7 @@ class Binding:
     group: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Dispatch:
+class Dispatch(NamedTuple):
     shader: Shader
     bindings: tuple[Binding, ...]
     workgroups: tuple[int, int, int]

@@ -8,6 +8,7 @@ from ciflow.matrix.runners import Runner, is_hosted
 from ciflow.matrix.source import KeyPath, Mistake
 from ciflow.matrix.stage import Stage
 from ciflow.matrix.steps import secrets_read, unpinned_action
+from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.spec.names import quoted, suggestion
 
 HOSTED_JOB_MINUTES = 360
@@ -97,3 +98,18 @@ def _check_job(runner: Runner, stages: dict[KeyPath, Stage], *, whole: bool) -> 
             f"GitHub ends a job on {', '.join(runner)} after {limit} minutes, before results could upload",
             f"use {limit - _MARGIN_MINUTES} or less",
         )
+    elif (fuzzing := _fuzzing(stages)) and timed and timed[-1][1] <= fuzzing[1]:
+        message = f"fuzzing and shrinking may take {fuzzing[1]} minutes, so this leaves no time for the rest"
+        yield Mistake((*timed[-1][0], "timeout_minutes"), message, f"use more than {fuzzing[1]}")
+    elif fuzzing and not timed and stages[fuzzing[0]].default_timeout_minutes > limit - _MARGIN_MINUTES:
+        yield Mistake(
+            (*fuzzing[0], "fuzz_minutes"),
+            f"GitHub ends a job on {', '.join(runner)} after {limit} minutes, before results could upload",
+            "each shard fuzzes for this long: use fewer minutes, and more shards",
+        )
+
+
+def _fuzzing(stages: dict[KeyPath, Stage]) -> tuple[KeyPath, int] | None:
+    """The suite that fuzzes, and the minutes that this may take."""
+    suites = ((table, stage) for table, stage in stages.items() if isinstance(stage, OpsSuite))
+    return next(((table, suite.fuzzing_takes_minutes) for table, suite in suites if suite.fuzz_minutes), None)

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from ciflow.plan.job import Share
+from ciflow.matrix.suites.ops import OpsSuite
+from ciflow.plan.job import Job, Share
 from ciflow.plan.parts import Part
 from ciflow.report.reading import Contents
 from ciflow.spec.census import census, census_size
@@ -20,6 +21,12 @@ class Wanted:
 
     plan: str
     shares: tuple[Share, ...]
+    fuzzes: bool = False
+
+    @classmethod
+    def of(cls, job: Job) -> "Wanted":
+        fuzzes = isinstance(job.suite, OpsSuite) and job.suite.fuzz_minutes > 0
+        return cls(plan=job.digest, shares=job.shares, fuzzes=fuzzes)
 
 
 def named(items: Collection[str]) -> str:
@@ -33,7 +40,7 @@ def foreignness(header: Header, wanted: Wanted, commit: str | None) -> str | Non
         return f"comes from another plan ({header.plan}, expected {wanted.plan})"
     if header.commit != commit:
         return f"comes from another commit ({header.commit or 'none'}, expected {commit or 'none'})"
-    return None
+    return "did not fuzz, as the plan says it must" if wanted.fuzzes and not header.fuzz else None
 
 
 def gaps(header: Header, contents: Contents, share: Share) -> Iterator[str]:

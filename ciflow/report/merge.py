@@ -28,7 +28,7 @@ def merge(paths: Iterable[Path], jobs: Sequence[Job] | None = None, commit: str 
     """
     report = Report()
     found = latest_attempts(paths, report)
-    wanted = _claimed(found) if jobs is None else {j.id: Wanted(plan=j.digest, shares=j.shares) for j in jobs}
+    wanted = _claimed(found) if jobs is None else {job.id: Wanted.of(job) for job in jobs}
     if not wanted:
         report.missing.append("there are no results")
     headers = [file.header for job in wanted for file in found.get(job, {}).values()]
@@ -51,7 +51,7 @@ def merge_part(paths: Iterable[Path], job: Job, commit: str | None, whole_rules:
     """The shards that one `run` has just written. They hold all that the xfail rules `whole_rules` cover."""
     report = Report()
     files = latest_attempts(paths, report).get(job.id, {})
-    _add_job(report, job.id, Wanted(plan=job.digest, shares=job.shares), files, commit)
+    _add_job(report, job.id, Wanted.of(job), files, commit)
     _turn_stale_rules_red(report, set(whole_rules))
     return report
 

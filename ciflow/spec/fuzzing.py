@@ -1,4 +1,4 @@
-"""What all stages know of fuzzing: its settings, the marks in its ids, and how its cases are accounted for."""
+"""What all stages know of fuzzing: its settings, the marks in its ids, and the account of its cases."""
 
 import hashlib
 from collections.abc import Iterable

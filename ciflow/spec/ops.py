@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 from ciflow.spec.dtypes import BLOCKS, FLOATS, INTEGERS, DType
@@ -42,16 +43,16 @@ class Op:
     operands: tuple[str, ...]
     attrs: Mapping[str, Any]
 
-    @property
+    @cached_property
     def in_place(self) -> bool:
         return self.family is Family.INPLACE
 
-    @property
+    @cached_property
     def base(self) -> str:
         """The op that computes the same values: `add` for `add_`."""
         return self.name.removesuffix("_")
 
-    @property
+    @cached_property
     def elementwise(self) -> bool:
         return OPS[self.base].family in (Family.UNARY, Family.BINARY, Family.COMPARISON, Family.SELECTION)
 

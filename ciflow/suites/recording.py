@@ -64,7 +64,7 @@ def record_shard(
             count += 1
         durations = {unit: round(seconds, 4) for unit, seconds in execution.durations.items()}
         seconds = round(time.monotonic() - began, 3)
-        drawn = execution.drawn and str(execution.drawn)
+        drawn = str(execution.drawn) if execution.drawn else None
         write(
             End(cases=count, seconds=seconds, durations=durations, problems=execution.problems, drawn=drawn)
         )

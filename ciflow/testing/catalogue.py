@@ -17,6 +17,7 @@ from ciflow.spec.units import DEPTHS, select_ops, units_of
 from ciflow.truth.calls import Task
 from ciflow.truth.cases import CatalogueCase, Scope, cases_of
 from ciflow.truth.expected import Expected, Standard
+from ciflow.truth.explain import signature
 from ciflow.truth.fuzz.case import DrawnCase
 from ciflow.truth.judge import judge
 
@@ -35,9 +36,7 @@ class Case:
         return self.id
 
     def __repr__(self) -> str:
-        call = self._case.call()
-        arguments = [*map(str, call.inputs), *(f"{key}={value!r}" for key, value in call.attrs.items())]
-        return f"<{self.id}: {self.op}({', '.join(arguments)})>"
+        return f"<{self.id}: {signature(self._case.call())}>"
 
     @property
     def attrs(self) -> Mapping[str, Any]:

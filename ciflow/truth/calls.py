@@ -1,8 +1,10 @@
 """What the code under test is asked, and what comes back."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 from ciflow.spec.dtypes import BLOCKS, DTYPES, DType
@@ -43,9 +45,9 @@ class Call:
     """The first two inputs are one tensor, as in x.add_(x)."""
     backward: Backward | None = None
 
-    @property
+    @cached_property
     def elements(self) -> int:
-        return max(tensor.size for tensor in self.inputs)
+        return max([math.prod(tensor.shape) for tensor in self.inputs])
 
 
 @dataclass(frozen=True)

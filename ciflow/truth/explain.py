@@ -11,8 +11,12 @@ from ciflow.truth.judge import excess
 _ROWS = 12
 
 
+def signature(call: Call) -> str:
+    return f"{call.op}({', '.join([*map(str, call.inputs), *(f'{k}={v!r}' for k, v in call.attrs.items())])})"
+
+
 def explain(call: Call, expected: Expected, computed: Computed | None) -> Iterator[str]:
-    yield f"{call.op}({', '.join([*map(str, call.inputs), *(f'{k}={v!r}' for k, v in call.attrs.items())])})"
+    yield signature(call)
     for position, tensor in enumerate(call.inputs):
         layout = f", {call.layouts[position]}" if call.layouts else ""
         shown = np.array2string(tensor.values(), threshold=64, max_line_width=110, precision=9)

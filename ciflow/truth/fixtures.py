@@ -205,7 +205,8 @@ def _worded(error: ValidationError) -> BadInput:
     if isinstance(cause := first.get("ctx", {}).get("error"), BadInput):
         return BadInput(f"{field}: {cause.message}", cause.help)
     if first["type"] == "extra_forbidden":
-        model = {"inputs": _Input, "outputs": _Output}.get(str(first["loc"][0]), _Case)
+        models: dict[object, type[_Entry]] = {"inputs": _Input, "outputs": _Output}
+        model = models.get(first["loc"][0], _Case)
         return BadInput(f"{field}: unknown key", suggestion(str(first["loc"][-1]), model.model_fields))
     if first["type"] == "model_type":
         return BadInput(f"{field}: must be an object" if field else "must be an object")

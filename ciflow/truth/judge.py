@@ -87,8 +87,8 @@ def _share_used(output: Tensor, expected: Expected) -> float:
         return math.nan
     with np.errstate(all="ignore"):
         error = output.numbers() - expected.values
-        if not error.any():
-            return 0.0
+        if not expected.allowed.item(0):
+            return math.nan if np.count_nonzero(error) else 0.0
         return float(np.divide(np.abs(error, out=error), expected.allowed, out=error).max())
 
 

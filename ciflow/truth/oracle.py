@@ -56,7 +56,7 @@ def _pieces(call: Call) -> Iterator[Call]:
 
 
 def expect_each(calls: Sequence[Call], standard: Standard, terms: Sequence[Terms]) -> list[Expected]:
-    """As `expect` gives them. Small calls of one elementwise op are worked out as one, which is much quicker."""
+    """As `expect` gives them, but quicker: small calls of one elementwise op are worked out as one."""
     answers: dict[int, Expected] = {}
     alike: dict[object, list[int]] = defaultdict(list)
     for place, call in enumerate(calls):

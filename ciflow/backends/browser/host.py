@@ -36,15 +36,17 @@ _ARRAYS = {
 }
 
 
+def script_library(target: Target) -> tuple[ScriptLibrary, Modules]:
+    shipped = is_shipped(target.library)
+    library = shipped_script(target.library) if shipped else ScriptLibrary(target.library_path())
+    return library, Modules(library.module, target.folder, target.options.get("imports", {}), shipped=shipped)
+
+
 class ScriptHost:
     """The page answers case by case, so the limit on time is for one case, and a crash points at one."""
 
     def __init__(self, target: Target) -> None:
-        shipped = is_shipped(target.library)
-        self._library = shipped_script(target.library) if shipped else ScriptLibrary(target.library_path())
-        modules = Modules(
-            self._library.module, target.folder, target.options.get("imports", {}), shipped=shipped
-        )
+        self._library, modules = script_library(target)
         self._channel = BrowserChannel(target, modules)
         self._pending: list[tuple[Task, Request | NotComputed]] = []
         self._believed: set[str] = set()

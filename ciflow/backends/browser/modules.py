@@ -23,6 +23,8 @@ class Modules:
         self.entry = entry.resolve()
         self.files = Files()
         self.versions: dict[str, str] = {}
+        self.imports: dict[Path, dict[str, Path]] = {}
+        """For each script that was found, the file behind each of its specifiers."""
         self.unresolved: dict[str, CiflowError] = {}
         self._folder = folder.resolve()
         self._shipped = shipped
@@ -77,10 +79,11 @@ class Modules:
             importer = pending.pop()
             if importer.suffix.lower() not in _SCRIPTS or isinstance(self.files.find(importer), str):
                 continue
-            for specifier in set(_IMPORT.findall(importer.read_text("utf-8", errors="replace"))):
-                if (file := self._follow(specifier, importer)) and file not in seen:
-                    seen.add(file)
-                    pending.append(file)
+            specifiers = dict.fromkeys(_IMPORT.findall(importer.read_text("utf-8", errors="replace")))
+            found = {name: file for name in specifiers if (file := self._follow(name, importer))}
+            self.imports[importer] = found
+            pending += [file for file in dict.fromkeys(found.values()) if file not in seen]
+            seen.update(found.values())
 
     def _follow(self, specifier: str, importer: Path) -> Path | None:
         if specifier.startswith((".", "/")):

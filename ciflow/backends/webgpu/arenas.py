@@ -7,7 +7,7 @@ end spoils the result, and a write past the end is seen, where robust access wou
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,10 @@ from ciflow.truth.tensors import Tensor
 # negative, so that a stray write shows even where it only copies poison, or takes its absolute value.
 _OUTPUT_POISON = b"\xa5\xff"
 _INPUT_POISON = b"\xb6\x7f"
+_POISON_FOUND = (
+    (_OUTPUT_POISON, "were never written"),
+    (_INPUT_POISON, "came from past the end of an input"),
+)
 _ALIGNMENT = 256
 _GUARD_BYTES = 256
 _WIDEST_ELEMENT = 16
@@ -34,28 +38,22 @@ def _rounded(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-def _group_count(bindings: tuple[Binding, ...]) -> int:
-    return max(binding.group for binding in bindings) + 1
-
-
-@dataclass(frozen=True)
-class _Region:
+class _Region(NamedTuple):
     arena: int
     offset: int
     size: int
+    guarded: int
+    """The size with the guard that follows."""
     poison: bytes
 
     def filling(self, start: int) -> bytes:
         """What lies from `start` to the end of the guard, until something writes there."""
-        return (self.poison * ((self.guarded - start + 1) // 2))[start % 2 :]
+        filling = self.poison * ((self.guarded - start + 1) // 2)
+        return filling[1:] if start % 2 else filling
 
     @property
     def padded(self) -> int:
         return _rounded(self.size, 4)
-
-    @property
-    def guarded(self) -> int:
-        return _rounded(self.size + _GUARD_BYTES, _ALIGNMENT)
 
 
 @dataclass
@@ -74,6 +72,7 @@ class Arenas:
         self._parts: tuple[list[bytes], list[bytes]] = ([], [])
         self._sizes = [0, 0, 0]
         self._pipelines: dict[str, dict[str, Any]] = {}
+        self._signatures: dict[object, tuple[str, int]] = {}
         self._dispatches: list[list[Any]] = []
 
     def add(self, task: Task, kernel: Kernel) -> Placement:
@@ -84,17 +83,17 @@ class Arenas:
         if in_place:
             regions[0, True] = placement.output
         for dispatch in kernel.dispatches:
-            # A shader that asks how long its buffer is must be told the truth, and goes without a guard.
-            measures = "arrayLength" in dispatch.shader.source
-            groups: list[list[Any]] = [[] for _ in range(_group_count(dispatch.bindings))]
+            pipeline, group_count = self._pipeline(dispatch.shader, dispatch.bindings)
+            groups: list[list[Any]] = [[] for _ in range(group_count)]
             for binding in dispatch.bindings:
                 key = (binding.content, binding.access is Access.WRITE)
-                if key not in regions:
-                    regions[key] = self._region(binding, placement)
-                region = regions[key]
-                size = (region.padded or _WIDEST_ELEMENT) if measures else region.guarded
-                groups[binding.group].append([binding.number, region.arena, region.offset, size])
-            pipeline = self._pipeline(dispatch.shader, dispatch.bindings)
+                if (region := regions.get(key)) is None:
+                    region = regions[key] = self._region(binding, placement)
+                # A shader that asks how long its buffer is must be told the truth, and goes without a guard.
+                size = (
+                    (region.padded or _WIDEST_ELEMENT) if dispatch.shader.measures_buffers else region.guarded
+                )
+                groups[binding.group].append((binding.number, region.arena, region.offset, size))
             placement.shaders.add(pipeline)
             self._dispatches.append([pipeline, groups, dispatch.workgroups])
         return placement
@@ -118,16 +117,20 @@ class Arenas:
         return region
 
     def _put(self, arena: int, data: bytes, size: int, poison: bytes = _INPUT_POISON) -> _Region:
-        region = _Region(arena, self._sizes[arena], size, poison)
+        region = _Region(arena, self._sizes[arena], size, _rounded(size + _GUARD_BYTES, _ALIGNMENT), poison)
         self._sizes[arena] += region.guarded
         if arena != _SCRATCH:
             self._parts[arena].extend([data, region.filling(len(data))])
         return region
 
-    def _pipeline(self, shader: Shader, bindings: tuple[Binding, ...]) -> str:
+    def _pipeline(self, shader: Shader, bindings: tuple[Binding, ...]) -> tuple[str, int]:
+        """Its key, and how many bind groups it has."""
+        signature = (shader.id, *[(binding.group, binding.number, binding.access) for binding in bindings])
+        if known := self._signatures.get(signature):
+            return known
         layout = [
             [[binding.number, binding.access.value] for binding in bindings if binding.group == group]
-            for group in range(_group_count(bindings))
+            for group in range(max(binding.group for binding in bindings) + 1)
         ]
         key = f"{shader.id}{layout}"
         self._pipelines[key] = {
@@ -137,12 +140,12 @@ class Arenas:
             "constants": dict(shader.constants),
             "layout": layout,
         }
-        return key
+        return self._signatures.setdefault(signature, (key, len(layout)))
 
 
 def outcome_of(placement: Placement, written: memoryview, broken: Mapping[str, str]) -> Outcome:
     """`broken` holds the errors of the pipelines that did not compile."""
-    if errors := sorted(placement.shaders & broken.keys()):
+    if broken and (errors := sorted(placement.shaders & broken.keys())):
         return NotComputed(Status.ERROR, broken[errors[0]])
     region = placement.output
     output = Tensor.from_bytes(placement.task.output, written[region.offset : region.offset + region.size])
@@ -151,24 +154,23 @@ def outcome_of(placement: Placement, written: memoryview, broken: Mapping[str, s
 
 
 def _faults(placement: Placement, written: memoryview, output: Tensor) -> Iterator[str]:
-    regions = {"its output": placement.output} | {
-        f"input {n}": r for n, r in placement.writable_inputs.items()
-    }
-    for name, region in regions.items():
-        guard = written[region.offset + region.padded : region.offset + region.guarded]
-        if bytes(guard) != region.filling(region.padded):
-            yield f"wrote past the end of {name}"
+    if _overran(placement.output, written):
+        yield "wrote past the end of its output"
     for position, region in placement.writable_inputs.items():
+        if _overran(region, written):
+            yield f"wrote past the end of input {position}"
         before = placement.task.call.inputs[position].data.tobytes()
         if bytes(written[region.offset : region.offset + region.size]) != before:
             yield f"changed input {position}"
     if output.dtype in FLOATS:
-        bits = output.data.view(f"<u{output.data.itemsize}")
-        for poison, fault in (
-            (_OUTPUT_POISON, "were never written"),
-            (_INPUT_POISON, "came from past the end of an input"),
-        ):
-            if (
-                found := np.flatnonzero(bits == int.from_bytes(poison * (bits.itemsize // 2), "little"))
+        width, data = output.data.itemsize, output.data.tobytes()
+        for poison, fault in _POISON_FOUND:
+            if (word := poison * (width // 2)) in data and (
+                found := np.flatnonzero(output.data.view(f"<u{width}") == int.from_bytes(word, "little"))
             ).size:
                 yield f"{found.size:,} of {output.size:,} elements, from flat index {found[0]}, {fault}"
+
+
+def _overran(region: _Region, written: memoryview) -> bool:
+    end = region.padded
+    return bytes(written[region.offset + end : region.offset + region.guarded]) != region.filling(end)

@@ -13,12 +13,16 @@ from ciflow.spec.results import Status
 from ciflow.truth.calls import NotComputed, Outcome, Task
 
 
-def webgpu_host(target: Target) -> Host:
-    library: KernelLibrary = builtin.kernel_for
-    if target.library != Shipped.BUILTIN:
-        from ciflow.backends.webgpu.listing import load_kernels
+def kernel_library(target: Target) -> KernelLibrary:
+    if target.library == Shipped.BUILTIN:
+        return builtin.kernel_for
+    from ciflow.backends.webgpu.listing import load_kernels
 
-        library = load_kernels(target).kernel_for
+    return load_kernels(target).kernel_for
+
+
+def webgpu_host(target: Target) -> Host:
+    library = kernel_library(target)
     if target.backend.is_browser:
         from ciflow.backends.browser.channel import BrowserChannel
 

@@ -7,15 +7,24 @@ from typing import Annotated
 import typer
 
 from ciflow.cli import completion
-from ciflow.cli.adhoc import ArithmeticOption, BackendOption, DeviceOption, LibraryOption, adhoc_job, refuse
+from ciflow.cli.adhoc import (
+    ArithmeticOption,
+    BackendOption,
+    CaseTimeoutOption,
+    DeviceOption,
+    LibraryOption,
+    adhoc_job,
+    refuse,
+)
 from ciflow.cli.options import MatrixOption, open_plan
 from ciflow.cli.output import say
+from ciflow.plan.job import Job
 from ciflow.report.as_text import describe
 from ciflow.spec.errors import RED, BadInput
-from ciflow.spec.results import Shard, Status
+from ciflow.spec.results import CaseResult, Shard, Status
 from ciflow.spec.units import parse_unit
 from ciflow.suites import open_case
-from ciflow.suites.execution import Order
+from ciflow.suites.execution import Execution, Order
 
 
 def repro(
@@ -30,6 +39,10 @@ def repro(
     library: LibraryOption = None,
     device: DeviceOption = None,
     arithmetic: ArithmeticOption = None,
+    case_timeout: CaseTimeoutOption = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a page that shows it without ciflow.")
+    ] = None,
     matrix: MatrixOption = None,
 ) -> None:
     """Run one case again, in detail.
@@ -38,19 +51,23 @@ def repro(
 
     \b
     ciflow repro softmax/f32/rows-apart --job browser.linux.chromium
-    ciflow repro argmax/f32/ties --backend chromium --library tfjs
+    ciflow repro argmax/f32/ties --backend chromium --library tfjs --html fault.html
     """
     if job is not None:
-        refuse("with --job", backend=backend, library=library, device=device, arithmetic=arithmetic)
+        unused = {"backend": backend, "library": library, "device": device, "arithmetic": arithmetic}
+        refuse("with --job", **unused, case_timeout=case_timeout)
         loaded, plan = open_plan(matrix)
         chosen, folder = replace(plan.job(job), matrix_rules=replace(loaded.rules, skip=())), loaded.folder
     elif backend is not None:
         refuse("with --backend, which needs no matrix file", matrix=matrix)
         op, dtype = parse_unit(case)
-        chosen = adhoc_job(backend, device, library=library, arithmetic=arithmetic, ops=op, dtypes=dtype)
+        keys = {"library": library, "arithmetic": arithmetic, "case_timeout_seconds": case_timeout}
+        chosen = adhoc_job(backend, device, **keys, ops=op, dtypes=dtype)
         folder = Path.cwd()
     else:
         raise BadInput("say where to run it, with --job or --backend")
+    if html:
+        _check_page(html, chosen)
     order = Order(job=chosen, shard=Shard(1, 1), folder=folder, out=folder, device=device)
     with open_case(order, case) as execution:
         result = next(execution.results)
@@ -58,4 +75,27 @@ def repro(
     for line in (result.detail or {}).get("listing", ()):
         say(line)
     say(describe(replace(result, repro=None)), color="green" if result.status is Status.PASS else "red")
+    if html:
+        _write_page(html, order, execution, result)
     raise typer.Exit(0 if result.status is Status.PASS else RED)
+
+
+def _check_page(path: Path, job: Job) -> None:
+    from ciflow.suites.ops.page import MARK
+
+    if job.suite.kind != "ops" or not (job.backend and job.backend.is_webgpu):
+        raise BadInput("--html needs an op's case on a WebGPU backend")
+    if path.exists() and not (path.is_file() and MARK in path.read_bytes()[:200]):
+        raise BadInput(f"{path} exists, and is no page that ciflow wrote", "choose another name")
+
+
+def _write_page(path: Path, order: Order, execution: Execution, result: CaseResult) -> None:
+    from ciflow.suites.ops.page import page_for
+
+    text = page_for(order, execution, result, path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, "utf-8", errors="replace", newline="\n")
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from error
+    say(f"wrote {path}")

@@ -19,13 +19,15 @@ def _scalar(value: float, dtype: DType) -> int | float:
 
 def elementwise(task: Task) -> Program:
     call = task.call
+    views = {f"view{n}": broadcast(tensor.shape, task.output.shape) for n, tensor in enumerate(call.inputs)}
+    if not call.attrs:
+        return Program(template="elementwise", params=views)
     attrs: dict[str, Any] = {key: call.attrs[key] for key in OPS[call.op].attrs if key not in _VARIANTS}
     if "min" in attrs:
         whole = INTEGERS.get(call.dtype)
         ends = (whole[0], whole[-1]) if whole else (-FLOATS[DType.F32].largest, FLOATS[DType.F32].largest)
         attrs = {key: end if attrs[key] is None else attrs[key] for key, end in zip(attrs, ends, strict=True)}
     variant = next((call.attrs[key] for key in _VARIANTS if call.attrs.get(key) not in (None, "none")), "")
-    views = {f"view{n}": broadcast(tensor.shape, task.output.shape) for n, tensor in enumerate(call.inputs)}
     scalars = {f"attr_{key}": _scalar(value, call.dtype) for key, value in attrs.items()}
     return Program(template="elementwise", params={**views, **scalars}, variant=variant)
 

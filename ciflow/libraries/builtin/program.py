@@ -20,7 +20,7 @@ Params = Mapping[str, int | float | View | list[int]]
 """An int is an i32 and a float an f32. A view or a list goes into `p.table`; the parameter is its place."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Program:
     template: str
     params: Params
@@ -34,48 +34,31 @@ class Program:
 
 
 def assemble(program: Program, task: Task, has_f16: bool) -> Kernel:
-    call, output = task.call, task.output
-    halves = DType.F16 in (output.dtype, *(tensor.dtype for tensor in call.inputs))
+    call, output, op = task.call, task.output, OPS[task.call.op]
+    dtypes = tuple([tensor.dtype for tensor in call.inputs])
+    halves = output.dtype is DType.F16 or DType.F16 in dtypes
     native = halves and has_f16
     count = output.nbytes if output.dtype in BLOCKS else output.size
     words = count if native and output.dtype is DType.F16 else -(-output.nbytes // 4)
     # In place, the first input is the output: WebGPU refuses one buffer under two writable bindings.
-    aliased = (2 if call.twice else 1) * OPS[call.op].in_place
+    aliased = (2 if call.twice else 1) * op.in_place
 
-    def dispatch(stage: int, threads: int, inputs: Sequence[int], more: Params) -> Dispatch:
-        params = {"stage": stage, "threads": threads, "count": count, **program.params, **more}
+    def dispatch(stage: int, threads: int, only: int | None, more: Params) -> Dispatch:
+        names, data = _encoded({"stage": stage, "threads": threads, "count": count, **program.params, **more})
+        seen = dtypes if only is None else (dtypes[only],)
         shader = _shader(
-            template=program.template,
-            op=OPS[call.op].base,
-            variant=program.variant,
-            inputs=tuple(call.inputs[position].dtype for position in inputs),
-            aliased=aliased,
-            output=output.dtype,
-            native=native,
-            params=tuple(
-                (name, "f32" if isinstance(value, float) else "i32") for name, value in params.items()
-            ),
+            program.template, op.base, program.variant, seen, aliased, output.dtype, native, names
         )
-        bindings = (
-            Binding(0, Access.READ, _encoded(params)),
-            Binding(1, Access.WRITE, Buffer.OUTPUT),
-            *([Binding(2, Access.WRITE, Buffer.SCRATCH)] if program.stages else []),
-            *(
-                Binding(3 + slot, Access.READ, position)
-                for slot, position in list(enumerate(inputs))[aliased:]
-            ),
-        )
+        buffers = _buffers(bool(program.stages), range(len(dtypes)) if only is None else (only,), aliased)
         groups = -(-threads // _THREADS)
-        rows = max(1, -(-groups // MOST_WORKGROUPS))
-        return Dispatch(shader=shader, bindings=bindings, workgroups=(-(-groups // rows), rows, 1))
+        rows = -(-groups // MOST_WORKGROUPS) or 1
+        return Dispatch(shader, (Binding(0, Access.READ, data), *buffers), (-(-groups // rows), rows, 1))
 
-    everything = range(len(call.inputs))
-    dispatches = [dispatch(stage, threads, everything, {}) for stage, threads in enumerate(program.stages)]
-    dispatches += [
-        dispatch(_WRITING, words, [position], more) for position, more in enumerate(program.by_input)
-    ]
-    if not program.by_input:
-        dispatches.append(dispatch(_WRITING, words, everything, {}))
+    dispatches = [dispatch(stage, threads, None, {}) for stage, threads in enumerate(program.stages)]
+    if program.by_input:
+        dispatches += [dispatch(_WRITING, words, *entry) for entry in enumerate(program.by_input)]
+    else:
+        dispatches.append(dispatch(_WRITING, words, None, {}))
     return Kernel(
         dispatches=tuple(dispatches) if count else (),
         scratch_bytes=program.scratch_bytes,
@@ -83,17 +66,31 @@ def assemble(program: Program, task: Task, has_f16: bool) -> Kernel:
     )
 
 
-def _encoded(params: Params) -> bytes:
-    fields, table = [], [0]
+@cache
+def _buffers(has_scratch: bool, inputs: Sequence[int], aliased: int) -> tuple[Binding, ...]:
+    return (
+        Binding(1, Access.WRITE, Buffer.OUTPUT),
+        *([Binding(2, Access.WRITE, Buffer.SCRATCH)] if has_scratch else []),
+        *(Binding(3 + slot, Access.READ, position) for slot, position in list(enumerate(inputs))[aliased:]),
+    )
+
+
+def _encoded(params: Params) -> tuple[tuple[tuple[str, ...], str], bytes]:
+    """The names with a `struct` code for each, and the bytes."""
+    codes, table = "", [0]
+    fields: list[int | float] = []
     for value in params.values():
-        if isinstance(value, View | list):
-            fields.append(struct.pack("<i", len(table)))
-            table += value.table() if isinstance(value, View) else value
+        if isinstance(value, int):
+            codes += "I"
+            fields.append(value % 2**32)
+        elif isinstance(value, float):
+            codes += "f"
+            fields.append(value)
         else:
-            fields.append(
-                struct.pack("<f", value) if isinstance(value, float) else struct.pack("<I", value % 2**32)
-            )
-    return b"".join(fields) + struct.pack(f"<{len(table)}i", *table)
+            codes += "I"
+            fields.append(len(table))
+            table += value.table() if isinstance(value, View) else value
+    return (tuple(params), codes), struct.pack(f"<{codes}{len(table)}i", *fields, *table)
 
 
 @cache
@@ -103,6 +100,17 @@ def _templates() -> Environment:
 
 
 @cache
-def _shader(template: str, **context: object) -> Shader:
-    source = _templates().get_template(f"{template}.wgsl").render(context)
-    return Shader(f"builtin {context['op']}", source, "main")
+def _shader(
+    template: str,
+    op: str,
+    variant: str,
+    inputs: tuple[DType, ...],
+    aliased: int,
+    output: DType,
+    native: bool,
+    fields: tuple[tuple[str, ...], str],
+) -> Shader:
+    params = [(name, "f32" if code == "f" else "i32") for name, code in zip(*fields, strict=True)]
+    context = {"op": op, "variant": variant, "inputs": inputs, "aliased": aliased, "output": output}
+    source = _templates().get_template(f"{template}.wgsl").render(context, native=native, params=params)
+    return Shader(f"builtin {op}", source, "main")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ciflow.truth.tensors import Shape
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class View:
     shape: Sequence[int]
     strides: Sequence[int]
@@ -30,6 +30,8 @@ def strides_of(shape: Shape) -> list[int]:
 
 def broadcast(shape: Shape, to: Shape, scale: int = 1) -> View:
     """`scale` is the size of an element, where the elements are whole matrices or rows."""
+    if shape == to:
+        return View([math.prod(to)], [scale])
     strides = [
         0 if size == 1 else stride * scale for size, stride in zip(shape, strides_of(shape), strict=True)
     ]

@@ -18,11 +18,6 @@ async function timeCalls(call, { warmup, repeats, leastSeconds, mostCalls }) {
 export function modelAdapterFor(ort) {
   let session;
 
-  async function supports({ dtype }) {
-    const hasType = dtype !== "f16" || (await navigator.gpu.requestAdapter()).features.has("shader-f16");
-    return hasType || "the adapter lacks shader-f16";
-  }
-
   async function run({ model, inputs, attrs }) {
     if (model) {
       // In this order, as the native engine closes its device with its last session.
@@ -38,5 +33,5 @@ export function modelAdapterFor(ort) {
     return [...outputs.map(({ type, dims, data }) => ({ dtype: type, shape: dims, data })), ...timings];
   }
 
-  return { supports, run };
+  return { run };
 }

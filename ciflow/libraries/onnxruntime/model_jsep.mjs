@@ -4,4 +4,4 @@ import * as ort from "onnxruntime-web";
 
 import { modelAdapterFor } from "./model.mjs";
 
-export const { supports, run } = modelAdapterFor(ort);
+export const { run } = modelAdapterFor(ort);

@@ -82,7 +82,7 @@ class Node:
 
         fed = [operand for operand in self._operands if isinstance(operand, Tensor)]
         self._check_dtypes()
-        return Request(fed, self._model(fed, task.output.dtype), finish)
+        return Request(fed, self._model(fed, task.output.dtype), finish, self._expected)
 
     def _check_dtypes(self) -> None:
         if not defs.has(self._op, self._domain):

@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 
 from ciflow.backends.supervisor import NOT_RUN
 from ciflow.spec.fuzzing import SHRUNK, Tally
+from ciflow.spec.libraries import is_javascript
 from ciflow.spec.ops import OPS, REQUIRED
 from ciflow.spec.results import FAILED, CaseResult, Status
 from ciflow.suites.execution import Order, cannot_write
 from ciflow.suites.judged import Runner
 from ciflow.suites.ops.examining import standard_of
-from ciflow.suites.ops.listing import Case
+from ciflow.suites.ops.listing import Case, suite_of
 from ciflow.truth.calls import Call
 from ciflow.truth.export import one_fixture_text
 from ciflow.truth.fuzz.case import DrawnCase
@@ -103,8 +104,9 @@ class Faults:
                     return place
             return None
 
-        # An error may be a crash, and each one that is tried in vain then costs a restart.
-        width = 1 if result.status is Status.ERROR else _CANDIDATES_AT_ONCE
+        # Only kernels are as cheap in a batch as alone, and a crash that is tried in vain costs a restart.
+        is_batched = standard_of(self._order).webgpu and not is_javascript(suite_of(self._order).library)
+        width = _CANDIDATES_AT_ONCE if is_batched and result.status is Status.FAIL else 1
         shrink(
             case, self._order.fuzzing.max_elements, (result.detail or {}).get("index"), first_failing, width
         )

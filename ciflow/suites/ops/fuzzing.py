@@ -111,9 +111,9 @@ class Fuzzer:
         self._counts[case.op, case.dtype][result.status] += 1
         if result.status is Status.ERROR and (result.reason or "").startswith(NOT_RUN):
             self._given_up.add((case.op, case.dtype))
-        if (rules := self._order.job.rules.tolerance) and result.status is Status.PASS:
-            if rule := winner(rules, case_facts(case.id, case.op, case.dtype)):
-                self._rules_met[f"{case.op}/{case.dtype}", rule.name] = rule
+        rules = self._order.job.rules.tolerance if result.status is Status.PASS else ()
+        if rules and (rule := winner(rules, case_facts(case.id, case.op, case.dtype))):
+            self._rules_met[f"{case.op}/{case.dtype}", rule.name] = rule
 
     def _has_told_enough(self, unit: tuple[str, DType]) -> bool:
         counts = self._counts[unit]

@@ -26,6 +26,12 @@ def _conditioning(problem: Problem) -> torch.Tensor:
     return _INPUT_ROUNDINGS * problem.eps / _STEP * total
 
 
+def _wave(problem: Problem, slope: torch.Tensor) -> torch.Tensor:
+    """Far out, a few roundings of x are a good part of a period: the slope alone no longer tells."""
+    shift = _cancelling(problem)
+    return (slope.abs() * shift + shift.square() / 2).clamp(max=1 + problem.y.abs())
+
+
 def _cancelling(problem: Problem) -> torch.Tensor:
     """The usual formula subtracts terms as large as x, however small the result."""
     return _INPUT_ROUNDINGS * problem.eps * problem.x.abs()
@@ -65,6 +71,8 @@ _INSTEAD: dict[str, Bound] = {
     "hardsigmoid": lambda problem: _near(problem, 4),
     # PyTorch stores tanh(x) before it subtracts.
     "tanhshrink": lambda problem: _cancelling(problem) + problem.stored_eps * problem.x.tanh().abs(),
+    "sin": lambda problem: _wave(problem, problem.x.cos()),
+    "cos": lambda problem: _wave(problem, problem.x.sin()),
     "remainder": _remainder,
     "fmod": _remainder,
     **dict.fromkeys(["frac", "round", "floor_divide"], lambda problem: 0.0),

@@ -1,4 +1,4 @@
-"""The attributes of elementwise ops. Every number is exact in bf16, so no kernel is blamed for rounding one."""
+"""The attributes of elementwise ops. Those that set a jump are exact in bf16, so no rounding moves it."""
 
 from typing import Any
 
@@ -16,7 +16,8 @@ _OTHERS: dict[str, tuple[Any, ...]] = {
     "min_val": (-2.0, 0.0, -0.25, -100.0),
     "negative_slope": (0.25, 0.0, 1.5, -1.0),
     "rounding_mode": ("trunc", "floor"),
-    "threshold": (1.0, 2.125, 0.0, 40.0),
+    # Not 0, where an underflow of beta * x would decide on which side of the jump x lies.
+    "threshold": (1.0, 2.125, 0.5, 40.0),
 }
 _WHOLE = (0, 1, -1, 3, -7, 96)
 _FRACTIONS = (0.5, -0.375)

@@ -83,7 +83,7 @@ def generator_for(text: str) -> RandomState:
     if not hasattr(_local, "rng"):
         _local.rng = RandomState()
     rng: RandomState = _local.rng
-    rng.seed(np.frombuffer(hashlib.blake2b(text.encode(), digest_size=8).digest(), "<u4"))
+    rng.seed(int.from_bytes(hashlib.blake2b(text.encode(), digest_size=4).digest()))
     return rng
 
 

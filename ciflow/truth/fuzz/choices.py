@@ -57,7 +57,7 @@ class RandomChoices(Choices):
             size = min(most, (4 << int(place * (most.bit_length() - 2))) + int(self._next() * 3) - 1)
         else:
             size = 1 + int(place * most)
-        self.made[name] = max(0, size - 1)
+        self.made[name] = size - 1
         return size
 
 

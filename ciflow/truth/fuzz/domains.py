@@ -39,7 +39,7 @@ class Domain:
         if self.low > -self.high / 2**20:  # a one-sided domain: mirrored, so that its end is not crowded
             np.maximum(values, 2 * self.low - values, out=values)
         np.minimum(np.maximum(values, self.low, out=values), self.high, out=values)
-        if (small := np.abs(values) < self.least).any():
+        if np.count_nonzero(small := np.abs(values) < self.least):
             values[small] = np.copysign(0 if self.zero else self.least, values[small])
         return values
 
@@ -181,6 +181,8 @@ def inputs_within(sketch: Sketch, domains: Sequence[Domain], values: Sequence[Do
         inputs[0] = _clear_of_jumps(inputs[0], inputs[0].values() / inputs[1].values())
     elif attrs.get("decimals"):
         inputs[0] = _clear_of_jumps(inputs[0], inputs[0].values() * 10.0 ** attrs["decimals"] + 0.5, exact=0)
+    elif name == "tan":
+        inputs[0] = _clear_of_poles(inputs[0])
     elif len(inputs) == 4 and inputs[3].dtype is DType.BOOL:  # every query sees a key
         mask = inputs[3].values()
         mask[..., 0] += ~mask.any(-1)
@@ -206,8 +208,14 @@ def _finite_power(base: Tensor, exponent: Tensor) -> list[Tensor]:
     return [Tensor.of(x, base.dtype), Tensor.of(np.clip(y, -most, most), base.dtype)]
 
 
+def _clear_of_poles(x: Tensor) -> Tensor:
+    """WGSL's cosine may be off by 2^-11, which next to a pole of tan decides its sign."""
+    values = x.values()
+    return Tensor.of(np.where(np.abs(values % math.pi - math.pi / 2) < 2.0**-8, 0, values), x.dtype)
+
+
 def _clear_of_jumps(x: Tensor, steps: Doubles, exact: int = 64) -> Tensor:
-    """With 0 for each element that puts `steps` next to a whole number; up to `exact`, right on one is fine."""
+    """With 0 where `steps` is next to a whole number; right on one up to `exact` is fine."""
     size, gap = np.abs(steps), np.abs(steps - np.round(steps))
     doubtful = np.asarray((gap <= 4 * FLOATS[x.dtype].eps * size) & ((gap > 0) | (size > exact)))
     extra = doubtful.ndim - len(x.shape)

@@ -21,7 +21,7 @@ from ciflow.truth.fuzz.sketch import Sketch, sketch_of
 from ciflow.truth.tensors import Doubles, Shape
 
 FirstFailing = Callable[[Sequence[Call]], int | None]
-"""Runs calls on the device, and gives the place of the first that shows the fault. It raises `Spent` to stop."""
+"""Runs calls on the device, and gives the place of the first that shows the fault. It may raise `Spent`."""
 
 _FEW_VALUES = 32
 _PLAIN = (0.0, 1.0, -1.0, 2.0, 0.5)
@@ -98,7 +98,7 @@ class _Search:
         yield from self._refitted({**best.choices, "side rank": 0, "side 0": count - 1}, best.values)
 
     def blanker(self) -> Iterator[_Candidate]:
-        """All of an input at one plain value, or repeating a few of its own; then ever smaller parts of it."""
+        """An input at one plain value, or repeating a few of its own; then ever smaller parts of it."""
         values = self.best.values
         for plain in _PLAIN[:2]:
             yield self._made([np.full_like(x, plain) for x in values])
@@ -120,8 +120,10 @@ class _Search:
         """Values with fewer digits and nearer to 1: all of an input together, and then each by itself."""
         for position, x in enumerate(self.best.values):
             flat = x.flatten()
-            for change in (np.abs, np.rint, *(_to_digits(digits) for digits in (1, 2, 4))):
-                yield self._with(position, change(flat))
+            yield self._with(position, np.abs(flat))
+            yield self._with(position, flat + 0.0)  # no negative zeros
+            yield self._with(position, np.rint(flat))
+            yield from (self._with(position, _to_digits(flat, digits)) for digits in (1, 2, 4))
             distinct = np.unique(flat[np.isfinite(flat)])
             for value in distinct.tolist() if distinct.size <= _FEW_VALUES else ():
                 yield from (self._with(position, np.where(flat == value, to, flat)) for to in _simpler(value))
@@ -177,8 +179,8 @@ def _costed(choices: Mapping[str, int], sketch: Sketch, call: Call) -> _Candidat
         sum(max(1, x.size) for x in call.inputs),
         sum(choices.values()),
         sum(x.size for x in distinct),
-        sum(np.count_nonzero(x) for x in values),
-        sum(np.count_nonzero((x != 0) & (x != 1)) for x in values),
+        sum(int(np.count_nonzero((x != 0) | np.signbit(x))) for x in values),
+        sum(int(np.count_nonzero((x != 0) & (x != 1))) for x in values),
         sum(_oddness(value) for x in distinct for value in x[: 4 * _FEW_VALUES].tolist()),
     )
     return _Candidate(choices, sketch, call, values, cost)
@@ -199,8 +201,8 @@ def _simpler(value: float) -> list[float]:
     return [*_PLAIN, *rungs, *rounded, -value]
 
 
-def _to_digits(digits: int) -> Callable[[Doubles], Doubles]:
-    return lambda flat: np.array([float(f"{value:.{digits}g}") for value in flat.tolist()], np.float64)
+def _to_digits(flat: Doubles, digits: int) -> Doubles:
+    return np.array([float(f"{value:.{digits}g}") for value in flat.tolist()], np.float64)
 
 
 def _cropped(old: Doubles, shape: Shape, last: bool) -> Doubles:

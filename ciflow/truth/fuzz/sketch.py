@@ -67,10 +67,10 @@ class _Drawing:
         return BLOCKS[self.dtype].elements if self.dtype in BLOCKS else 1
 
     def side(self, name: str, most: int) -> int:
-        return self.c.size(name, max(1, min(most, self.longest)))
+        return self.c.size(name, min(most, self.longest) if most > 0 else 1)
 
     def shape(self, name: str, least_rank: int, most_rank: int, room: int) -> Shape:
-        """One side takes the room that the others leave. They are named from the last, which outlives rank."""
+        """One side takes the room that the others leave. They are numbered from the last."""
         if not (rank := self.c.between(f"{name} rank", least_rank, most_rank)):
             return ()
         if rank == 1:

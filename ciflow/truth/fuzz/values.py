@@ -1,4 +1,4 @@
-"""Distributions of values. They use no function whose last bit differs between machines."""
+"""Distributions of values."""
 
 import math
 from collections.abc import Callable
@@ -56,7 +56,7 @@ def _offset(rng: RandomState, n: int, domain: Domain, _: DType) -> Doubles:
 def _steps(rng: RandomState, n: int, domain: Domain, _: DType) -> Doubles:
     """Few different values, so that there are ties, halves and zeros."""
     count, step = rng.random_sample(2).tolist()
-    return np.rint((rng.random_sample(n) - 0.5) * (2 + count * 16)) * 0.5 ** int(step * 3)
+    return np.asarray(np.rint((rng.random_sample(n) - 0.5) * (2 + count * 16)) / (1 << int(step * 3)))
 
 
 def _constant(rng: RandomState, n: int, domain: Domain, dtype: DType) -> Doubles:

@@ -1,0 +1,77 @@
+"""One HTML page that shows a browser's failure without ciflow, for a bug report upstream."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from ciflow.spec.dtypes import BLOCKS
+from ciflow.spec.errors import BadInput
+from ciflow.spec.libraries import is_javascript
+from ciflow.spec.results import CaseResult, Status, case_facts
+from ciflow.spec.rules import winner
+from ciflow.suites.execution import Execution, Order
+from ciflow.suites.judged import target_of
+from ciflow.suites.ops.examining import standard_of
+from ciflow.suites.ops.listing import case_by_id
+from ciflow.suites.ops.page import adapter, kernels
+from ciflow.suites.ops.page.literals import numbers
+from ciflow.truth.calls import Task
+from ciflow.truth.explain import signature
+
+MARK = b"<!-- Written by ciflow repro. It needs no ciflow to run. -->"
+
+_MOST_ELEMENTS = 1 << 16
+
+
+def page_for(order: Order, execution: Execution, result: CaseResult, path: Path) -> str:
+    """`result` comes from `execution`, and the page is to be saved as `path`."""
+    case, target = case_by_id(order, result.case), target_of(order)
+    rule = winner(order.job.rules.tolerance, case_facts(case.id, case.op, case.dtype))
+    expected = case.expected(call := case.call(), standard_of(order)).under(rule)
+    if result.status is Status.SKIP:
+        raise BadInput("the case was skipped, so a page would have nothing to show")
+    if expected.dtype in BLOCKS:
+        raise BadInput("a page cannot judge quantized blocks", "attach the case's fixture instead")
+    if (size := max(call.elements, expected.values.size)) > _MOST_ELEMENTS:
+        raise BadInput(f"{size:,} elements are too many for a page", "`ciflow fuzz` shrinks a failure")
+    task, values, allowed = Task(call, expected.form), expected.values, expected.allowed
+    context: Mapping[str, Any]
+    if is_javascript(target.library):
+        template = "adapter.html"
+        context, order_given = adapter.context(target, task, path.resolve().parent)
+        values, allowed = (order_given(array) for array in (values, allowed))
+    else:
+        template, context = "kernels.html", kernels.context(target, task, execution.adapter["features"])
+    environment = Environment(
+        loader=PackageLoader(__name__, "templates"),
+        undefined=StrictUndefined,
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["source"] = _as_script_text
+    return environment.get_template(template).render(
+        context,
+        mark=Markup(MARK.decode()),
+        signature=signature(call),
+        result=result,
+        needs_dispatch=result.status is Status.FALLBACK,
+        seen_on=[
+            execution.adapter["name"],
+            *(f"{name} {number}" for name, number in execution.versions.items()),
+        ],
+        dtype=expected.dtype,
+        shape=list(values.shape),
+        expected=numbers(values),
+        allowed=numbers(allowed),
+    )
+
+
+def _as_script_text(source: str, separator: str) -> Markup:
+    """Only these two can end a script element early. The separator must mean nothing in the language."""
+    return Markup(re.sub(r"<(?=/script|!--)", lambda _: f"<{separator}", source, flags=re.IGNORECASE))

@@ -1,0 +1,29 @@
+"""Tensors as JavaScript that a person can read and change."""
+
+import textwrap
+from typing import Any
+
+from markupsafe import Markup
+from numpy.typing import NDArray
+
+from ciflow.spec.dtypes import DType
+from ciflow.truth.tensors import Tensor
+
+_ARRAYS = {
+    DType.F32: "Float32Array",
+    DType.F16: "Float16Array",
+    DType.BF16: "Uint16Array",
+    DType.I32: "Int32Array",
+    DType.U32: "Uint32Array",
+}
+_WORDS = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
+
+
+def numbers(array: NDArray[Any]) -> Markup:
+    """numpy prints the shortest text that reads back as the same number of its type."""
+    text = ", ".join(_WORDS.get(word, word.removesuffix(".0")) for word in map(str, array.flat))
+    return Markup(f"[{textwrap.fill(text, 100, subsequent_indent='    ', break_on_hyphens=False)}]")
+
+
+def typed_array(tensor: Tensor) -> Markup:
+    return Markup(f"new {_ARRAYS.get(tensor.dtype, 'Uint8Array')}({numbers(tensor.data)})")
