@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import logging
 import pkgutil
 import signal
 import sys
@@ -11,7 +12,7 @@ import typer
 
 from ciflow import __version__
 from ciflow.cli import commands
-from ciflow.cli.output import say, say_finding
+from ciflow.cli.output import LogHandler, say, say_finding
 from ciflow.spec.errors import CannotRun, CiflowError, Finding, InvalidFile
 
 _RUN_EXTRA = ("numpy", "onnx", "playwright", "psutil", "torch", "wgpu")
@@ -48,6 +49,7 @@ def _ciflow(
 def main() -> None:
     # SIGTERM unwinds like Ctrl-C, so that results are kept and browsers are closed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    logging.getLogger("ciflow").addHandler(LogHandler())
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

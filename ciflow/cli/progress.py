@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ciflow.cli.output import say
+from ciflow.cli.output import runner_deafened, say
 from ciflow.spec.names import counted
 from ciflow.spec.results import RED_STATUSES, CaseResult, Header
 from ciflow.suites.recording import Observer
@@ -70,6 +70,7 @@ class _Bar(_Lines):
 def progress() -> Iterator[Observer]:
     shown = _Bar() if sys.stdout.isatty() else _Lines()
     try:
-        yield shown
+        with runner_deafened():
+            yield shown
     finally:
         shown.close()
