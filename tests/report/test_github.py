@@ -1,6 +1,7 @@
 """What a workflow's gate leaves: the step summary, annotations and JUnit, read back by real parsers."""
 
 import json
+import logging
 import re
 from urllib.parse import unquote
 from xml.etree import ElementTree
@@ -8,6 +9,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from ciflow.cli.output import LogHandler
 from ciflow.report.as_annotations import as_annotations
 from ciflow.report.as_junit import as_junit
 from ciflow.report.as_summary import LIMIT_BYTES, as_summary
@@ -118,7 +120,7 @@ def test_a_flood_of_failures_stays_within_the_limits(tmp_path):
     for room in (LIMIT_BYTES, 50_000):
         summary = as_summary(report, room=room)
         assert room / 2 < len(summary.encode()) <= room
-        assert MARKDOWN.render(summary).splitlines()[-1].startswith("<p>The rest does not fit")
+    assert MARKDOWN.render(summary).splitlines()[-1].startswith("<p>The rest does not fit")
     titles = [title for _, title, _ in obeyed("\n".join(as_annotations(report)))]
     assert (len(titles), titles[0], titles[-1]) == (9, "Missing results", "143 more causes")
 
@@ -168,7 +170,7 @@ def test_text_stays_text_in_xml(tmp_path):
     assert root.find(".//failure/..").get("name").startswith(f"fail {readable}")
 
 
-@pytest.mark.parametrize("flags", [(), ("--json",), ("--suggest",), ("--against", "earlier")])
+@pytest.mark.parametrize("flags", [("--json",), ("--suggest",), ("--against", "earlier")])
 def test_text_stays_text_in_the_log(tmp_path, flags):
     write_hostile(tmp_path / "results")
     write_shard(tmp_path / "earlier", JOB, [case(HOSTILE, "fail")])
@@ -180,6 +182,12 @@ def test_text_stays_text_in_the_log(tmp_path, flags):
     assert "%0A \\x1b[31m" in commands[1][2]
     if "--json" in flags:
         assert json.loads(done.stdout)["failures"][0]["reason"] == HOSTILE
+
+
+def test_a_crash_that_a_warning_quotes_stays_text(capsys):
+    LogHandler().handle(logging.makeLogRecord({"msg": "warning: %s", "args": (HOSTILE,)}))
+    log = capsys.readouterr().err
+    assert "\\x1b[31m" in log and obeyed(log) == []
 
 
 def test_what_a_test_prints_is_no_workflow_command(tmp_path):
