@@ -193,6 +193,7 @@ class ModelTable(Table):
     )
     batch: Count = 4
     large: bool = False
+    finite_differences: bool = True
     images: Images = Field(default_factory=Images)
     accuracy: Accuracy | None = None
     convergence: Convergence | None = None

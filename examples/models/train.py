@@ -1,26 +1,26 @@
-"""Trains a model at full size. `python train.py cnn cnn.safetensors` made the checkpoint in this folder."""
+"""Trains at full size. `python train.py cnn --save cnn.safetensors` made the checkpoint here."""
 
+import argparse
 import os
-import sys
 
 import data
 import nets
 import torch
 from safetensors.torch import save_file
 
-EPOCHS, BATCH = 30, 32
+BATCH = 32
 
 
-def main(name, checkpoint=None):
+def main(name, epochs, learning_rate, save):
     torch.manual_seed(0)
     device = os.environ.get("CIFLOW_DEVICE") or "cpu"
     model = {"cnn": nets.Cnn, "transformer": nets.Transformer}[name]().to(device)
     images, labels, held_images, held_labels = (
         torch.tensor(array, device=device) for array in (*data.training(), *data.validation())
     )
-    optimizer = torch.optim.AdamW(model.parameters(), 2e-3)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, EPOCHS)
-    for epoch in range(1, EPOCHS + 1):
+    optimizer = torch.optim.AdamW(model.parameters(), learning_rate)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
+    for epoch in range(1, epochs + 1):
         for rows in torch.randperm(len(labels)).split(BATCH):
             loss = torch.nn.functional.cross_entropy(model.train()(images[rows]), labels[rows])
             optimizer.zero_grad()
@@ -30,9 +30,14 @@ def main(name, checkpoint=None):
         with torch.no_grad():
             right = model.eval()(held_images).argmax(1) == held_labels
         print(f"epoch={epoch} loss={loss.item():.4f} accuracy={right.float().mean().item():.4f}")
-    if checkpoint:
-        save_file(model.state_dict(), checkpoint)
+    if save:
+        save_file(model.state_dict(), save)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser()
+    parser.add_argument("name", choices=["cnn", "transformer"])
+    parser.add_argument("--epochs", type=int, default=30)
+    parser.add_argument("--learning-rate", type=float, default=2e-3)
+    parser.add_argument("--save")
+    main(**vars(parser.parse_args()))

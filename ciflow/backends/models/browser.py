@@ -70,6 +70,8 @@ class BrowserSubject:
     def _run(self, inputs: Arrays, attrs: Mapping[str, Any]) -> Arrays:
         assert self._blueprint is not None
         dtype, batch = self._blueprint.dtype, len(inputs[0])
+        if dtype is DType.F16 and "shader-f16" not in self.start().features:
+            raise Unmet(Status.SKIP, "the adapter lacks shader-f16")
         # WebGPU has no 64-bit integers.
         inputs = tuple(x.astype(np.int32) if x.dtype == np.int64 else x for x in inputs)
         if batch not in self._graphs:

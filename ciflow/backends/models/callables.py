@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from ciflow.spec.errors import BadInput
-from ciflow.spec.names import suggestion
+from ciflow.spec.names import closest, quoted
 
 
 def find_callable(text: str, folder: Path) -> Any:
@@ -18,7 +18,9 @@ def find_callable(text: str, folder: Path) -> Any:
     found: Any = _run_file(folder / source) if source.endswith(".py") else importlib.import_module(source)
     for part in name.split("."):
         if not hasattr(found, part):
-            raise BadInput(f"{source} defines no {name}", suggestion(part, dir(found)))
+            known = {other.lower(): other for other in dir(found) if not other.startswith("_")}
+            meant = closest(part, known)
+            raise BadInput(f"{source} defines no {name}", meant and f"did you mean {quoted(known[meant])}?")
         found = getattr(found, part)
     return found
 

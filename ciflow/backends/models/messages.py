@@ -1,7 +1,7 @@
 """What passes between the judge and the processes that hold a model. None of it needs torch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from ciflow.datasets import Array
@@ -14,7 +14,7 @@ Named = Mapping[str, Array]
 
 
 class Unmet(Exception):
-    """Ends a case with a red verdict."""
+    """Ends a case with a verdict other than a pass."""
 
     def __init__(self, status: Status, reason: str) -> None:
         super().__init__(status, reason)
@@ -50,15 +50,3 @@ class Trained:
     before: Arrays
     after: Arrays
     """The outputs for the validation samples."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Truth:
-    """What the float64 reference gives, and what it gives when rounding errors are simulated."""
-
-    exact: Named
-    disturbed: list[Named]
-    layers: Mapping[str, list[str]] = field(default_factory=dict)
-    """For gradients, the names that each layer owns, from the output back to the input."""
-    unsound: Mapping[str, str] = field(default_factory=dict)
-    """By layer, how the reference's own backward contradicts its forward."""

@@ -19,9 +19,10 @@ _LONGEST_MESSAGE = 800
 class Remote:
     """The worker starts when it is first needed, and again after it was stopped."""
 
-    def __init__(self, module: str, target: Target, seconds: float) -> None:
+    def __init__(self, module: str, target: Target, seconds: float, whose: str = "") -> None:
+        """`whose` starts the reason for a crash or a hang."""
         self._worker = Worker(module)
-        self._target, self._seconds = target, seconds
+        self._target, self._seconds, self._whose = target, seconds, whose
         self._greeting: Any = None
 
     def start(self) -> Any:
@@ -36,7 +37,7 @@ class Remote:
             reply = self._worker.receive(self._seconds)
         except HostLost as error:
             self.stop()
-            raise Unmet(Status.ERROR, str(error)) from error
+            raise Unmet(Status.ERROR, f"{self._whose}{error}") from error
         if isinstance(reply, Unmet):
             raise reply
         return reply

@@ -72,7 +72,7 @@ def _open_cases(order: Order, cases: Sequence[ModelCase]) -> Iterator[Execution]
     for name in tiers:
         check_paths(name, suite.models[name], tiers[name], order.folder)
     subject = (BrowserSubject if suite.in_browser else TorchSubject)(target, suite.case_timeout_seconds)
-    reference = Remote(f"{__name__}.reference", target, suite.case_timeout_seconds)
+    reference = Remote(f"{__name__}.reference", target, suite.case_timeout_seconds, "in the reference: ")
     with ExitStack() as stack:
         stack.callback(subject.stop)
         stack.callback(reference.stop)
@@ -106,9 +106,8 @@ def _results(bench: Bench, cases: Sequence[ModelCase], durations: dict[str, floa
             dtype=case.unit.dtype,
             elements=case.batch * max(math.prod(one.shape) for one in case.model.inputs),
             status=verdict.status,
-            repro=repro if verdict.status in FAILED else None,
         )
-        yield verdict.onto(line)
+        yield replace(verdict.onto(line), repro=repro if verdict.status in FAILED else None)
 
 
 def _with_retries(bench: Bench, case: ModelCase) -> Verdict:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ciflow.backends.host import Adapter
-from ciflow.backends.models.messages import Arrays, Blueprint, Named, Truth
+from ciflow.backends.models.messages import Arrays, Blueprint, Named
 from ciflow.backends.models.remote import Remote
 from ciflow.backends.models.subject import Subject, TorchSubject
 from ciflow.datasets import Samples
@@ -14,7 +14,7 @@ from ciflow.spec.rules import Tolerance, winner
 from ciflow.suites.execution import Order
 from ciflow.suites.models.fetching import Fetched
 from ciflow.suites.models.listing import ModelCase
-from ciflow.truth.models import noise_of
+from ciflow.truth.models import Truth, noise_of
 
 
 @dataclass(kw_only=True)

@@ -18,6 +18,7 @@ class ModelCase:
     model: ModelTable
     batch: int = 1
     seed: int = 0
+    draw: int = 0
 
     def inputs(self) -> Arrays:
         generator = self._generator("inputs")
@@ -32,7 +33,7 @@ class ModelCase:
 
     def _generator(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng(
-            [zlib.crc32(f"{self.unit.model}/{purpose}".encode()), self.batch, self.seed]
+            [zlib.crc32(f"{self.unit.model}/{purpose}".encode()), self.batch, self.seed, self.draw]
         )
 
 

@@ -14,7 +14,8 @@ Direction = Mapping[str, torch.Tensor]
 # A short step misses the kinks of ReLUs. A long one rises above the noise of a model that uses f32 inside.
 _STEPS = (1e-8, 1e-6, 1e-4, 1e-3, 1e-2)
 _TOLERANCE = 5e-3
-_TOLERANCE_OF_ALL = 1e-6
+_STEPS_OF_ALL = (1e-9, 1e-10, 1e-11)
+_TOLERANCE_OF_ALL = 1e-5
 _LOST_IN_ROUNDING = 1e-6
 """The share of the whole model's slope below which a layer's cannot be measured."""
 
@@ -33,12 +34,13 @@ def unsound_layers(
     whole = slopes.size(list(variables))
     if not math.isfinite(whole):
         return {}  # the comparison with the device names what is not finite
-    if not slopes.mismatch(slopes.random(list(variables)), _STEPS[:1], _TOLERANCE_OF_ALL * whole):
+    if not slopes.mismatch(slopes.random(list(variables)), list(_STEPS_OF_ALL), _TOLERANCE_OF_ALL * whole):
         return {}
+    steps = list(_STEPS)
     for layer, names in layers.items():
         allowed = _TOLERANCE * slopes.size(names) + _LOST_IN_ROUNDING * whole
         for direction in slopes.directions(names):
-            if mismatch := slopes.mismatch(direction, _STEPS, allowed):
+            if mismatch := slopes.mismatch(direction, steps, allowed):
                 return {layer: mismatch}
     return {}
 
@@ -66,13 +68,14 @@ class _Slopes:
             yield {name: self._gradients[name] * self._scales[name] / size for name in names}
         yield self.random(names)
 
-    def mismatch(self, direction: Direction, steps: Sequence[float], allowed: float) -> str | None:
-        """None if any step agrees."""
+    def mismatch(self, direction: Direction, steps: list[float], allowed: float) -> str | None:
+        """None if any step agrees. That one moves to the front of `steps`, to be tried first next time."""
         claimed = sum(float((self._gradients[n] * d).sum()) * self._scales[n] for n, d in direction.items())
         measured = []
         for step in steps:
             measured.append((self._moved(direction, step) - self._moved(direction, -step)) / (2 * step))
             if excess(np.array(measured[-1:]), np.array([claimed]), np.array([allowed]))[0] <= 1:
+                steps.insert(0, steps.pop(steps.index(step)))
                 return None
         return f"backward gives a slope of {claimed:.6g} where forward has {np.median(measured):.6g}"
 

@@ -10,7 +10,7 @@ import torch
 from ciflow.backends.models.building import build, load_weights
 from ciflow.backends.models.callables import find_callable
 from ciflow.backends.models.calling import Tensors, forward_of, gradients_of, tensors_of, variables_of
-from ciflow.backends.models.messages import Arrays, Blueprint, Named, Truth, Unmet
+from ciflow.backends.models.messages import Arrays, Blueprint, Named, Unmet
 from ciflow.backends.models.remote import described
 from ciflow.datasets import Samples
 from ciflow.datasets.files import as_array
@@ -21,6 +21,7 @@ from ciflow.spec.results import Status
 from ciflow.suites.models.reference.differences import unsound_layers
 from ciflow.suites.models.reference.layers import noting_order, owned_by_layer
 from ciflow.suites.models.reference.rounding import Rounding
+from ciflow.truth.models import Truth
 from ciflow.truth.pytorch import TORCH_DTYPES
 
 
@@ -72,7 +73,8 @@ class Reference:
             variables = variables_of(self._module, tensors)
             layers = owned_by_layer(variables, order)
             # The model's own code has the same backward in float64, right or wrong.
-            unsound = {} if self._model.reference else unsound_layers(loss, variables, exact, layers)
+            is_own = self._model.finite_differences and not self._model.reference
+            unsound = unsound_layers(loss, variables, exact, layers) if is_own else {}
             disturbed = self._disturbed(run, inputs, noise)
         return Truth(exact=exact, disturbed=disturbed, layers=layers, unsound=unsound)
 

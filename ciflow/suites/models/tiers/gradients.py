@@ -1,36 +1,34 @@
 """The tier gradients: each layer's against the float64 reference's."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from ciflow.backends.models.messages import Named, Truth, Unmet
+from ciflow.backends.models.messages import Unmet
 from ciflow.spec.results import Status
 from ciflow.suites.models.bench import Bench
 from ciflow.suites.models.listing import ModelCase
 from ciflow.truth.expected import Expected
 from ciflow.truth.judge import Verdict, compare
-from ciflow.truth.models import gradient_bounds, norm
+from ciflow.truth.models import Truth, gradient_bounds, idle_layers, norm
 
-_NEGLIGIBLE = 1e-9
-"""Beside the largest layer's, a gradient below this share is a zero that float64 has rounded."""
+_DRAWS = 3
+_SHARP = 1000
+"""A bound is blunt above this many times the noise, as a share of its gradient."""
 
 
 def check(bench: Bench, case: ModelCase) -> Verdict:
     bench.load_both(replace(bench.blueprint(case), fill_zeros=True))
-    inputs, upstream, noise = case.inputs(), case.upstream(), bench.noise(case)
-    got = bench.on_torch.gradients(inputs, upstream)
-    truth: Truth = bench.reference.call("gradients", inputs, upstream, noise)
-    _check_comparable(got, truth)
-    bounds = gradient_bounds(
-        truth.exact, truth.disturbed, truth.layers.values(), case.unit.dtype, noise, bench.tolerance(case)
-    )
+    drawn, truth = _sharpest(bench, case)
+    got = bench.on_torch.gradients(drawn.inputs(), drawn.upstream())
+    if odd := sorted(got.keys() ^ truth.exact.keys()):
+        raise Unmet(Status.FAIL, f"only one of the model and its reference has a gradient for {odd[0]}")
+    bounds = gradient_bounds(truth, case.unit.dtype, bench.noise(case), bench.tolerance(case))
     used, agreeing = 0.0, None
     for layer, names in truth.layers.items():
         if layer in truth.unsound:
-            help = "if that is meant, as with detach, give the model a `reference`"
+            help = "if that is meant, as with detach, write finite_differences = false"
             return _differs(layer, agreeing, f"even in float64, {truth.unsound[layer]}; {help}")
         for name in names:
             error, bound = norm(got[name] - truth.exact[name]), bounds[name]
@@ -40,19 +38,48 @@ def check(bench: Bench, case: ModelCase) -> Verdict:
                 return _differs(layer, agreeing, f"the gradient of {name} is off by {figures}, {allowed}")
             used = max(used, verdict.used or 0.0)
         agreeing = layer
-    idle = _idle_layers(truth, bounds)
-    return Verdict(status=Status.PASS, used=used, detail={"layers": len(truth.layers), "zero": idle})
+    _check_sharp(truth, bounds)
+    loosest = float(f"{_loosest(truth, bounds):.3g}")
+    detail = {"layers": len(truth.layers), "zero": idle_layers(truth), "loosest": loosest}
+    return Verdict(status=Status.PASS, used=used, detail=detail)
+
+
+def _sharpest(bench: Bench, case: ModelCase) -> tuple[ModelCase, Truth]:
+    """A value at the kink of a ReLU blunts a small model's bounds, and then other inputs are drawn.
+
+    The reference alone chooses, before the model under test has seen any.
+    """
+    noise, best = bench.noise(case), None
+    for drawn in (replace(case, draw=number) for number in range(_DRAWS)):
+        truth: Truth = bench.reference.call("gradients", drawn.inputs(), drawn.upstream(), noise)
+        _check_usable(truth)
+        share = _loosest(truth, gradient_bounds(truth, case.unit.dtype, noise, None))
+        if truth.unsound or share < min(_SHARP * noise, 0.25):
+            return drawn, truth
+        if best is None or share < best[0]:
+            best = share, drawn, truth
+    assert best is not None
+    return best[1:]
+
+
+def _loosest(truth: Truth, bounds: Mapping[str, Expected]) -> float:
+    """The largest error that any layer is allowed, as a share of its gradient."""
+    idle = idle_layers(truth)
+    shares = (
+        min(float(bounds[name].allowed) / size for name in names if (size := norm(truth.exact[name])))
+        for layer, names in truth.layers.items()
+        if layer not in idle
+    )
+    return max(shares, default=0.0)
 
 
 def _flat(bound: Expected) -> Expected:
     return replace(bound, values=bound.values.reshape(1), allowed=bound.allowed.reshape(1))
 
 
-def _check_comparable(got: Named, truth: Truth) -> None:
+def _check_usable(truth: Truth) -> None:
     if not truth.exact:
         raise Unmet(Status.ERROR, "vacuous check: no input or parameter of the model takes a gradient")
-    if odd := sorted(got.keys() ^ truth.exact.keys()):
-        raise Unmet(Status.FAIL, f"only one of the model and its reference has a gradient for {odd[0]}")
     for layer, names in truth.layers.items():
         if not all(np.isfinite(truth.exact[name]).all() for name in names):
             raise Unmet(Status.FAIL, f"the gradient of {layer} is NaN or infinite, even in float64")
@@ -64,21 +91,16 @@ def _differs(layer: str, agreeing: str | None, how: str) -> Verdict:
     return Verdict(status=Status.FAIL, reason=reason, detail={"layer": layer, "last_agreeing": agreeing})
 
 
-def _idle_layers(truth: Truth, bounds: Mapping[str, Expected]) -> list[str]:
-    """Those whose true gradient is zero. Every other must have had a bound that refuses a zero."""
-    norms = {name: norm(values) for name, values in truth.exact.items()}
-    least = _NEGLIGIBLE * max(norms.values())
-    idle = [
-        layer for layer, names in truth.layers.items() if math.hypot(*map(norms.__getitem__, names)) <= least
-    ]
+def _check_sharp(truth: Truth, bounds: Mapping[str, Expected]) -> None:
+    """Each layer that has a gradient must have had a bound that refuses a zero."""
+    idle = idle_layers(truth)
     weighted = {layer for layer in truth.layers if not layer.startswith("input ")} or truth.layers.keys()
     if weighted <= set(idle):
         raise Unmet(Status.ERROR, "vacuous check: the gradients of all layers are zero")
     for layer, names in truth.layers.items():
-        zeros = (compare(np.array([norms[name]]), _flat(bounds[name])) for name in names)
+        zeros = (compare(np.array([norm(truth.exact[name])]), _flat(bounds[name])) for name in names)
         if layer not in idle and all(verdict.status is Status.PASS for verdict in zeros):
             reason = (
                 f"vacuous check: {bounds[names[0]].origin} would accept all zeros as the gradient of {layer}"
             )
             raise Unmet(Status.ERROR, f"{reason}; use a wider dtype, or a tighter rule")
-    return idle

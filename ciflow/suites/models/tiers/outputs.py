@@ -4,14 +4,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ciflow.backends.models.messages import Arrays, Truth, Unmet
-from ciflow.spec.dtypes import DType
+from ciflow.backends.models.messages import Arrays, Unmet
 from ciflow.spec.names import counted
 from ciflow.spec.results import Status
 from ciflow.suites.models.bench import Bench
 from ciflow.suites.models.listing import ModelCase
 from ciflow.truth.calls import Call
-from ciflow.truth.expected import Expected
 from ciflow.truth.judge import Verdict, compare
 from ciflow.truth.models import expected_output
 from ciflow.truth.vacuity import Sharpness
@@ -58,7 +56,9 @@ def agreement(bench: Bench, case: ModelCase, inputs: Arrays, outputs: Arrays) ->
     in_form(tuple(truth.exact.values()), case.model.outputs, len(inputs[0]), "in the float64 reference: ")
     sharpness, used = Sharpness(), 0.0
     for name, output in zip(truth.exact, outputs, strict=True):
-        expected = _expected(truth, name, case.unit.dtype, bench.noise(case)).under(bench.tolerance(case))
+        expected = expected_output(truth, name, case.unit.dtype, bench.noise(case)).under(
+            bench.tolerance(case)
+        )
         verdict = compare(output.astype(np.float64), expected, f"{name} differs from the CPU's: ")
         if verdict.status is not Status.PASS:
             return verdict
@@ -69,12 +69,3 @@ def agreement(bench: Bench, case: ModelCase, inputs: Arrays, outputs: Arrays) ->
     if problem := next(sharpness.problems(), None):
         raise Unmet(Status.ERROR, problem)
     return Verdict(status=Status.PASS, used=used)
-
-
-def _expected(truth: Truth, name: str, dtype: DType, noise: float) -> Expected:
-    exact = truth.exact[name].astype(np.float64)
-    if truth.exact[name].dtype.kind != "f":
-        return Expected(
-            dtype=DType.I32, values=exact, allowed=np.zeros_like(exact), origin="integers are exact"
-        )
-    return expected_output(exact, [other[name] for other in truth.disturbed], dtype, noise)

@@ -42,6 +42,11 @@ def check(bench: Bench, case: ModelCase) -> Verdict:
         return Verdict(status=Status.ERROR, reason=reason, detail=detail)
     if missed := miss(f"the last {training.metric}", points[-1][1], training.target):
         return Verdict(status=Status.FAIL, reason=missed, detail=detail)
+    if points[0][0] == 0 and not miss(training.metric, points[0][1], training.target):
+        reason = (
+            f"vacuous check: the {training.metric} at step 0, {points[0][1]:.4g}, already meets the target"
+        )
+        return Verdict(status=Status.ERROR, reason=reason, detail=detail)
     return Verdict(status=Status.PASS, detail=detail)
 
 

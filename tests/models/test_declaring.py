@@ -1,0 +1,254 @@
+"""What needs no worker: the matrix, the workflows, data, and the parts that a CPU cannot show whole."""
+
+import json
+import tomllib
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from PIL import Image
+from safetensors.numpy import load_file
+from sklearn.datasets import load_digits
+
+from ciflow.backends.models.messages import Unmet
+from ciflow.backends.models.placement import Compiled, check_placed, staying_on
+from ciflow.backends.models.timing import time_calls
+from ciflow.datasets.reading import read_samples, samples_of
+from ciflow.matrix.load import load_matrix, parse_matrix
+from ciflow.matrix.models import Speed
+from ciflow.matrix.source import Source
+from ciflow.plan.planner import Selection, make_plan, plan_warnings
+from ciflow.spec.baselines import read_baselines
+from ciflow.spec.errors import BadInput, InvalidFile
+from ciflow.suites.models.tiers.scoring import accuracy_of
+from ciflow.suites.models.tiers.training import read_points
+from tests.models.project import MACHINE, TRAINED, model, run_job, suite, write_project
+from tests.render.projects import Project
+from tests.render.test_scripts import pip_calls
+from tests.support import REPO, ciflow
+
+SCORED = TRAINED + 'accuracy = { data = "val", score = 0.9 }\n'
+BROWSER = {"library": "onnxruntime-web", "backends": ["chromium"]}
+OWN = load_matrix(REPO / "matrix.toml")
+
+
+def parsed(*tables):
+    return parse_matrix(Source("matrix.toml", "".join([MACHINE, *tables])), REPO / "tests/matrix.toml")
+
+
+@pytest.mark.parametrize(
+    ("keys", "suite_keys", "message", "line"),
+    [
+        ("", {"tiers": ["accuracy"]}, "the model m declares no accuracy", "tiers"),
+        ("", {"tiers": ["speed", "build"]}, "speed runs in a job of its own", "tiers"),
+        ("", {"tiers": ["gradients"], **BROWSER}, "gradients does not run in a browser", "tiers"),
+        ("", {"backends": ["chromium"]}, "builtin runs models on torch only", "backends"),
+        ("", {**BROWSER, "library": "tfjs"}, "tfjs cannot run models", "library"),
+        ("", {"dtypes": ["q8_0"]}, "models do not run in q8_0", "dtypes"),
+        ("", {"models": ["n"]}, 'unknown model "n"', "models"),
+        ("", {"models": ["!m"]}, "this selects no model", "models"),
+        ('hub = "a/b"', {}, "a/b is not pinned", "hub"),
+        ('hub = "a/b"\nrevision = "main"', {}, '"main" is not a full commit hash', "revision"),
+        ('reference = "nets.py"', {}, '"nets.py" names no function', "reference"),
+        (SCORED.replace(TRAINED, ""), {}, "accuracy needs trained weights", "accuracy"),
+        (SCORED.replace("0.9", "90"), {"tiers": ["accuracy"]}, "expected a share", "accuracy"),
+        (SCORED.replace("0.9", "0.9, top = 10"), {}, "the label is always in the top 10", "accuracy"),
+        ('convergence = { data = "d" }', {}, "convergence has no target", "convergence"),
+        ('convergence = { data = "d", loss = 1, step = 1 }', {}, 'unknown key "step"', "convergence"),
+        ('training = { run = "x", metric = "y" }', {}, "training has no target", "training"),
+        ("speed.slowdown = 0.25", {}, "a multiple of the baseline", "speed"),
+        ('[[skip]]\ntier = "sped"\nreason = "r"', {}, 'unknown tier "sped"', "tier"),
+    ],
+)
+def test_a_mistake_is_told_once_with_its_line(keys, suite_keys, message, line):
+    with pytest.raises(InvalidFile) as caught:
+        parsed(model("m", keys=keys), suite(**suite_keys))
+    (finding,) = caught.value.findings
+    assert message in finding.message and finding.place.text.startswith(line)
+
+
+def test_by_default_the_quick_tiers_that_a_model_declares():
+    models = model("plain"), model("small", keys=SCORED), model("large", keys=f"{SCORED}large = true")
+    matrix = parsed(*models, suite(), suite("web", models=["small"], **BROWSER))
+    plan = make_plan(matrix)
+    quick = {f"{name}/{tier}/f32" for name in matrix.models for tier in ("build", "shapes", "gradients")}
+    assert set(plan.job("s.box.torch").all_units) == quick | {"small/accuracy/f32"}
+    assert plan.job("web.box.chromium").all_units == (
+        "small/accuracy/f32",
+        "small/build/f32",
+        "small/shapes/f32",
+    )
+    assert [warning.message for warning in plan_warnings(matrix, plan)] == [
+        "no job runs the accuracy of large"
+    ]
+    assert len(make_plan(matrix, Selection(ops=("plain",))).job("s.box.torch").all_units) == 3
+
+
+def test_a_figure_is_part_of_the_plan():
+    texts = (model("m", keys=SCORED.replace("0.9", score)) for score in ("0.9", "'0.90'", "0.8"))
+    first, same, other = (make_plan(parsed(text, suite())).job("s.box.torch").digest for text in texts)
+    assert first == same != other
+
+
+def test_a_rule_for_a_tier_leaves_ops_alone():
+    ops = suite("ops", library="builtin", backends=["torch"]).replace('"models"', '"ops"')
+    plan = make_plan(parsed(model("m"), suite(), ops, '[[skip]]\ntier = "*"\nreason = "r"'))
+    assert [len(plan.job(f"{name}.box.torch").rules.skip) for name in ("s", "ops")] == [1, 0]
+
+
+def test_a_file_that_is_not_there_is_bad_input(tmp_path):
+    done, _ = run_job(write_project(tmp_path, model("m", keys=SCORED), suite()))
+    assert done.returncode == 2 and "[models.m] names val, which does not exist" in done.stderr
+
+
+def test_our_own_flows_split_the_tiers():
+    flows = make_plan(OWN).flows
+    tiers = {
+        name: {
+            unit.split("/")[1] for job in flows[name] if job.suite.kind == "models" for unit in job.all_units
+        }
+        for name in ("models", "nightly")
+    }
+    assert tiers["models"] == {"build", "shapes", "gradients", "accuracy", "convergence"}
+    assert tiers["nightly"] >= {"accuracy", "speed", "training"}
+
+
+def test_workflows_cache_checkpoints_and_give_training_time():
+    def steps(name):
+        workflow = yaml.safe_load((REPO / f".github/workflows/_test.container.{name}.yml").read_text())
+        return {step["name"]: step for step in workflow["jobs"]["test"]["steps"]}
+
+    pretrained = steps("pretrained")
+    assert (
+        pretrained["Cache the checkpoints"]["with"]["path"] == pretrained["Test"]["env"]["CIFLOW_MODEL_CACHE"]
+    )
+    assert steps("training")["Test"]["timeout-minutes"] == 330
+
+
+def test_only_model_jobs_install_the_extra_and_its_revision_keys_the_cache(tmp_path):
+    extra = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]["optional-dependencies"]["models"]
+    ops = suite("ops", library="builtin", backends=["torch"]).replace('"models"', '"ops"')
+    project, keys = Project(tmp_path / "project"), set()
+    for digit, job, wanted in (("a", "s", True), ("b", "ops", False)):
+        pinned = model("m", keys=f'hub = "a/b"\nrevision = "{digit * 40}"')
+        text = "".join(['[project]\nciflow = "."\n', MACHINE, pinned, suite(), ops])
+        assert (" ".join(extra) in pip_calls(project, tmp_path, text, f"{job}.box.torch")) == wanted
+        keys |= {
+            line for line in project.read(".github/workflows/_test.box.s.yml").split("\n") if " key:" in line
+        }
+    assert len(keys) == 2
+
+
+NAMES = "abcdefghij"
+
+
+@pytest.fixture(scope="module")
+def scans(tmp_path_factory):
+    """Real digits, three times their size, as a folder that a Mac has zipped."""
+    folder, digits = tmp_path_factory.mktemp("scans"), load_digits()
+    for number, (image, label) in enumerate(zip(digits.images[:80], digits.target, strict=False)):
+        (folder / NAMES[label]).mkdir(exist_ok=True)
+        pixels = Image.fromarray((image * 15).astype(np.uint8)).resize((24, 24), Image.Resampling.NEAREST)
+        pixels.convert("RGBA").save(folder / NAMES[label] / f"{number}.PNG")
+    (folder / "__MACOSX").mkdir()
+    (folder / "a/._0.png").write_text("no image")
+    return folder
+
+
+def test_a_cut_is_fixed_balanced_and_resized(scans, tmp_path):
+    def cut(source, out, *flags):
+        done = ciflow("cut", source, "--out", out, *flags, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        return read_samples(tmp_path / out, OWN.models["cnn"])
+
+    flags = ("--per-class", 3, "--classes", 4, "--size", 8, "--gray")
+    file, folder = cut(scans, "a.safetensors", *flags), cut(scans, "b", *flags)
+    assert load_file(tmp_path / "a.safetensors")["inputs"].shape == (12, 1, 8, 8)
+    assert sorted(np.bincount(file.labels, minlength=10)) == [0] * 6 + [3] * 4
+    whole = read_samples(scans, OWN.models["cnn"])
+    file_rows, folder_rows, all_rows = (
+        {(label, image.tobytes()) for image, label in zip(samples.inputs[0], samples.labels, strict=True)}
+        for samples in (file, folder, whole)
+    )
+    assert file_rows == folder_rows < all_rows
+    assert whole.inputs[0].max() == pytest.approx(1, abs=0.06)
+    assert len(set(cut("a.safetensors", "c.safetensors", "--per-class", 1).labels)) == 4
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [(("--size", 8, "--per-class", 50), "lower --per-class"), ((), "images need --size")],
+)
+def test_a_cut_that_cannot_be_made(scans, tmp_path, flags, message):
+    done = ciflow("cut", scans, "--out", "x", *flags, cwd=tmp_path)
+    assert done.returncode == 2 and message in done.stderr and not (tmp_path / "x").exists()
+
+
+def test_some_classes_by_name_give_no_labels(scans):
+    with pytest.raises(BadInput, match="has 10 classes and the model has 1000"):
+        read_samples(scans, OWN.models["resnet"])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ({"x": np.zeros((2, 1, 8, 8)), "labels": [0, 1]}, "lacks inputs"),
+        ((np.zeros((2, 8, 8)), [0, 1]), r"shape \[2, 8, 8\]; expected \[2, 1, 8, 8\]"),
+        ((np.zeros((2, 1, 8, 8)), [1, 10]), "has the label 10"),
+        ((np.zeros((0, 1, 8, 8)), []), "has no samples"),
+    ],
+)
+def test_data_that_does_not_fit_the_model(content, message):
+    with pytest.raises(BadInput, match=message):
+        samples_of(content, "data", OWN.models["cnn"])
+
+
+def test_equal_scores_are_never_right_and_a_negative_label_is_ignored():
+    scores = np.array([[0.0, 0, 0], [0, 2, 1], [0, 2, 1], [9, 0, 0]])
+    assert [accuracy_of(scores, np.array([0, 1, 2, -100]), top) for top in (1, 2)] == [1 / 3, 2 / 3]
+
+
+def test_the_usual_forms_of_a_log_line():
+    lines = [
+        "step=10 loss=2.5 val_loss=9",
+        json.dumps({"loss": 1e-3, "step": 20}),
+        "{'loss': '0.5', 'epoch': 20.5}",
+        "Epoch 30/90: \x1b[32mLoss\x1b[0m: tensor(0.25)",
+        "train/loss=9, losses=9",
+        "loss = .125",
+    ]
+    assert read_points(lines, "loss") == [(10, 2.5), (20, 0.001), (20.5, 0.5), (30, 0.25), (31, 0.125)]
+
+
+def test_a_time_includes_the_wait_for_the_device_and_no_warm_up():
+    queued, passed = [60.0], []
+
+    def wait():
+        passed.extend(queued)
+        queued.clear()
+
+    assert time_calls(lambda: queued.append(0.25), wait, lambda: sum(passed), Speed(repeats=3)) == [0.25] * 3
+
+
+@pytest.mark.parametrize("text", ["{", '{"j": {"c": {"latency_ms": Infinity, "adapter": "cpu"}}}', "[]"])
+def test_damaged_baselines_are_bad_input(tmp_path, text):
+    (tmp_path / "b.json").write_text(text)
+    with pytest.raises(BadInput, match="no file of baselines"):
+        read_baselines(tmp_path / "b.json")
+
+
+def test_work_that_leaves_the_device_is_a_fallback():
+    device, layer = torch.device("meta"), torch.nn.Linear(2, 2)
+    with pytest.raises(Unmet, match="weight is on cpu, not on meta"):
+        check_placed(layer.named_parameters(), device)
+    with pytest.raises(Unmet, match="aten::addmm ran on the CPU"), staying_on(device):
+        layer(torch.ones(1, 2)).to(device)
+    with staying_on(device):
+        layer.to(device)(torch.arange(2.0)[None].to(device))
+
+
+def test_a_model_that_the_compiler_passes_over_is_a_fallback():
+    compiled = Compiled(torch.nn.Linear(2, 2))
+    with pytest.raises(Unmet, match="eagerly"), torch.compiler.set_stance("force_eager"):
+        compiled(torch.ones(1, 2))

@@ -1,0 +1,90 @@
+"""Models that come from Hugging Face, and models that go to a browser."""
+
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from ciflow.backends.models.building import build
+from ciflow.backends.models.messages import Blueprint, Unmet
+from ciflow.matrix.load import load_matrix
+from ciflow.spec.dtypes import DType
+from ciflow.spec.tiers import Tier
+from ciflow.suites.models.fetching import fetch
+from tests.models.project import TRAINED, model, outcome, run_job, suite, write_project
+from tests.support import REPO, result_lines
+
+RESNET = load_matrix(REPO / "matrix.toml").models["resnet"]
+
+
+def test_a_real_checkpoint_by_its_name(tmp_path):
+    own = (REPO / "matrix.toml").read_text().replace("examples/models/", "")
+    table = own[own.index("[models.resnet]") : own.index("[suites.")].replace("score", "compared = 1, score")
+    done, lines = run_job(write_project(tmp_path, table, suite(tiers=["accuracy"])))
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    assert lines["resnet/accuracy/f32/score"]["detail"]["score"] == 1
+    assert 0 < lines["resnet/accuracy/f32/agreement"]["used"] < 0.5
+
+
+def test_transformers_may_not_start_a_weight_at_random(tmp_path):
+    fetched = fetch(RESNET, {Tier.BUILD}, tmp_path)
+    weights = load_file(fetched.weights[0])
+    del weights["classifier.1.bias"]
+    weights["classifier.1.weight"] = torch.zeros(2048, 1000)
+    save_file(weights, path := tmp_path / "model.safetensors")
+    with pytest.raises(Unmet, match=r"classifier.1.weight is \[2048, 1000\].*it lacks classifier.1.bias"):
+        build(
+            Blueprint(
+                model=RESNET, dtype=DType.F32, folder=tmp_path, snapshot=fetched.snapshot, weights=(path,)
+            )
+        )
+
+
+def test_a_failed_download_is_exit_3_and_the_cache_needs_no_network(tmp_path):
+    fetch(RESNET, {Tier.BUILD}, tmp_path)
+    table = model("cnn", keys=f'hub = "{RESNET.hub}"\nrevision = "{RESNET.revision}"')
+    write_project(tmp_path, table, suite(tiers=["build"]))
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as refusing:
+        threading.Thread(target=refusing.serve_forever, daemon=True).start()
+        down = {"HF_ENDPOINT": f"http://127.0.0.1:{refusing.server_port}", "NO_PROXY": "127.0.0.1"}
+        done, lines = run_job(tmp_path, CIFLOW_MODEL_CACHE=str(tmp_path / "empty"), **down)
+        assert (done.returncode, lines) == (3, {})
+        assert f"cannot download model.safetensors of {RESNET.hub}" in done.stderr
+        done, lines = run_job(tmp_path, **down)
+        refusing.shutdown()
+    assert outcome(lines["cnn/build/f32/load"]).startswith("fail: model.safetensors does not fit: it lacks")
+
+
+def test_in_a_browser_against_pytorch(tmp_path):
+    scored = TRAINED + 'batch = 64\naccuracy = { data = "data.py:validation", score = 0.94 }'
+    tables = [
+        model("cnn", keys=scored),
+        model("transposed", "planted.py:TransposedInExport", scored),
+        model("sorting", "planted.py:Sorting", "batch = 1"),
+        '[[skip]]\nmodel = "transposed"\ncase = ["*/load", "*/batch-1"]\nreason = "another export"\n',
+        '[[skip]]\nmodel = "sorting"\ntier = "shapes"\nreason = "another export"\n',
+    ]
+    write_project(tmp_path, *tables, suite(library="onnxruntime-web", backends=["chromium"]))
+    (tmp_path / "node_modules").symlink_to(REPO / "node_modules")
+    done, lines = run_job(tmp_path, "s.box.chromium")
+    assert done.returncode == 1, done.stderr
+    assert [line["status"] for line in lines.values() if line["op"] == "cnn"] == ["pass"] * 5
+    assert lines["cnn/shapes/f32/batch-64"]["used"] < 0.5
+    for case in ("shapes/f32/batch-64", "accuracy/f32/agreement"):
+        assert outcome(lines[f"transposed/{case}"]).startswith("fail: output 0 differs from the CPU's")
+    assert outcome(lines["transposed/accuracy/f32/score"]).startswith("fail: the top-1 accuracy")
+    assert lines["sorting/build/f32/load"]["status"] == "fallback"
+    assert "onnxruntime-web" in result_lines(tmp_path / "out")[0]["versions"]
+
+
+def test_speed_in_a_browser_on_the_other_engine(tmp_path):
+    speed = suite(library="onnxruntime-web/webgpu", backends=["chromium"], tiers=["speed"])
+    write_project(tmp_path, model("cnn", keys="batch = 1"), speed)
+    (tmp_path / "node_modules").symlink_to(REPO / "node_modules")
+    line = run_job(tmp_path, "s.box.chromium")[1]["cnn/speed/f32/batch-1"]
+    assert re.match("fail: a call takes .* no baseline for s.box.chromium", outcome(line))
+    (row,) = line["detail"]["speed"]
+    assert row["per_second"] == pytest.approx(1000 / row["latency_ms"], rel=0.01)

@@ -1,0 +1,240 @@
+"""Each tier on torch: green on the real examples, and red with a planted fault."""
+
+import json
+import os
+import re
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from tests.models.project import ONE_THREAD, TRAINED, model, outcome, run_job, suite, write_project
+from tests.support import REPO, ciflow, result_lines, verdicts
+
+
+def test_our_own_pull_request_job_is_green(tmp_path):
+    done = ciflow("run", "models.linux.torch", "--out", tmp_path, cwd=REPO, env=ONE_THREAD)
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    lines = verdicts(tmp_path)
+    tiers = {case.split("/")[1] for case in lines}
+    assert tiers == {"build", "shapes", "gradients", "accuracy", "convergence"}
+    assert {(line["op"], line["dtype"]) for line in lines.values()} == {
+        ("cnn", "f32"),
+        ("transformer", "f32"),
+    }
+    points = lines["transformer/convergence/f32/seed-0"]["detail"]["curve"]["points"]
+    assert (len(points), points[0][0], points[-1][0]) == (200, 1, 300)
+    assert lines["cnn/gradients/f32/layers"]["detail"]["loosest"] < 0.002
+
+
+SCORE = TRAINED + 'batch = 32\naccuracy = { data = "data.py:validation", score = %s }'
+LEARNS = 'convergence = { data = "data.py:training", args.width = 4, steps = 40, %s }'
+TOKENS = """
+[models.tokens]
+factory = "planted.py:Tokens"
+checkpoint = "tokens.safetensors"
+inputs = { name = "ids", shape = [6], dtype = "int", range = [0, 49] }
+outputs = [[6, 50], [16]]
+"""
+FAULTS = {
+    "build": {
+        "throwing": ("planted.py:Throwing", ""),
+        "crashing": ("planted.py:Crashing", ""),
+        "misnamed": ("nets.py:cnn", ""),
+        **{
+            name.partition(".")[0]: ("nets.py:Cnn", f'checkpoint = "{name}"')
+            for name in ("turned.safetensors", "short.safetensors", "absent.pt", "pickled.pt", "wrapped.pt")
+        },
+    },
+    "shapes": {
+        "narrow": ("planted.py:WrongShape", ""),
+        "squeezed": ("planted.py:Squeezed", ""),
+        "nan": ("planted.py:NotFinite", ""),
+    },
+    "gradients": {
+        "always": ("planted.py:WrongBackward", "args = { factor = 1.05, wide = 1.05 }"),
+        "single": ("planted.py:WrongBackward", "args = { factor = 1.005 }"),
+        "twin": (
+            "planted.py:WrongBackward",
+            'args = { factor = 0, wide = 0 }\nreference = "planted.py:plain"',
+        ),
+        "right": ("planted.py:WrongBackward", ""),
+        "dead": ("planted.py:Dead", ""),
+        "zeros": ("planted.py:ZeroStart", ""),
+        "allowed": ("planted.py:WrongBackward", "args = { factor = 1.005 }"),
+        "anything": ("planted.py:WrongBackward", "args = { factor = 2 }"),
+    },
+    "accuracy": {
+        "transposed": ("planted.py:Transposed", SCORE % 0.94),
+        "imprecise": ("planted.py:Imprecise", SCORE % 0.94),
+        "easy": ("nets.py:Cnn", SCORE % 0.1),
+    },
+    "convergence": {
+        "still": ("nets.py:Cnn", LEARNS % "learning_rate = 0, loss = 1.5"),
+        "done": ("nets.py:Cnn", LEARNS % "learning_rate = 0, loss = 3"),
+        "bounded": ("nets.py:Cnn", LEARNS % "learning_rate = 0.02, loss = [1.5, 2]"),
+        "diverging": ("nets.py:Cnn", LEARNS % 'learning_rate = 1e30, optimizer = "sgd", loss = 1.5'),
+    },
+}
+RULES = """
+[[tolerance]]
+model = "allowed"
+tier = "gradients"
+rtol = 0.01
+
+[[tolerance]]
+op = "anything"
+rtol = 2
+"""
+
+
+class Payload:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+@pytest.fixture(scope="module")
+def faulty(tmp_path_factory):
+    """One job for all the faults, as a worker takes seconds to start. Rules leave each model one tier."""
+    tables = [TOKENS, RULES]
+    for tier, models in FAULTS.items():
+        tables += [model(name, *declared) for name, declared in models.items()]
+        others = [other for other in FAULTS if other != tier]
+        tables.append(f'[[skip]]\nmodel = {list(models)}\ntier = {others}\nreason = "not its fault"\n')
+    folder = write_project(tmp_path_factory.mktemp("faulty"), *tables, suite())
+    weights = load_file(folder / "cnn.safetensors")
+    save_file(weights | {"head.weight": weights["head.weight"].T.contiguous()}, folder / "turned.safetensors")
+    save_file({name: x for name, x in weights.items() if name != "first.bias"}, folder / "short.safetensors")
+    torch.save(weights | {"extra": Payload(folder / "payload")}, folder / "pickled.pt")
+    torch.save({"epoch": 3, "model": {f"module.{k}": x for k, x in weights.items()}}, folder / "wrapped.pt")
+    recurrent = {f"mix.{name}": x for name, x in torch.nn.LSTM(16, 16, 2).state_dict().items()}
+    save_file({"embed.weight": torch.randn(50, 16), **recurrent}, folder / "tokens.safetensors")
+    done, lines = run_job(folder)
+    assert done.returncode == 1, done.stderr
+    return folder, lines
+
+
+FIRST_LAYER = "fail: .* the first layer that differs is norm, after second, which agrees: "
+VERDICTS = {
+    "throwing/build/f32/load": r"error: ValueError: no such width \(at planted.py:\d+\)",
+    "crashing/build/f32/load": r"error: the process crashed \(SIGABRT\)",
+    "misnamed/build/f32/load": 'error: nets.py defines no cnn; did you mean "Cnn"',
+    "turned/build/f32/load": r"fail: .* head.weight is \[256, 10\], and the model's is \[10, 256\]$",
+    "short/build/f32/load": "fail: short.safetensors does not fit: it lacks first.bias$",
+    "absent/build/f32/load": "error: cannot read .*absent.pt: No such file",
+    "pickled/build/f32/load": "error: pickled.pt is damaged, or holds more than tensors",
+    "wrapped/build/f32/load": "pass",
+    "narrow/shapes/f32/batch-4": r"fail: output 0 has the shape \[4, 9\], expected \[4, 10\]",
+    "squeezed/shapes/f32/batch-1": r"fail: output 0 has the shape \[10\], expected \[1, 10\]",
+    "squeezed/shapes/f32/batch-4": "pass",
+    "nan/shapes/f32/batch-4": r"fail: output 0: \d+ of 40 are NaN or infinite",
+    "always/gradients/f32/layers": f"{FIRST_LAYER}even in float64",
+    "single/gradients/f32/layers": f"{FIRST_LAYER}the gradient of norm.weight is off",
+    "twin/gradients/f32/layers": f"{FIRST_LAYER}the gradient of norm.weight is off",
+    "zeros/gradients/f32/layers": FIRST_LAYER,
+    "right/gradients/f32/layers": "pass",
+    "dead/gradients/f32/layers": "error: vacuous check: the gradients of all layers are zero",
+    "allowed/gradients/f32/layers": "pass",
+    "anything/gradients/f32/layers": r"error: vacuous check: \[\[tolerance\]\] 2 would accept all zeros",
+    "tokens/gradients/f32/layers": "pass",
+    "tokens/shapes/f32/batch-4": "pass",
+    "transposed/accuracy/f32/score": r"fail: the top-1 accuracy on 300 samples is 0\.\d+, and must be",
+    "imprecise/accuracy/f32/score": "pass",
+    "imprecise/accuracy/f32/agreement": "fail: output 0 differs from the CPU's",
+    "easy/accuracy/f32/score": "error: vacuous check: a model that ignores its input scores 0.11",
+    "still/convergence/f32/seed-0": r"fail: after 40 steps the loss is 2\.\d+, and must be at most 1.5",
+    "done/convergence/f32/seed-0": "error: vacuous check: the untrained model's loss",
+    "bounded/convergence/f32/seed-0": r"fail: .* the loss is 0\.\d+, and must be at least 1.5 and at most 2",
+    "diverging/convergence/f32/seed-0": r"fail: the loss is (nan|inf) at step \d$",
+    "still/shapes/f32/batch-1": "skip: not its fault",
+}
+
+
+@pytest.mark.parametrize("case", VERDICTS)
+def test_a_planted_fault_is_named(faulty, case):
+    assert re.match(VERDICTS[case], outcome(faulty[1][case]))
+
+
+def test_a_checkpoint_runs_no_code(faulty):
+    assert not (faulty[0] / "payload").exists()
+
+
+def test_repro_repeats_a_failure(faulty):
+    folder, lines = faulty
+    line = lines["narrow/shapes/f32/batch-4"]
+    done = ciflow(*line["repro"].split()[1:], cwd=folder)
+    assert done.returncode == 1 and line["reason"] in done.stdout
+
+
+def test_halves_pass_in_shards_that_add_up_and_are_timed(tmp_path):
+    keys = f"{SCORE % 0.94}\n{LEARNS % 'learning_rate = 0.02, loss = 1.5'}"
+    expected = '[[xfail]]\nmodel = "narrow"\ntier = "shapes"\nreason = "known"\n'
+    others = '[[skip]]\nop = "narrow"\ntier = "gradients"\nreason = "known"\n'
+    narrow = model("narrow", "planted.py:WrongShape")
+    halves = suite(dtypes=["f16", "bf16"], shards=2)
+    write_project(tmp_path, model("cnn", keys=keys), narrow, expected, others, halves)
+    assert run_job(tmp_path)[0].returncode == 0
+    report = json.loads(ciflow("report", "out", "--flow", "s", "--json", cwd=tmp_path).stdout)
+    assert report["ok"] and (report["counts"]["pass"], report["counts"]["xfail"]) == (16, 4)
+    assert "16 units timed" in ciflow("timings", "out", cwd=tmp_path).stdout
+
+
+def test_speed_is_held_against_a_recorded_baseline(tmp_path):
+    write_project(tmp_path, model("cnn", "planted.py:Ticking"), suite(tiers=["speed"], library="clock.py"))
+    done, lines = run_job(tmp_path, out="first", COST="10")
+    assert done.returncode == 1 and "has no baseline for s.box.torch" in done.stdout
+    assert ciflow("baseline", "first", cwd=tmp_path).returncode == 0
+
+    done, lines = run_job(tmp_path, out="near", COST="12")
+    assert done.returncode == 0
+    row = {"batch": 4, "latency_ms": 48, "per_second": 83.33, "baseline_ms": 40}
+    assert lines["cnn/speed/f32/batch-4"]["detail"] == {"speed": [row]}
+
+    path = tmp_path / "ciflow-baselines.json"
+    path.write_text(path.read_text().replace('"cpu"', '"another GPU"', 1))
+    done, lines = run_job(tmp_path, out="slowed", COST="13")
+    assert re.match("fail: .*1.3 times the baseline's 40 ms", outcome(lines["cnn/speed/f32/batch-4"]))
+    assert re.match("fail: .*baseline is from another GPU", outcome(lines["cnn/speed/f32/batch-1"]))
+
+
+def test_training_is_judged_by_its_last_figure(tmp_path):
+    commands = {
+        "real": "python train.py cnn --epochs 3",
+        "still": "python train.py cnn --epochs 1 --learning-rate 0",
+        "relapsed": "echo accuracy=0.9; echo accuracy=nan",
+        "failing": "echo accuracy=0.9 $CIFLOW_MODEL $CIFLOW_DTYPE $CIFLOW_DEVICE >&2; exit 7",
+        "silent": "echo val_accuracy=0.9",
+        "ready": "echo step=0 accuracy=0.9",
+    }
+    keys = 'training = { run = "%s", metric = "accuracy", at_least = 0.8 }'
+    models = [model(name, keys=keys % command) for name, command in {**commands, "hung": "sleep 600"}.items()]
+    hung = suite("hung", tiers=["training"], models=["hung"], case_timeout_seconds=1)
+    write_project(tmp_path, *models, suite(tiers=["training"], models=["!hung"]), hung)
+    run_job(tmp_path)
+    lines = {line["op"]: line for line in run_job(tmp_path, "hung.box.torch")[1].values()}
+    assert lines["real"]["status"] == "pass"
+    assert [step for step, _ in lines["real"]["detail"]["curve"]["points"]] == [1, 2, 3]
+    for name, start in {
+        "still": "fail: the last accuracy is 0.",
+        "relapsed": "fail: the last accuracy is nan",
+        "failing": "error: the command exited with status 7",
+        "silent": "error: the command printed no line such as",
+        "ready": "error: vacuous check",
+        "hung": "error: the command was stopped after 1 seconds",
+    }.items():
+        assert outcome(lines[name]).startswith(start)
+    assert (
+        tmp_path / "out" / lines["failing"]["detail"]["log"]
+    ).read_text() == "accuracy=0.9 failing f32 cpu\n"
+    assert result_lines(tmp_path / "out")[0]["adapter"] == {}
+
+
+def test_the_cpu_does_not_pass_for_a_gpu(tmp_path):
+    write_project(tmp_path, model("cnn"), suite())
+    path = tmp_path / "matrix.toml"
+    path.write_text(path.read_text().replace('"software"', '"nvidia"\nrunner = "own"\ndevice = "cpu"'))
+    done, lines = run_job(tmp_path)
+    assert (done.returncode, lines) == (3, {}) and "this job is for gpu nvidia" in done.stderr
