@@ -26,6 +26,9 @@ def baseline(
     """Record the latencies that the tier speed compares with.
 
     They go to ciflow-baselines.json beside the matrix, or to the suite's `baselines`. Commit the file.
+
+    \b
+    ciflow baseline ciflow-results
     """
     loaded, reading = open_matrix(matrix), Report()
     jobs = make_plan(loaded).jobs
