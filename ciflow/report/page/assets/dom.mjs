@@ -74,7 +74,12 @@ export function table(headings, items, cellsOf, size = 10) {
   const kind = (index) => ({ class: headings[index].startsWith("#") && "number" });
   const head = headings.map((name, index) => html("th", { scope: "col", ...kind(index) }, name.replace("#", "")));
   const body = html("tbody");
-  const row = (item) => html("tr", {}, cellsOf(item).map((cell, index) => html("td", kind(index), cell)));
+  const row = (item) =>
+    html(
+      "tr",
+      {},
+      cellsOf(item).map((cell, index) => html("td", kind(index), cell)),
+    );
   const more = paged(body, items, row, size);
   const element = html("table", { class: "list" }, html("thead", {}, html("tr", {}, head)), body);
   return html("div", {}, html("div", { class: "scrolls" }, element), more);

@@ -1,5 +1,20 @@
 // The panel beside the map: failures by cause, of everything or of the selected cell.
-import { badge, byId, command, counted, figure, fill, folded, html, listed, mono, paged, percent, quiet, whole } from "./dom.mjs";
+import {
+  badge,
+  byId,
+  command,
+  counted,
+  figure,
+  fill,
+  folded,
+  html,
+  listed,
+  mono,
+  paged,
+  percent,
+  quiet,
+  whole,
+} from "./dom.mjs";
 import { spelled } from "./heatmap.mjs";
 import { errorPlot } from "./plots.mjs";
 import { RED, choice, choose, countsOf, data, grouped, isSelected, shows, showsStatus, sum } from "./view.mjs";
@@ -14,7 +29,12 @@ const fact = (name, value, kind) => html("div", { class: kind }, html("dt", {}, 
 
 function evidence(failure) {
   const hasNumbers = "got" in failure;
-  const origins = { "Shrunk from": failure.from, "Its fixture is": failure.fixture, "Shrinks like": failure.shrunk, "Stored as": failure.storage };
+  const origins = {
+    "Shrunk from": failure.from,
+    "Its fixture is": failure.fixture,
+    "Shrinks like": failure.shrunk,
+    "Stored as": failure.storage,
+  };
   return html(
     "div",
     { class: "evidence" },
@@ -50,7 +70,8 @@ function casesOf(groups) {
   const namesJob = groups.some(({ job }) => job !== groups[0].job);
   const more = paged(list, cases, (item, index) => failedCase(item, index === 0, namesJob), choice.op ? 8 : 3);
   const untold = sum(groups.map(({ count }) => count)) - cases.length;
-  const rest = untold > 0 && quiet(`And ${whole(untold)} more, left out to keep this page small. The results files have them.`);
+  const rest =
+    untold > 0 && quiet(`And ${whole(untold)} more, left out to keep this page small. The results files have them.`);
   return html("div", { class: "cases" }, list, more, rest);
 }
 
@@ -60,7 +81,12 @@ function cause({ status, title, groups, count }, isOpen) {
   const fresh = sum(groups.map((group) => group.new));
   const summary = [
     badge(status),
-    html("span", { class: "what" }, html("b", {}, title), html("span", { class: "quiet" }, `${units} in ${jobs.size > 2 ? counted(jobs.size, "job") : listed(jobs)}`)),
+    html(
+      "span",
+      { class: "what" },
+      html("b", {}, title),
+      html("span", { class: "quiet" }, `${units} in ${jobs.size > 2 ? counted(jobs.size, "job") : listed(jobs)}`),
+    ),
     fresh > 0 && badge("tag", `${whole(fresh)} new`),
     html("span", { class: "count" }, whole(count)),
   ];
@@ -68,7 +94,9 @@ function cause({ status, title, groups, count }, isOpen) {
 }
 
 function chosenCauses() {
-  const groups = data.groups.filter((group) => shows(group) && isSelected(group) && showsStatus(data.causes[group.cause].status));
+  const groups = data.groups.filter(
+    (group) => shows(group) && isSelected(group) && showsStatus(data.causes[group.cause].status),
+  );
   return [...grouped(groups, (group) => group.cause)].map(([index, members]) => ({
     ...data.causes[index],
     groups: members,
@@ -80,11 +108,18 @@ function chosenCauses() {
 function background(tallies) {
   const dtypes = [...grouped(tallies, ({ dtype }) => dtype)].filter(([dtype]) => dtype);
   const closest = tallies.reduce((best, tally) => (tally.used > (best?.used ?? 0) ? tally : best), null);
-  const skips = [...grouped(tallies.flatMap(({ skips }) => skips ?? []), ([reason]) => reason)];
+  const skips = [
+    ...grouped(
+      tallies.flatMap(({ skips }) => skips ?? []),
+      ([reason]) => reason,
+    ),
+  ];
   const lines = [
     dtypes.length > 1 && dtypes.map(([dtype, some]) => quiet(mono(dtype), ` ${spelled(countsOf(some))}`)),
     closest && quiet("The nearest pass, ", mono(closest.nearest), `, used ${percent(closest.used)} of its bound.`),
-    skips.slice(0, 8).map(([reason, some]) => quiet(`${whole(sum(some.map(([, count]) => count)))} skipped: ${reason}`)),
+    skips
+      .slice(0, 8)
+      .map(([reason, some]) => quiet(`${whole(sum(some.map(([, count]) => count)))} skipped: ${reason}`)),
   ];
   return html("div", { class: "background" }, lines);
 }
@@ -98,7 +133,10 @@ export function drawFailures() {
   const list = html("div");
   const more = paged(list, causes, (item, index) => cause(item, index === 0 && (hasSelection || red.length > 0)), 25);
   const isUnsound = data.missing.length + data.problems.length > 0;
-  const nothing = data.groups.length || hasSelection ? "Nothing failed here." : `No case failed${isUnsound ? ", but see above" : ""}.`;
+  const nothing =
+    data.groups.length || hasSelection
+      ? "Nothing failed here."
+      : `No case failed${isUnsound ? ", but see above" : ""}.`;
   fill(
     byId("panel"),
     html(
@@ -108,6 +146,11 @@ export function drawFailures() {
       html("span", { class: "quiet" }, hasSelection ? spelled(countsOf(tallies)) : red.length > 0 && failures),
       hasSelection && html("button", { type: "button", onclick: () => choose({ op: "", job: "" }) }, "All failures"),
     ),
-    html("div", { class: "scrolls" }, causes.length ? [list, more] : html("p", { class: "nothing" }, nothing), hasSelection && background(tallies)),
+    html(
+      "div",
+      { class: "scrolls" },
+      causes.length ? [list, more] : html("p", { class: "nothing" }, nothing),
+      hasSelection && background(tallies),
+    ),
   );
 }

@@ -10,10 +10,15 @@ export const spelled = (counts) => [...counts].map(([status, count]) => `${whole
 function verdictLook(counts) {
   const [gravest] = counts.keys();
   if (gravest === "skip") return { kind: gravest, heat: 0, label: "skip" };
-  if (gravest === "pass") return { kind: gravest, heat: 0, label: [html("small", {}, "✓ "), whole(counts.get("pass"))] };
+  if (gravest === "pass")
+    return { kind: gravest, heat: 0, label: [html("small", {}, "✓ "), whole(counts.get("pass"))] };
   const ran = sum([...counts.values()]) - (counts.get("skip") ?? 0);
   const count = RED.includes(gravest) ? sum(RED.map((status) => counts.get(status) ?? 0)) : counts.get(gravest);
-  return { kind: gravest, heat: 0.15 + 0.85 * Math.sqrt(count / ran), label: [whole(count), html("small", {}, `/${whole(ran)}`)] };
+  return {
+    kind: gravest,
+    heat: 0.15 + 0.85 * Math.sqrt(count / ran),
+    label: [whole(count), html("small", {}, `/${whole(ran)}`)],
+  };
 }
 
 const nearest = (tallies) => tallies.reduce((most, { used }) => Math.max(most, used ?? -1), -1);
@@ -50,7 +55,9 @@ function rows() {
     .map(([op, tallies]) => ({ op, tallies, counts: countsOf(tallies) }))
     .filter(({ counts }) => [...counts.keys()].some(showsStatus))
     .map((row) => {
-      const rank = choice.color ? [nearest(row.tallies), 0] : [RED, ["flaky", "xfail"]].map((some) => weight(row.counts, some));
+      const rank = choice.color
+        ? [nearest(row.tallies), 0]
+        : [RED, ["flaky", "xfail"]].map((some) => weight(row.counts, some));
       return { ...row, rank };
     })
     .sort((a, b) => b.rank[0] - a.rank[0] || b.rank[1] - a.rank[1] || (a.op < b.op ? -1 : 1));
@@ -73,7 +80,7 @@ function move(event) {
   if (!step || !start) return;
   event.preventDefault();
   let [row, column] = [start.parentElement.rowIndex, start.cellIndex];
-  for (let next; (next = event.currentTarget.rows[(row += step[0])]?.cells[(column += step[1])]); ) {
+  for (let next; (next = event.currentTarget.rows[(row += step[0])]?.cells[(column += step[1])]);) {
     const button = next.querySelector("button");
     if (button) {
       [event.target.tabIndex, button.tabIndex] = [-1, 0];
@@ -85,8 +92,11 @@ function move(event) {
 function legend(tallies) {
   const swatch = (kind, heat, text) =>
     html("span", {}, html("i", { class: `cell ${kind}`, style: { "--heat": heat } }), text);
-  if (choice.color) return ["The most of its bound that a pass used:", [0, 0.5, 1].map((heat) => swatch("near", heat, percent(heat)))];
-  return [...countsOf(tallies).keys()].map((status) => swatch(status, status === "pass" || status === "skip" ? 0 : 0.7, status));
+  if (choice.color)
+    return ["The most of its bound that a pass used:", [0, 0.5, 1].map((heat) => swatch("near", heat, percent(heat)))];
+  return [...countsOf(tallies).keys()].map((status) =>
+    swatch(status, status === "pass" || status === "skip" ? 0 : 0.7, status),
+  );
 }
 
 export function drawHeatMap() {
@@ -96,7 +106,12 @@ export function drawHeatMap() {
   const drawRow = ({ op, tallies }) => {
     const cells = grouped(tallies, ({ job }) => job);
     const name = html("th", { scope: "row" }, html("button", { type: "button", "data-op": op, title: op }, op));
-    const row = html("tr", {}, name, jobs.map((job) => cell(op, job, cells.get(job))));
+    const row = html(
+      "tr",
+      {},
+      name,
+      jobs.map((job) => cell(op, job, cells.get(job))),
+    );
     for (const button of row.querySelectorAll("button")) button.tabIndex = -1;
     return row;
   };
@@ -113,8 +128,19 @@ export function drawHeatMap() {
   };
   fill(
     byId("map"),
-    html("div", { class: "title" }, html("h2", {}, "Op by job"), html("div", { class: "modes" }, mode("", "Verdict"), mode("nearness", "Nearness"))),
-    html("div", { class: "scrolls" }, shown.length ? [map, more] : quiet(data.tallies.length ? "No case matches the filters." : "There are no results.")),
+    html(
+      "div",
+      { class: "title" },
+      html("h2", {}, "Op by job"),
+      html("div", { class: "modes" }, mode("", "Verdict"), mode("nearness", "Nearness")),
+    ),
+    html(
+      "div",
+      { class: "scrolls" },
+      shown.length
+        ? [map, more]
+        : quiet(data.tallies.length ? "No case matches the filters." : "There are no results."),
+    ),
     html("div", { class: "legend" }, legend(shown.flatMap(({ tallies }) => tallies))),
   );
 }

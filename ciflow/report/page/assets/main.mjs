@@ -15,24 +15,45 @@ function alertOf(title, lines) {
 
 function drawHead() {
   const size = `${counted(sum([...totals.values()]), "case")} in ${counted(data.jobs.length, "job")}`;
-  fill(byId("about"), size, data.commit && ` at commit ${data.commit.slice(0, 12)}`, data.changes && `. Since the earlier run: ${data.changes.headline}`);
+  fill(
+    byId("about"),
+    size,
+    data.commit && ` at commit ${data.commit.slice(0, 12)}`,
+    data.changes && `. Since the earlier run: ${data.changes.headline}`,
+  );
   const chip = ([status, count]) => {
     const onclick = () => choose({ status: choice.status === status ? "" : status });
-    return html("button", { type: "button", class: `chip ${status}`, "data-status": status, onclick }, html("b", {}, whole(count)), ` ${status}`);
+    return html(
+      "button",
+      { type: "button", class: `chip ${status}`, "data-status": status, onclick },
+      html("b", {}, whole(count)),
+      ` ${status}`,
+    );
   };
   fill(
     byId("totals"),
-    html("div", { class: "share" }, [...totals].map(([status, count]) => html("i", { class: status, style: { "flex-grow": count } }))),
+    html(
+      "div",
+      { class: "share" },
+      [...totals].map(([status, count]) => html("i", { class: status, style: { "flex-grow": count } })),
+    ),
     html("div", { class: "chips" }, [...totals].map(chip)),
   );
   fill(byId("alerts"), alertOf("Missing results", data.missing), alertOf("Problems", data.problems));
-  fill(byId("notes"), data.notes.map((note) => quiet(`Note: ${note}.`)), quiet(`ciflow ${data.version}`));
+  fill(
+    byId("notes"),
+    data.notes.map((note) => quiet(`Note: ${note}.`)),
+    quiet(`ciflow ${data.version}`),
+  );
 }
 
 function drawFilters() {
   const distinct = (items, key) => [...new Set(items.map((item) => item[key]))].filter(Boolean).sort();
   const menu = (key, label, values) => {
-    const options = [html("option", { value: "" }, "all"), values.map((value) => html("option", { value }, value === "red" ? "any red" : value))];
+    const options = [
+      html("option", { value: "" }, "all"),
+      values.map((value) => html("option", { value }, value === "red" ? "any red" : value)),
+    ];
     const onchange = ({ target }) => choose({ [key]: target.value });
     return values.length > 0 && html("label", {}, label, html("select", { name: key, onchange }, options));
   };
@@ -51,7 +72,8 @@ function drawFilters() {
 
 function markFilters() {
   for (const control of byId("filters").querySelectorAll("[name]")) control.value = choice[control.name];
-  for (const chip of byId("totals").querySelectorAll(".chip")) chip.setAttribute("aria-pressed", chip.dataset.status === choice.status);
+  for (const chip of byId("totals").querySelectorAll(".chip"))
+    chip.setAttribute("aria-pressed", chip.dataset.status === choice.status);
   byId("clear").hidden = !FILTERS.some((key) => choice[key]);
 }
 

@@ -35,7 +35,10 @@ function spaced(ticks, place, room) {
 /** Inputs of both signs may span many decades, so a wide range is logarithmic on each side of zero. */
 function horizontal(values, right) {
   const [low, high] = [Math.min(...values), Math.max(...values)];
-  const sizes = values.map(Math.abs).filter(Boolean).sort((a, b) => a - b);
+  const sizes = values
+    .map(Math.abs)
+    .filter(Boolean)
+    .sort((a, b) => a - b);
   const [least, largest] = [sizes[0], sizes.at(-1)];
   if (!(largest > 300 * sizes[Math.floor(sizes.length / 4)])) {
     const place = scale(values, PLOT.left + 8, right - 8);
@@ -43,8 +46,21 @@ function horizontal(values, right) {
   }
   const bend = (value) => value && Math.sign(value) * (Math.log10(Math.abs(value)) - Math.log10(least) + 0.5);
   const place = scale(values, PLOT.left + 8, right - 8, bend);
-  const ticks = [0, ...powersOfTen(least, largest).reverse().flatMap((power) => [power, -power])];
-  return { place, ticks: spaced(ticks.filter((tick) => tick >= low && tick <= high), place, 50), isLog: true };
+  const ticks = [
+    0,
+    ...powersOfTen(least, largest)
+      .reverse()
+      .flatMap((power) => [power, -power]),
+  ];
+  return {
+    place,
+    ticks: spaced(
+      ticks.filter((tick) => tick >= low && tick <= high),
+      place,
+      50,
+    ),
+    isLog: true,
+  };
 }
 
 function frame(label, xTitle, xTicks, yTicks, ...marks) {
@@ -86,13 +102,25 @@ export function errorPlot(given, axis) {
 
   const stride = Math.ceil(22 / (up(1) - up(10)));
   const ticked = powersOfTen(low, high).filter((power) => Math.round(Math.log10(power)) % stride === 0);
-  const levels = ticked.map((tick) => [up(tick), `${tick < 1e4 ? figure(tick) : `1e${Math.round(Math.log10(tick))}`}×`]);
+  const levels = ticked.map((tick) => [
+    up(tick),
+    `${tick < 1e4 ? figure(tick) : `1e${Math.round(Math.log10(tick))}`}×`,
+  ]);
   const plot = frame(
     `Error against ${name}`,
     `${name}${isLog ? " (log scale)" : ""}`,
-    [...(xs.length ? ticks : []).map((x) => [place(x), figure(x, 6)]), ...(hasOddInput ? [[across(NaN), "NaN, ∞"]] : [])],
+    [
+      ...(xs.length ? ticks : []).map((x) => [place(x), figure(x, 6)]),
+      ...(hasOddInput ? [[across(NaN), "NaN, ∞"]] : []),
+    ],
     [...levels, ...(hasZero ? [[up(0), "exact"]] : []), ...(hasEndless ? [[PLOT.top, "∞"]] : [])],
-    svg("rect", { class: "within", x: PLOT.left, y: up(1), width: PLOT.right - PLOT.left, height: PLOT.bottom + 4 - up(1) }),
+    svg("rect", {
+      class: "within",
+      x: PLOT.left,
+      y: up(1),
+      width: PLOT.right - PLOT.left,
+      height: PLOT.bottom + 4 - up(1),
+    }),
     svg("line", { class: "bound", x1: PLOT.left, x2: PLOT.right, y1: up(1), y2: up(1) }),
     points.map(([x, error]) =>
       svg(
@@ -112,7 +140,15 @@ export function curvePlot(name, series) {
   const sound = lines.flat().filter(isSound);
   if (!sound.length) return quiet(`The ${name} has no finite value.`);
   const extent = (values) => [values.reduce((a, b) => Math.min(a, b)), values.reduce((a, b) => Math.max(a, b))];
-  const [steps, values] = [extent(lines.flat().map(([step]) => step).filter(Number.isFinite)), extent(sound.map(([, value]) => value))];
+  const [steps, values] = [
+    extent(
+      lines
+        .flat()
+        .map(([step]) => step)
+        .filter(Number.isFinite),
+    ),
+    extent(sound.map(([, value]) => value)),
+  ];
   const isLog = values[0] > 0 && values[1] > 100 * values[0];
   const across = scale(steps, PLOT.left + 4, PLOT.right - 4);
   const up = scale(values, PLOT.bottom, PLOT.top, isLog ? Math.log10 : undefined);
@@ -125,7 +161,9 @@ export function curvePlot(name, series) {
   return frame(
     `${name} by step`,
     "step",
-    roundTicks(...steps).filter(Number.isInteger).map((step) => [across(step), figure(step)]),
+    roundTicks(...steps)
+      .filter(Number.isInteger)
+      .map((step) => [across(step), figure(step)]),
     spaced(isLog ? powersOfTen(...values) : roundTicks(...values), up, 16).map((value) => [up(value), figure(value)]),
     lines.map((line, index) => svg("path", { class: `curve series-${index % 6}`, d: path(line).join("") })),
   );

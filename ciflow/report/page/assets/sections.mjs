@@ -1,5 +1,20 @@
 // What follows the map. Each section gives its parts, or nothing if the report has nothing for it.
-import { badge, byId, counted, duration, figure, fill, html, listed, mono, percent, quiet, paged, table, whole } from "./dom.mjs";
+import {
+  badge,
+  byId,
+  counted,
+  duration,
+  figure,
+  fill,
+  html,
+  listed,
+  mono,
+  percent,
+  quiet,
+  paged,
+  table,
+  whole,
+} from "./dom.mjs";
 import { spelled } from "./heatmap.mjs";
 import { curvePlot } from "./plots.mjs";
 import { choose, countsOf, data, grouped, shows, showsJob, showsStatus, showsUnit, sum } from "./view.mjs";
@@ -7,7 +22,11 @@ import { choose, countsOf, data, grouped, shows, showsJob, showsStatus, showsUni
 const jobId = (index) => data.jobs[index].id;
 
 function cellLink(text, op, job) {
-  const onclick = () => (choose({ op, job: jobId(job) }), byId("panel").scrollIntoView({ block: "center" }), byId("panel").focus());
+  const onclick = () => (
+    choose({ op, job: jobId(job) }),
+    byId("panel").scrollIntoView({ block: "center" }),
+    byId("panel").focus()
+  );
   return html("button", { type: "button", class: "link", onclick }, text);
 }
 
@@ -24,7 +43,10 @@ function changes() {
 function dividingLine(wrong, right) {
   const valuesOf = (jobs, key) => new Set(jobs.map((job) => data.jobs[job][key]));
   const divides = (key) => [...valuesOf(wrong, key)].every((value) => value && !valuesOf(right, key).has(value));
-  return ["backend", "vendor"].filter(divides).map((key) => listed(valuesOf(wrong, key))).join("; ");
+  return ["backend", "vendor"]
+    .filter(divides)
+    .map((key) => listed(valuesOf(wrong, key)))
+    .join("; ");
 }
 
 function disagreements() {
@@ -34,12 +56,18 @@ function disagreements() {
     .filter(({ wrong, right }) => [...wrong.map(([job]) => job), ...right].some(showsJob))
     .sort((a, b) => b.count - a.count);
   if (!found.length) return quiet("No case here passes in one job and fails in another with the same library.");
-  const few = (items, count, draw) => [items.slice(0, 3).map((item) => html("div", {}, draw(item))), count > 3 && quiet(`and ${whole(count - 3)} more`)];
+  const few = (items, count, draw) => [
+    items.slice(0, 3).map((item) => html("div", {}, draw(item))),
+    count > 3 && quiet(`and ${whole(count - 3)} more`),
+  ];
   const cells = ({ op, cases, count, wrong, right }) => [
     few(cases, count, mono),
     few(wrong, wrong.length, ([job, status]) => [badge(status), " ", cellLink(jobId(job), op, job)]),
     html("span", { title: right.map(jobId).join("\n") }, listed(right.map(jobId), 2)),
-    dividingLine(wrong.map(([job]) => job), right) || "–",
+    dividingLine(
+      wrong.map(([job]) => job),
+      right,
+    ) || "–",
   ];
   const total = counted(sum(found.map(({ count }) => count)), "case");
   return [
@@ -64,7 +92,9 @@ function nearness() {
   const closest = tallies.filter(({ used }) => used > 0).sort((a, b) => b.used - a.used);
   const cells = ({ nearest, op, job, used }) => [percent(used), mono(nearest), cellLink(jobId(job), op, job)];
   return [
-    quiet("The share of its allowed error that each pass used, in its worst element. One near 100% may fail on another GPU."),
+    quiet(
+      "The share of its allowed error that each pass used, in its worst element. One near 100% may fail on another GPU.",
+    ),
     html(
       "div",
       { class: "pair" },
@@ -77,16 +107,41 @@ function nearness() {
 function curves([id, runs]) {
   const { name } = runs[0].curve;
   const key = ({ job, status, curve }, index) =>
-    html("div", {}, html("i", { class: `series-${index % 6}` }), `${jobId(job)}: ends at ${figure(curve.points.at(-1)?.[1])} `, status !== "pass" && badge(status));
-  const plot = curvePlot(name, runs.map(({ curve }) => curve));
-  return html("figure", {}, html("figcaption", {}, mono(id), ` ${name}`), plot, html("div", { class: "key" }, runs.map(key)));
+    html(
+      "div",
+      {},
+      html("i", { class: `series-${index % 6}` }),
+      `${jobId(job)}: ends at ${figure(curve.points.at(-1)?.[1])} `,
+      status !== "pass" && badge(status),
+    );
+  const plot = curvePlot(
+    name,
+    runs.map(({ curve }) => curve),
+  );
+  return html(
+    "figure",
+    {},
+    html("figcaption", {}, mono(id), ` ${name}`),
+    plot,
+    html("div", { class: "key" }, runs.map(key)),
+  );
 }
 
 function models() {
   const runs = data.models.filter((run) => shows(run) && showsStatus(run.status));
   if (!runs.length) return null;
   const gallery = html("div", { class: "gallery" });
-  const more = paged(gallery, [...grouped(runs.filter(({ curve }) => curve), (run) => run.case)], curves, 6);
+  const more = paged(
+    gallery,
+    [
+      ...grouped(
+        runs.filter(({ curve }) => curve),
+        (run) => run.case,
+      ),
+    ],
+    curves,
+    6,
+  );
   const speeds = runs.flatMap((run) => run.speed.map((row) => ({ ...run, ...row })));
   speeds.sort((a, b) => a.case.localeCompare(b.case, "en", { numeric: true }) || a.batch - b.batch);
   const milliseconds = (value) => (value === null ? "–" : `${figure(value, 3)} ms`);
@@ -106,13 +161,21 @@ function models() {
 /** A bar for each shard, on one scale for all jobs, since the slowest shard is what a run waits for. */
 function shardTimes(shards, longest) {
   const bar = ({ attempt, seconds, cases }, index) => {
-    const fate = seconds === null ? (attempt ? "cut short" : "no results") : `${duration(+seconds)}, ${counted(cases, "case")}`;
+    const fate =
+      seconds === null ? (attempt ? "cut short" : "no results") : `${duration(+seconds)}, ${counted(cases, "case")}`;
     const title = `shard ${index + 1} of ${shards.length}: ${fate}${attempt > 1 ? `, attempt ${attempt}` : ""}`;
-    return html("i", { title, class: seconds === null && "lost", style: { height: `${seconds === null ? 100 : (100 * seconds) / longest}%` } });
+    return html("i", {
+      title,
+      class: seconds === null && "lost",
+      style: { height: `${seconds === null ? 100 : (100 * seconds) / longest}%` },
+    });
   };
   const times = shards.filter(({ seconds }) => seconds !== null).map(({ seconds }) => +seconds);
   const [least, most] = [Math.min(...times), Math.max(...times)].map(duration);
-  const ended = times.length < shards.length ? `${times.length} of ${counted(shards.length, "shard")} ended` : counted(shards.length, "shard");
+  const ended =
+    times.length < shards.length
+      ? `${times.length} of ${counted(shards.length, "shard")} ended`
+      : counted(shards.length, "shard");
   const words = html("div", {}, times.length > 0 && (least === most ? most : `${least} to ${most}`), quiet(ended));
   return html("div", { class: "shards" }, html("div", { class: "bars" }, shards.map(bar)), words);
 }
@@ -120,14 +183,23 @@ function shardTimes(shards, longest) {
 function jobs() {
   const shown = [...data.jobs.keys()].filter(showsJob);
   if (!shown.length) return null;
-  const longest = data.jobs.flatMap(({ shards }) => shards).reduce((most, { seconds }) => Math.max(most, seconds), 0.001);
+  const longest = data.jobs
+    .flatMap(({ shards }) => shards)
+    .reduce((most, { seconds }) => Math.max(most, seconds), 0.001);
   const tallies = grouped(data.tallies, ({ job }) => job);
   const cells = (index) => {
     const { id, library, adapters, vendor, features, versions, seeds, shards, whole: isWhole } = data.jobs[index];
-    const facts = [...Object.entries(versions), ["features", features.join(", ")], ["seed", seeds.join(", ")]].filter(([, value]) => value);
+    const facts = [...Object.entries(versions), ["features", features.join(", ")], ["seed", seeds.join(", ")]].filter(
+      ([, value]) => value,
+    );
     const lines = facts.map(([name, value]) => quiet(`${name}: ${value}`));
     return [
-      [cellLink(id, "", index), " ", !isWhole && badge("fail", "incomplete"), quiet(spelled(countsOf(tallies.get(index) ?? [])))],
+      [
+        cellLink(id, "", index),
+        " ",
+        !isWhole && badge("fail", "incomplete"),
+        quiet(spelled(countsOf(tallies.get(index) ?? []))),
+      ],
       [adapters.join(", ") || "not known", vendor && quiet(vendor)],
       shardTimes(shards, longest),
       lines.length > 0 && html("details", {}, html("summary", {}, library || "own tests"), lines),
@@ -146,7 +218,11 @@ const SECTIONS = [
 
 export function drawSections() {
   const drawn = SECTIONS.map(([id, title, draw]) => [id, title, draw()]).filter(([, , parts]) => parts);
-  fill(byId("sections"), drawn.map(([id, title, parts]) => html("section", { id, class: "card" }, html("h2", {}, title), parts)));
-  const link = ([id, title]) => html("button", { type: "button", class: "link", onclick: () => byId(id).scrollIntoView() }, title);
+  fill(
+    byId("sections"),
+    drawn.map(([id, title, parts]) => html("section", { id, class: "card" }, html("h2", {}, title), parts)),
+  );
+  const link = ([id, title]) =>
+    html("button", { type: "button", class: "link", onclick: () => byId(id).scrollIntoView() }, title);
   fill(byId("contents"), drawn.map(link));
 }
