@@ -48,9 +48,6 @@ class Adapter:
 class HostLost(Exception):
     """The host crashed, hung or lost its device, and must restart."""
 
-    finished: Sequence[Outcome] | None = None
-    """From a host that knows which task it was lost on: the outcomes of those before it."""
-
 
 class HostSilent(HostLost):
     def __init__(self, seconds: float) -> None:

@@ -144,23 +144,19 @@ class Supervisor:
             try:
                 outcome = next(outcomes)
             except HostLost as error:
-                error.finished = ()
-                yield from self._after(error, batch[position:])
+                yield from self._after(error, [task])
+                yield from self._work_off(batch[position + 1 :])
                 return
             yield from self._answered([task], [outcome])
 
     def _after(self, error: HostLost | BatchRefused, batch: Sequence[Item]) -> Iterator[tuple[Item, Outcome]]:
         self._is_lost = isinstance(error, HostLost)
-        if len(batch) > 1 and (not isinstance(error, HostLost) or error.finished is None):
+        if len(batch) > 1:
             yield from self._search(error, batch) if isinstance(error, HostLost) else self._work_off(batch)
             return
-        finished = (error.finished if isinstance(error, HostLost) else None) or ()
-        guilty = len(finished)
-        yield from self._answered(batch[:guilty], finished)
-        yield batch[guilty], _error(error)
+        yield batch[0], _error(error)
         if isinstance(error, HostLost):
-            self._count_loss(unit_of(batch[guilty]), error)
-        yield from self._work_off(batch[guilty + 1 :])
+            self._count_loss(unit_of(batch[0]), error)
 
     def _search(self, error: HostLost, batch: Sequence[Item]) -> Iterator[tuple[Item, Outcome]]:
         """Runs each task alone. If none repeats the loss, the last that computes carries word of it."""

@@ -17,7 +17,7 @@ def supports(call: Any) -> bool | str:
     if call.dtype != DType.U32:
         return True
     try:
-        run(call._replace(inputs=[tensor.clone() for tensor in call.inputs]))
+        run(call)  # on the inputs as they are, since the layout counts too; no op on u32 is in place
     except RuntimeError as error:
         if "UInt32" in str(error) and ("not implemented" in str(error) or "not supported" in str(error)):
             return f"PyTorch has no {call.op} for uint32 on this device"

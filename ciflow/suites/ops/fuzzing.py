@@ -38,6 +38,8 @@ _MOST_WAITING = 500
 
 _ENOUGH_SKIPS = 64
 _ENOUGH_FAILURES = 100
+_ENOUGH_ERRORS = 20
+"""Fewer, since each may cost a restart."""
 
 
 class Fuzzer:
@@ -118,7 +120,9 @@ class Fuzzer:
     def _has_told_enough(self, unit: tuple[str, DType]) -> bool:
         counts = self._counts[unit]
         only_skips = counts[Status.SKIP] == counts.total() >= _ENOUGH_SKIPS
-        return only_skips or unit in self._given_up or sum(counts[one] for one in FAILED) >= _ENOUGH_FAILURES
+        failures = sum(counts[status] for status in FAILED)
+        has_failed = failures >= _ENOUGH_FAILURES or counts[Status.ERROR] >= _ENOUGH_ERRORS
+        return only_skips or has_failed or unit in self._given_up
 
     def _problems(self) -> Iterator[str]:
         """A few random cases may all be blunt, so a rule that passed some is tried on the catalogue's."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from ciflow.backends.browser.host import script_library
 from ciflow.backends.browser.modules import Modules
+from ciflow.backends.browser.packages import module_folders
 from ciflow.backends.host import Target
 from ciflow.libraries.javascript import Request
 from ciflow.spec.dtypes import DType
@@ -35,7 +36,7 @@ def context(target: Target, task: Task, folder: Path) -> tuple[dict[str, Any], C
         "inputs": [(tensor, typed_array(tensor)) for tensor in request.inputs],
         "model": numbers(np.frombuffer(request.model, np.uint8)) if request.model else None,
         "packages": [f"{name}@{version}" for name, version in modules.versions.items()],
-        **_modules(modules, is_shipped(target.library), folder),
+        **_modules(modules, is_shipped(target.library), target.folder.resolve(), folder),
     }
     return held, lambda values: _as_answered(values, request)
 
@@ -47,11 +48,12 @@ def _as_answered(values: Doubles, request: Request) -> Doubles:
     return values.reshape(-1)[np.argsort(places)].reshape(request.shape)
 
 
-def _modules(modules: Modules, shipped: bool, folder: Path) -> dict[str, Any]:
+def _modules(modules: Modules, shipped: bool, project: Path, folder: Path) -> dict[str, Any]:
     """The adapter's own files go into the page where they are small and can move. Packages stay outside."""
 
     def url(file: Path) -> str:
-        return f"./{quote(Path(os.path.relpath(file, folder)).as_posix())}".replace("./../", "../", 1)
+        relative = Path(os.path.relpath(_as_installed(file, project), folder)).as_posix()
+        return quote(relative if relative.startswith("../") else f"./{relative}")
 
     names = {file: f"own/{n}/{file.name}" for n, file in enumerate(_own_files(modules, shipped))}
     imports: dict[str, str] = {}
@@ -74,6 +76,13 @@ def _modules(modules: Modules, shipped: bool, folder: Path) -> dict[str, Any]:
         "import_map": {"imports": imports, "scopes": scopes},
         "needs_server": bool(imports) or not names,
     }
+
+
+def _as_installed(file: Path, project: Path) -> Path:
+    """Where a plain `npm install` puts it, if that is the same file. The real one may lie behind a link."""
+    inside = file.as_posix().rpartition("/node_modules/")[2]
+    plain = (packages / inside for packages in module_folders(project))
+    return next((path for path in plain if path.resolve() == file), file)
 
 
 def _own_files(modules: Modules, shipped: bool) -> list[Path]:

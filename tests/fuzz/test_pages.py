@@ -1,0 +1,116 @@
+"""The page that `repro --html` writes shows the fault in a browser, with no ciflow behind it."""
+
+import functools
+import shutil
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from ciflow.backends.browser.launchers.chromium import flags
+from ciflow.spec.platforms import Gpu
+from tests.support import REPO, ciflow, verdicts
+
+SHADER = """// Text that must stay text: </script><!-- <script>
+@group(0) @binding(0) var<storage> x: array<f32>;
+@group(0) @binding(1) var<storage, read_write> y: array<f32>;
+@compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) {
+  if (id.x < arrayLength(&y)) { y[id.x] = tanh(x[id.x]); }
+}
+"""
+KERNELS = """[[kernel]]
+op = "tanh"
+file = "tanh.wgsl"
+bindings = { x = "input", y = "output" }
+workgroups = "ceil(output.size / 64)"
+"""
+ADAPTER = """import { negated } from "./math.mjs";
+export const run = ({ inputs: [x] }) => [{ ...x, data: x.data.map(negated) }]; // </script>
+"""
+
+
+@pytest.fixture(scope="module")
+def shown():
+    with sync_playwright() as playwright:
+        arguments = flags(Gpu.SOFTWARE, "linux", has_vulkan_gpu=False)
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=arguments)
+
+        def show(url):
+            with browser.new_page() as page:
+                page.goto(url)
+                page.wait_for_function("verdict.textContent !== 'Running'", timeout=180_000)
+                return page.text_content("#verdict"), page.text_content("#details")
+
+        yield show
+
+
+@pytest.fixture
+def served(tmp_path):
+    (tmp_path / "node_modules").symlink_to(REPO / "node_modules")
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_address[1]}/page.html"
+        server.shutdown()
+
+
+def page_of(folder, case, *library, backend="chromium"):
+    done = ciflow("repro", case, "--backend", backend, *library, "--html", "page.html", cwd=folder)
+    assert "wrote page.html" in done.stdout, done.stdout + done.stderr
+    return folder / "page.html"
+
+
+def test_a_real_driver_fault_goes_from_the_fuzzer_to_a_page(tmp_path, shown):
+    (tmp_path / "tanh.wgsl").write_text(SHADER)
+    (tmp_path / "kernels.toml").write_text(KERNELS)
+    library = ["--library", "kernels.toml"]
+    ciflow(
+        "fuzz", "--backend", "chromium", *library, "--op", "tanh", "--cases", 60, "--seed", 1, cwd=tmp_path
+    )
+    [shrunk] = [line for case, line in verdicts(tmp_path).items() if "/shrunk-" in case]
+    assert shrunk["detail"]["inputs"] == ["100"]
+    page = page_of(tmp_path, shrunk["case"], *library)
+    assert page.stat().st_size < 8000
+    verdict, details = shown(page.as_uri())
+    assert verdict == "FAIL" and "[0] got NaN, expected 1 ±" in details
+    page.write_text(page.read_text().replace("tanh(x[id.x])", "tanh(min(x[id.x], 10))"))
+    assert shown(page.as_uri())[0] == "PASS"
+
+
+@pytest.mark.parametrize("case", ["softmax/bf16/fuzz-1-3-64", "add_/f16/fuzz-1-3-64"])
+def test_a_right_kernel_passes_on_its_page(tmp_path, shown, case):
+    page = page_of(tmp_path, case)
+    assert "op_hypot" not in page.read_text()
+    assert shown(page.as_uri())[0] == "PASS"
+
+
+def test_an_adapter_goes_into_the_page_with_its_own_modules(tmp_path, shown):
+    (tmp_path / "adapter.mjs").write_text(ADAPTER)
+    (tmp_path / "math.mjs").write_text("export const negated = (x) => -x;")
+    page = page_of(tmp_path, "neg/f32/size-5", "--library", "adapter.mjs")
+    for module in tmp_path.glob("*.mjs"):
+        module.unlink()
+    verdict, details = shown(page.as_uri())
+    assert verdict == "FAIL" and details.startswith("the result was computed with no GPU dispatch\n\n")
+
+
+@pytest.mark.parametrize(
+    ("library", "case", "verdict"),
+    [
+        ("tfjs", "argmax/f32/ties", "FAIL"),
+        ("onnxruntime-web", "scaled_dot_product_attention/f32/fuzz-1-36-256", "PASS"),
+    ],
+)
+def test_a_library_comes_from_node_modules(tmp_path, shown, served, library, case, verdict):
+    assert page_of(tmp_path, case, "--library", library).stat().st_size < 30_000
+    found, details = shown(served)
+    assert found == verdict and (" got " in details) == (verdict == "FAIL"), details
+
+
+def test_no_other_file_is_overwritten_and_torch_has_no_page(tmp_path):
+    (tmp_path / "mine.html").write_text("mine")
+    for backend, complaint in (("chromium", "no page that ciflow wrote"), ("torch", "WebGPU backend")):
+        done = ciflow("repro", "neg/f32/size-5", "--backend", backend, "--html", "mine.html", cwd=tmp_path)
+        assert done.returncode == 2 and complaint in done.stderr
+    assert (tmp_path / "mine.html").read_text() == "mine"
