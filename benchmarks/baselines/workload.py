@@ -1,0 +1,15 @@
+"""The cases that ciflow and its baselines all run."""
+
+from ciflow.spec.dtypes import DType
+from ciflow.spec.units import parse_unit, select_ops, units_of
+from ciflow.truth.fuzz.case import fuzzed_case
+
+OPS = ("unary", "binary")
+SEED = 1
+MAX_ELEMENTS = 2048
+UNITS = units_of(select_ops(OPS), [DType.F32])
+
+
+def case_at(place: int):
+    number, unit = divmod(place, len(UNITS))
+    return fuzzed_case(*parse_unit(UNITS[unit]), SEED, number, MAX_ELEMENTS, nonfinite=False)
