@@ -1,6 +1,7 @@
 """The example's CNN with one fault each, and a few models that only look suspicious."""
 
 import os
+from pathlib import Path
 
 import torch
 from nets import Cnn
@@ -27,6 +28,16 @@ class NotFinite(Cnn):
 class Crashing(Cnn):
     def forward(self, images):
         os.abort()
+
+
+class Unsteady(Cnn):
+    """It fails the first time that it is made in a folder."""
+
+    def __init__(self, **keys):
+        super().__init__(**keys)
+        if not (mark := Path("tried")).exists():
+            mark.touch()
+            raise OSError("out of memory")
 
 
 class Throwing(Cnn):

@@ -1,5 +1,6 @@
 """Models that come from Hugging Face, and models that go to a browser."""
 
+import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -22,11 +23,11 @@ RESNET = load_matrix(REPO / "matrix.toml").models["resnet"]
 
 def test_a_real_checkpoint_by_its_name(tmp_path):
     own = (REPO / "matrix.toml").read_text().replace("examples/models/", "")
-    table = own[own.index("[models.resnet]") : own.index("[suites.")].replace("score", "compared = 1, score")
-    done, lines = run_job(write_project(tmp_path, table, suite(tiers=["accuracy"])))
+    table = own[own.index("[models.resnet]") : own.index("[suites.")]
+    skip = '[[skip]]\ncase = "*/agreement"\nreason = "slow, and the same as for the CNN"\n'
+    done, lines = run_job(write_project(tmp_path, table, skip, suite(tiers=["accuracy"])))
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
     assert lines["resnet/accuracy/f32/score"]["detail"]["score"] == 1
-    assert 0 < lines["resnet/accuracy/f32/agreement"]["used"] < 0.5
 
 
 def test_transformers_may_not_start_a_weight_at_random(tmp_path):
@@ -41,6 +42,21 @@ def test_transformers_may_not_start_a_weight_at_random(tmp_path):
                 model=RESNET, dtype=DType.F32, folder=tmp_path, snapshot=fetched.snapshot, weights=(path,)
             )
         )
+
+
+def test_a_checkpoint_in_parts_is_loaded_whole(tmp_path, monkeypatch):
+    snapshot = tmp_path / "models--a--b/snapshots" / RESNET.revision
+    snapshot.mkdir(parents=True)
+    weights = load_file(REPO / "examples/models/cnn.safetensors")
+    places = {name: f"{name.partition('.')[0]}.safetensors" for name in weights}
+    for part in set(places.values()):
+        save_file({name: x for name, x in weights.items() if places[name] == part}, snapshot / part)
+    (snapshot / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    monkeypatch.setenv("CIFLOW_MODEL_CACHE", str(tmp_path))
+    table = RESNET.model_copy(update={"hub": "a/b", "factory": "examples/models/nets.py:Cnn"})
+    files = fetch(table, {Tier.BUILD}, REPO).weights
+    built = build(Blueprint(model=table, dtype=DType.F32, folder=REPO, weights=files))
+    torch.testing.assert_close(built.state_dict(), weights, rtol=0, atol=0)
 
 
 def test_a_failed_download_is_exit_3_and_the_cache_needs_no_network(tmp_path):

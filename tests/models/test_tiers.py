@@ -169,40 +169,39 @@ def test_repro_repeats_a_failure(faulty):
     assert done.returncode == 1 and line["reason"] in done.stdout
 
 
-def test_halves_pass_in_shards_that_add_up_and_are_timed(tmp_path):
+def test_halves_pass_and_a_retry_is_flaky(tmp_path):
     keys = f"{SCORE % 0.94}\n{LEARNS % 'learning_rate = 0.02, loss = 1.5'}"
-    expected = '[[xfail]]\nmodel = "narrow"\ntier = "shapes"\nreason = "known"\n'
-    others = '[[skip]]\nop = "narrow"\ntier = "gradients"\nreason = "known"\n'
-    narrow = model("narrow", "planted.py:WrongShape")
-    halves = suite(dtypes=["f16", "bf16"], shards=2)
-    write_project(tmp_path, model("cnn", keys=keys), narrow, expected, others, halves)
-    assert run_job(tmp_path)[0].returncode == 0
-    report = json.loads(ciflow("report", "out", "--flow", "s", "--json", cwd=tmp_path).stdout)
-    assert report["ok"] and (report["counts"]["pass"], report["counts"]["xfail"]) == (16, 4)
-    assert "16 units timed" in ciflow("timings", "out", cwd=tmp_path).stdout
+    halves = suite(dtypes=["f16", "bf16"], retries=1)
+    done, lines = run_job(write_project(tmp_path, model("cnn", "planted.py:Unsteady", keys), halves))
+    assert done.returncode == 0
+    assert [line["status"] for line in lines.values()] == ["flaky"] + ["pass"] * 13
 
 
-def test_speed_is_held_against_a_recorded_baseline(tmp_path):
-    write_project(tmp_path, model("cnn", "planted.py:Ticking"), suite(tiers=["speed"], library="clock.py"))
-    done, lines = run_job(tmp_path, out="first", COST="10")
+def test_speed_is_held_against_a_recorded_baseline_in_shards_that_add_up(tmp_path):
+    models = (model(name, "planted.py:Ticking") for name in ("a", "b"))
+    expected = '[[xfail]]\nmodel = "b"\ntier = "speed"\ncase = "*/batch-1"\nreason = "known"\n'
+    write_project(tmp_path, *models, expected, suite(tiers=["speed"], library="clock.py", shards=2))
+    done, _ = run_job(tmp_path, "s.box.torch", "--shard", "1/1", out="first", COST="10")
     assert done.returncode == 1 and "has no baseline for s.box.torch" in done.stdout
     assert ciflow("baseline", "first", cwd=tmp_path).returncode == 0
+    baselines = json.loads((path := tmp_path / "ciflow-baselines.json").read_text())
+    baselines["s.box.torch"]["b/speed/f32/batch-1"]["adapter"] = "another GPU"
+    path.write_text(json.dumps(baselines))
 
-    done, lines = run_job(tmp_path, out="near", COST="12")
-    assert done.returncode == 0
+    assert run_job(tmp_path, "s.box.torch", "--shard", "1/2", COST="12")[0].returncode == 0
+    _, lines = run_job(tmp_path, "s.box.torch", "--shard", "2/2", COST="13")
     row = {"batch": 4, "latency_ms": 48, "per_second": 83.33, "baseline_ms": 40}
-    assert lines["cnn/speed/f32/batch-4"]["detail"] == {"speed": [row]}
-
-    path = tmp_path / "ciflow-baselines.json"
-    path.write_text(path.read_text().replace('"cpu"', '"another GPU"', 1))
-    done, lines = run_job(tmp_path, out="slowed", COST="13")
-    assert re.match("fail: .*1.3 times the baseline's 40 ms", outcome(lines["cnn/speed/f32/batch-4"]))
-    assert re.match("fail: .*baseline is from another GPU", outcome(lines["cnn/speed/f32/batch-1"]))
+    assert lines["a/speed/f32/batch-4"]["detail"] == {"speed": [row]}
+    assert re.match("fail: .*1.3 times the baseline's 40 ms", outcome(lines["b/speed/f32/batch-4"]))
+    assert re.match("xfail: .*baseline is from another GPU", outcome(lines["b/speed/f32/batch-1"]))
+    report = json.loads(ciflow("report", "out", "--flow", "s", "--json", cwd=tmp_path).stdout)
+    assert (report["ok"], report["missing"], report["counts"]["pass"]) == (False, [], 2)
+    assert "2 units timed" in ciflow("timings", "out", cwd=tmp_path).stdout
 
 
 def test_training_is_judged_by_its_last_figure(tmp_path):
     commands = {
-        "real": "python train.py cnn --epochs 3",
+        "rising": "for n in 1 2 3; do echo epoch=$n accuracy=0.$((3 * n)); done",
         "still": "python train.py cnn --epochs 1 --learning-rate 0",
         "relapsed": "echo accuracy=0.9; echo accuracy=nan",
         "failing": "echo accuracy=0.9 $CIFLOW_MODEL $CIFLOW_DTYPE $CIFLOW_DEVICE >&2; exit 7",
@@ -215,8 +214,11 @@ def test_training_is_judged_by_its_last_figure(tmp_path):
     write_project(tmp_path, *models, suite(tiers=["training"], models=["!hung"]), hung)
     run_job(tmp_path)
     lines = {line["op"]: line for line in run_job(tmp_path, "hung.box.torch")[1].values()}
-    assert lines["real"]["status"] == "pass"
-    assert [step for step, _ in lines["real"]["detail"]["curve"]["points"]] == [1, 2, 3]
+    assert lines["rising"]["status"] == "pass"
+    assert lines["rising"]["detail"]["curve"] == {
+        "name": "accuracy",
+        "points": [[1, 0.3], [2, 0.6], [3, 0.9]],
+    }
     for name, start in {
         "still": "fail: the last accuracy is 0.",
         "relapsed": "fail: the last accuracy is nan",
