@@ -73,7 +73,7 @@ jobs:
         timeout-minutes: 25
         run: .ci/container.sh exec .ci/install.sh "$CIFLOW_JOB"
       - name: Test
-        timeout-minutes: 330
+        timeout-minutes: 270
         env:
           CIFLOW_SHARD: ${{ inputs.shard }}
         run: .ci/container.sh exec .ci/test.sh "$CIFLOW_JOB" "$CIFLOW_SHARD" --out "$RUNNER_TEMP/ciflow-results"

@@ -123,7 +123,7 @@ def test_workflows_cache_checkpoints_and_give_training_time():
     assert (
         pretrained["Cache the checkpoints"]["with"]["path"] == pretrained["Test"]["env"]["CIFLOW_MODEL_CACHE"]
     )
-    assert steps("training")["Test"]["timeout-minutes"] == 330
+    assert steps("training")["Test"]["timeout-minutes"] == 270
 
 
 def test_only_model_jobs_install_the_extra_and_its_revision_keys_the_cache(tmp_path):

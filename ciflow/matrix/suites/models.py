@@ -18,8 +18,8 @@ from ciflow.spec.rules import Facts
 from ciflow.spec.tiers import IN_BROWSERS, SLOW, TIERS, ModelUnit, Tier
 from ciflow.spec.units import selected, split_exclusion
 
-_TRAINING_MINUTES = 330
-"""The most that one of GitHub's own runners leaves for a step."""
+_TRAINING_MINUTES = 270
+"""What the six hours of a job on GitHub's own runners leave, after setting up and uploading."""
 _EXPORTING = (Shipped.ONNXRUNTIME_WEB, Shipped.ONNXRUNTIME_WEB_NATIVE)
 
 
