@@ -10,6 +10,7 @@ import os
 import statistics
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from baselines.workload import MAX_ELEMENTS, OPS, SEED, UNITS
@@ -17,8 +18,8 @@ from measuring import Measured, measure, measure_ciflow
 
 BASELINES = Path(__file__).with_name("baselines")
 CASES = 20_000
-EVALUATED = 1000
-"""The obvious harness would take minutes over all of them."""
+EVALUATED = 660
+"""Ten of each op: the obvious harness would take minutes over all of them."""
 REPEATS = 3
 LINES, SHARDS = 1_000_000, 4
 
@@ -28,10 +29,13 @@ def fuzz(backend: str, cases: int, memory: bool = False) -> Measured:
     return measure_ciflow("fuzz", "--backend", backend, "--cases", cases, *selection, memory=memory)
 
 
-def compare(backends: list[str], name: str, baseline: float) -> None:
-    print(f"{name:22} {baseline:6,.0f} cases/s", flush=True)
-    for backend in backends:
-        times = [fuzz(backend, CASES).seconds for _ in range(REPEATS)]
+def compare(backends: list[str], name: str, baseline_rate: Callable[[], float]) -> None:
+    """They take turns, so that a shared machine's slow spells fall on all alike."""
+    rounds = [(baseline_rate(), *(fuzz(one, CASES).seconds for one in backends)) for _ in range(REPEATS)]
+    rates, *columns = zip(*rounds, strict=True)
+    baseline = statistics.median(rates)
+    print(f"{name:22} {baseline:6,.0f} cases/s  ({min(rates):.0f} to {max(rates):.0f})")
+    for backend, times in zip(backends, columns, strict=True):
         rate, spread = CASES / statistics.median(times), f"{min(times):.1f} to {max(times):.1f} s"
         print(
             f"ciflow on {backend:12} {rate:6,.0f} cases/s  {rate / baseline:5.1f} times  ({spread})",
@@ -40,14 +44,14 @@ def compare(backends: list[str], name: str, baseline: float) -> None:
 
 
 def browser() -> None:
-    baseline = float(measure(BASELINES / "evaluate.py", EVALUATED).last_line)
-    compare(["chromium", "firefox", "wgpu"], "page.evaluate", baseline)
+    harness = (BASELINES / "evaluate.py", EVALUATED)
+    compare(["chromium", "firefox", "wgpu"], "page.evaluate", lambda: float(measure(*harness).last_line))
 
 
 def torch() -> None:
     options = ["-q", "-p", "no:cacheprovider", "-c", os.devnull, BASELINES / "parametrized.py"]
-    taken = measure("-m", "pytest", *options, env={**os.environ, "BENCHMARK_CASES": str(CASES)})
-    compare(["torch"], "pytest", CASES / taken.seconds)
+    env = {**os.environ, "BENCHMARK_CASES": str(CASES)}
+    compare(["torch"], "pytest", lambda: CASES / measure("-m", "pytest", *options, env=env).seconds)
 
 
 def memory() -> None:

@@ -1,9 +1,11 @@
 """A Python child process that answers requests, and whose death or silence is noticed.
 
 The child runs `serve(arguments)` of the named module, which returns a greeting and the function that answers.
+If that is a generator, each of its items is a reply.
 """
 
 import contextlib
+import gc
 import importlib
 import os
 import pickle
@@ -13,6 +15,7 @@ import subprocess
 import sys
 import threading
 import time
+from types import GeneratorType
 from typing import IO, Any
 
 import psutil
@@ -114,11 +117,13 @@ def _serve(module: str) -> None:
         _write(replies, error)
         return
     _write(replies, greeting)
+    gc.freeze()  # what is loaded by now stays, and the collector need not walk it again
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
-            reply = answer(pickle.load(requests))
-            sys.stdout.flush()
-            _write(replies, reply)
+            answered = answer(pickle.load(requests))
+            for reply in answered if isinstance(answered, GeneratorType) else [answered]:
+                sys.stdout.flush()
+                _write(replies, reply)
 
 
 if __name__ == "__main__":

@@ -12,8 +12,8 @@ from ciflow.report.model import Report
 from ciflow.spec.errors import RED
 
 
-def conclude(report: Report, in_json: bool = False) -> NoReturn:
-    show(report, in_json)
+def conclude(report: Report) -> NoReturn:
+    show(report, in_json=False)
     exit_with(report)
 
 

@@ -34,6 +34,9 @@ def notes(report: Report) -> Iterator[str]:
         yield "the library builtin tests the browser, the driver or PyTorch, and none of your own code"
     if own := [job for job in report.jobs if job.headers and not job.headers[0].adapter]:
         yield f"ciflow cannot see which GPU the tests of {named([job.id for job in own])} used"
+    for job in report.jobs:
+        if unfuzzed := {unit for end in job.ends.values() for unit in end.unfuzzed or ()}:
+            yield f"the fuzzing of {job.id} ended before it reached {named(unfuzzed)}"
     for job in own:
         if any(EXCUSED_EXIT in (result.tags or ()) for result in job.notable):
             yield f"rules excuse failures of {job.id}; make sure that its runner does not stop at one"
@@ -70,7 +73,7 @@ def _failures(job: JobReport) -> Iterator[str]:
     """One failing case of each unit stands for the rest."""
     groups: dict[tuple[Status, str], list[CaseResult]] = defaultdict(list)
     for result in job.having(RED_STATUSES):
-        groups[result.status, f"{result.op}/{result.dtype}" if result.op else result.case].append(result)
+        groups[result.status, _unit(result)].append(result)
     if groups:
         yield f"{job.id}:"
     for (_, unit), results in list(groups.items())[:_MOST_UNITS]:
@@ -81,6 +84,12 @@ def _failures(job: JobReport) -> Iterator[str]:
         yield f"and {counted(len(groups) - _MOST_UNITS, 'more unit')}: `ciflow report --json` lists all"
     if groups:
         yield ""
+
+
+def _unit(result: CaseResult) -> str:
+    """An id has its dtype last in its unit: after the op, or after a model and its tier."""
+    before, dtype, _ = f"{result.case}/".partition(f"/{result.dtype}/")
+    return f"{before}/{result.dtype}" if result.op and dtype else result.case
 
 
 def _summary(job: JobReport) -> Iterator[str]:

@@ -32,7 +32,7 @@ class JobName(NamedTuple):
     @property
     def is_adhoc(self) -> bool:
         """Made from flags, so that no matrix file knows its suite or machine."""
-        return re.fullmatch("adhoc-[0-9a-f]{6}", self.suite) is not None
+        return re.fullmatch("(adhoc|fuzz)-[0-9a-f]{6}", self.suite) is not None
 
 
 def plain_passes(job: JobReport) -> Iterator[dict[str, Any]]:

@@ -125,5 +125,8 @@ def _paired(report: Report, earlier: Report) -> Iterator[tuple[JobReport, JobRep
 
 
 def _adhoc_like(job: JobReport, jobs: list[JobReport]) -> list[JobReport]:
-    backend = JobName.of(job.id).backend
-    return [other for other in jobs if (name := JobName.of(other.id)).is_adhoc and name.backend == backend]
+    def sort(job_id: str) -> tuple[bool, str, str | None]:
+        name = JobName.of(job_id)
+        return name.is_adhoc, name.suite.partition("-")[0], name.backend
+
+    return [other for other in jobs if sort(other.id) == sort(job.id)]

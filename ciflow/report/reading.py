@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from ciflow.spec.errors import BadInput
-from ciflow.spec.fuzzing import Tally, is_drawn
+from ciflow.spec.fuzzing import Checksum, is_drawn
 from ciflow.spec.results import FORMAT, CaseResult, End, Header, Status
 
 _CASE_KEYS = frozenset(found.name for found in fields(CaseResult))
@@ -25,7 +25,7 @@ class Contents:
 
     verdicts: Counter[str] = field(default_factory=Counter)
     """How many lines each case has, but for those in `drawn`."""
-    drawn: Tally | None = None
+    drawn: Checksum | None = None
     """Of a shard that fuzzes: its fuzzed and shrunk cases."""
     passes: int = 0
     notable: list[CaseResult] = field(default_factory=list)
@@ -56,7 +56,7 @@ def read_header(path: Path) -> Header | None:
 
 
 def read_contents(path: Path, fuzzes: bool = False) -> Contents:
-    contents = Contents(drawn=Tally() if fuzzes else None)
+    contents = Contents(drawn=Checksum() if fuzzes else None)
     with path.open(encoding="utf-8", errors="replace") as file:
         next(file)
         _read_lines(file, contents)

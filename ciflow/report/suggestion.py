@@ -71,7 +71,8 @@ def _place(job_id: str, library: str | None) -> Place:
 
 
 def _read(job: JobReport, is_whole: bool) -> _Job:
-    found = _Job(place=_place(job.id, library_of(job)), is_whole=is_whole)
+    has_catalogue = not any(header.fuzz and header.fuzz.alone for header in job.headers)
+    found = _Job(place=_place(job.id, library_of(job)), is_whole=is_whole and has_catalogue)
     for result in job.having(FAILED):
         found.failures.setdefault(_name(result.case, result.op), []).append(result)
     kept = [(r.case, r.op) for r in job.notable if r.status not in FAILED | {Status.SKIP}]

@@ -47,7 +47,7 @@ def is_drawn(case: str) -> bool:
     return len(parts) == 3 and parts[2].startswith((FUZZED, SHRUNK))
 
 
-class Tally:
+class Checksum:
     """Stands for any number of ids in constant memory. Their order does not count; a repeat does."""
 
     def __init__(self) -> None:

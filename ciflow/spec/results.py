@@ -113,4 +113,6 @@ class End:
     problems: Sequence[str] = ()
     """What makes the shard red though no single case is to blame."""
     drawn: str | None = None
-    """The tally (see fuzzing.py) of the fuzzed and shrunk cases, taken as each was made."""
+    """The checksum (see fuzzing.py) of the fuzzed and shrunk cases, taken as each was made."""
+    unfuzzed: Sequence[str] | None = None
+    """The units that fuzzing ended before it reached."""

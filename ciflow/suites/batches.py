@@ -13,18 +13,19 @@ _CASES = 128
 _ELEMENTS = 1 << 21
 
 _PACED_SECONDS = 0.6
-_PACED_CASES = range(4, 1025)
+_SLOW_CASES, _QUICK_CASES, _MOST_CASES = 4, 512, 768
 
 
 class Pace:
     """Sizes batches by how long they take, so that a deadline is kept whether a case takes 0.1 ms or 1 s."""
 
-    def __init__(self) -> None:
-        self.cases = 2 * _PACED_CASES[0]
+    def __init__(self, is_quick: bool) -> None:
+        """`is_quick`: a case costs the device next to nothing, once its shader is compiled."""
+        self.cases = self._fewest = _QUICK_CASES if is_quick else _SLOW_CASES
 
     def took(self, seconds: float) -> None:
-        fitting = int(self.cases * min(2.0, _PACED_SECONDS / max(seconds, 1e-6)))
-        self.cases = max(_PACED_CASES[0], min(_PACED_CASES[-1], fitting))
+        fitting = int(self.cases * min(4.0, _PACED_SECONDS / max(seconds, 1e-6)))
+        self.cases = max(self._fewest, min(_MOST_CASES, fitting))
 
 
 def batched(tasks: Iterable[Item], pace: Pace | None = None) -> Iterator[list[Item]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ciflow.plan.job import Job
 from ciflow.spec.errors import CannotRun
-from ciflow.spec.fuzzing import Fuzzing, Tally
+from ciflow.spec.fuzzing import Checksum, Fuzzing
 from ciflow.spec.results import CaseResult, Shard
 
 
@@ -46,8 +46,9 @@ class Execution:
     """Filled in by the time that `results` ends."""
     durations: dict[str, float] = field(default_factory=dict)
     """Seconds by unit, filled in likewise."""
-    drawn: Tally | None = None
+    drawn: Checksum | None = None
     """The fuzzed and shrunk cases, whose results follow the planned ones. It is filled in likewise."""
+    unfuzzed: list[str] = field(default_factory=list)
 
 
 def cannot_write(path: Path, error: OSError) -> CannotRun:

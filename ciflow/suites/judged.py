@@ -22,6 +22,8 @@ from ciflow.suites.execution import Execution, Order
 from ciflow.truth.calls import Call, NotComputed, Outcome, Task
 from ciflow.truth.tensors import Form
 
+_MOST_UNASKED_ELEMENTS = 1 << 22
+
 
 class Listed(Protocol):
     """A case whose inputs are made only when it is about to run."""
@@ -125,21 +127,29 @@ class Runner(Generic[Case]):
     def attempt(self, cases: Iterable[Case], pace: Pace | None = None) -> Iterator[tuple[Case, CaseResult]]:
         """A result for each, with no retry."""
         unasked: deque[tuple[Case, CaseResult]] = deque()
+        upcoming, is_spent = iter(cases), False
 
         def asked() -> Iterator[_Asked[Case]]:
-            for case in cases:
+            nonlocal is_spent
+            for case in upcoming:
                 call = case.call()
                 if isinstance(question := self._question(case, call), Question):
                     yield _Asked(call, question.output, case, question)
                 else:
                     unasked.append((case, _line(case, call, question)))
+                    # With no batch to wait for, they and their inputs would pile up.
+                    if len(unasked) * max(call.elements, 4096) > _MOST_UNASKED_ELEMENTS:
+                        return
+            is_spent = True
 
-        for task, outcome in self.supervisor.run(batched(asked(), pace)):
+        while not is_spent:
+            for task, outcome in self.supervisor.run(batched(asked(), pace)):
+                while unasked:
+                    yield unasked.popleft()
+                yield task.case, self._result(task, outcome)
+                del task, outcome  # a large case must not stay in memory while the next one runs
             while unasked:
                 yield unasked.popleft()
-            yield task.case, self._result(task, outcome)
-            del task, outcome  # a large case must not stay in memory while the next one runs
-        yield from unasked
 
     def is_alarming(self, result: CaseResult) -> bool:
         """Whether it failed with no xfail rule to expect that."""

@@ -6,18 +6,21 @@ import platform
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Protocol
 
 from ciflow import __version__
-from ciflow.spec.results import CaseResult, End, Header
+from ciflow.spec.fuzzing import is_drawn
+from ciflow.spec.results import CaseResult, End, Header, Status
 from ciflow.suites import open_suite
 from ciflow.suites.execution import Order, cannot_write
 from ciflow.suites.xfail import with_xfails
 
 Line = Header | CaseResult | End
 
+_MOST_HELD = 100
+_FUZZING_KEYS = ("fuzz", "drawn", "unfuzzed")
 _CASE_KEYS = [field.name for field in fields(CaseResult)]
 
 
@@ -36,7 +39,7 @@ class Provenance:
 def record_shard(
     order: Order, provenance: Provenance, local_rules: Collection[str], observer: Observer
 ) -> Path:
-    """Every line is flushed as it comes, and the last says that the shard ended: a file cut short shows."""
+    """Lines are flushed as they come, and the last says that the shard ended: a file cut short shows."""
     began = time.monotonic()
     with open_suite(order) as execution, _new_file(order, provenance.attempt) as (path, attempt, write):
         header = Header(
@@ -64,9 +67,9 @@ def record_shard(
             count += 1
         durations = {unit: round(seconds, 4) for unit, seconds in execution.durations.items()}
         seconds = round(time.monotonic() - began, 3)
-        drawn = str(execution.drawn) if execution.drawn else None
+        end = End(cases=count, seconds=seconds, durations=durations, problems=execution.problems)
         write(
-            End(cases=count, seconds=seconds, durations=durations, problems=execution.problems, drawn=drawn)
+            replace(end, drawn=str(execution.drawn), unfuzzed=execution.unfuzzed) if execution.drawn else end
         )
     return path
 
@@ -86,8 +89,14 @@ def _new_file(order: Order, least_attempt: int) -> Iterator[tuple[Path, int, Cal
     except OSError as error:
         raise cannot_write(order.out, error) from error
 
+    held: list[str] = []
+
     def write(line: Line) -> None:
-        data = memoryview(f"{json.dumps(_record(line))}\n".encode())
+        held.append(f"{json.dumps(_record(line))}\n")
+        if len(held) < _MOST_HELD and _can_wait(line):
+            return
+        data = memoryview("".join(held).encode())
+        held.clear()
         try:
             while data:
                 data = data[file.write(data) :]
@@ -98,10 +107,17 @@ def _new_file(order: Order, least_attempt: int) -> Iterator[tuple[Path, int, Cal
         yield path, attempt, write
 
 
+def _can_wait(line: Line) -> bool:
+    """A fuzzed pass is no loss if the run is cut short, and there are thousands a second."""
+    return (
+        isinstance(line, CaseResult) and line.status is Status.PASS and bool(line.op) and is_drawn(line.case)
+    )
+
+
 def _record(line: Line) -> dict[str, object]:
     if isinstance(line, CaseResult):
         return {key: value for key in _CASE_KEYS if (value := getattr(line, key)) is not None}
     record = {field.name: getattr(line, field.name) for field in fields(line)}
     if fuzz := record.get("fuzz"):
         record["fuzz"] = asdict(fuzz)
-    return {key: value for key, value in record.items() if value is not None or key not in ("fuzz", "drawn")}
+    return {key: value for key, value in record.items() if value is not None or key not in _FUZZING_KEYS}

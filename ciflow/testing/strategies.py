@@ -6,8 +6,9 @@ from ciflow.spec.fuzzing import fewest_elements
 from ciflow.spec.ops import OPS
 from ciflow.spec.units import parse_unit
 from ciflow.testing.catalogue import Case
-from ciflow.truth.fuzz.case import filled, generator_for
+from ciflow.truth.fuzz.case import filled
 from ciflow.truth.fuzz.choices import Choices
+from ciflow.truth.fuzz.randomness import Randomness
 from ciflow.truth.fuzz.sketch import sketch_of
 
 __all__ = ["op_cases"]
@@ -34,6 +35,6 @@ def op_cases(op: str, dtype: str = "f32", *, max_side: int = 9) -> st.SearchStra
     def calls(draw: st.DrawFn) -> Case:
         sketch = sketch_of(_Drawn(draw), OPS[name], parsed, room, max_side)
         case_id = f"{name}/{parsed}/drawn@{draw(st.integers(0, 2**32))}"
-        return Case(filled(case_id, sketch, Choices(), generator_for(case_id), nonfinite=False))
+        return Case(filled(case_id, sketch, Choices(), Randomness(case_id), nonfinite=False))
 
     return calls()

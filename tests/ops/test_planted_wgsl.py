@@ -75,7 +75,7 @@ class Editing:
             return kernel
         assert self.edit[0] in kernel.dispatches[0].shader.source
         edited = [
-            replace(d, shader=replace(d.shader, source=d.shader.source.replace(*self.edit)))
+            d._replace(shader=replace(d.shader, source=d.shader.source.replace(*self.edit)))
             for d in kernel.dispatches
         ]
         return replace(kernel, dispatches=tuple(edited))

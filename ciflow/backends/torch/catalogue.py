@@ -1,6 +1,5 @@
 """A catalogue call or a fixture, put to an adapter: what it returned, and what it did to memory."""
 
-import contextlib
 import copy
 from collections.abc import Iterator, Sequence
 from types import ModuleType
@@ -38,17 +37,13 @@ class CallTrial:
         if call.backward:
             self._upstream = Placed(call.backward.upstream, Layout.CONTIGUOUS, device, is_index=False)
             inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
-        self.given = AdapterCall(call.op, call.dtype.value, copy.deepcopy(dict(call.attrs)), inputs)
+        attrs = copy.deepcopy(dict(call.attrs)) if call.attrs else {}
+        self.given = AdapterCall(call.op, call.dtype.value, attrs, inputs)
         self._inputs = tuple(inputs)
         self._results: list[object] = []
 
     def run(self) -> None:
-        data = [x for n, x in enumerate(self._inputs) if OPS[self.given.op].operand(n) != "index"]
-        watch = Watchful(data)
-        with watch if is_users(self._library) else contextlib.nullcontext():
-            returned = self._library.run(self.given)
-        if watch.left_device:
-            raise OffDevice("the adapter copied an input to the CPU")
+        returned = self._run_watched() if is_users(self._library) else self._library.run(self.given)
         self._results = list(returned) if isinstance(returned, list | tuple) else [returned]
         if backward := self._task.call.backward:
             [y] = self._tensors()
@@ -69,6 +64,14 @@ class CallTrial:
         if self._task.call.backward and any(self._upstream.changes()):
             faults.append("the backward pass changed the gradient that it was given")
         return Computed(outputs=tuple(x for x in outputs if isinstance(x, Tensor)), faults=tuple(faults))
+
+    def _run_watched(self) -> object:
+        data = [x for n, x in enumerate(self._inputs) if OPS[self.given.op].operand(n) != "index"]
+        with (watch := Watchful(data)):
+            returned = self._library.run(self.given)
+        if watch.left_device:
+            raise OffDevice("the adapter copied an input to the CPU")
+        return returned
 
     def _tensors(self) -> list[torch.Tensor]:
         tensors = []

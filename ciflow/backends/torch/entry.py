@@ -1,7 +1,7 @@
 """Where the torch worker starts: torch reads some settings as it loads."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ciflow.backends.host import Adapter, HostLost, Target
 from ciflow.truth.calls import Outcome, Task
@@ -14,8 +14,9 @@ ENVIRONMENT = {
 }
 
 
-def serve(target: Target) -> tuple[Adapter, Callable[[Sequence[Task]], Outcome | HostLost]]:
+def serve(target: Target) -> tuple[Adapter, Callable[[Sequence[Task]], Iterator[Outcome | HostLost]]]:
     os.environ.update(ENVIRONMENT)
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # idle threads would spin on the judge's core
     from ciflow.backends.torch.service import Service
 
     service = Service(target)

@@ -20,12 +20,10 @@ class TorchHost:
     def submit(self, tasks: Sequence[Task]) -> None:
         # A subclass may carry the expected values, which must never reach the code under test.
         self._worker.send([Task(task.call, task.output) for task in tasks])
-        # Each request is answered with one outcome, so a crash or a hang names its own case.
-        for _ in tasks[1:]:
-            self._worker.send([])
         self._awaited = len(tasks)
 
     def collect(self, seconds: float) -> Iterator[Outcome]:
+        """The worker answers task by task, so a crash or a hang names its own case."""
         for _ in range(self._awaited):
             reply: Outcome | HostLost = self._worker.receive(seconds)
             if isinstance(reply, HostLost):

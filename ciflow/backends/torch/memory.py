@@ -18,6 +18,7 @@ _ODD_OFFSET = 997
 
 # A NaN in every float type, so that a stray read shows in the result; for bool, true.
 _POISON = {1: 1, 2: 0x7FA5, 4: 0x7FA57FA5, 8: 0x7FA57FA5}
+_CARRIERS = {torch.bfloat16: torch.uint16, torch.bool: torch.uint8}
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -39,15 +40,16 @@ class Placed:
 
     def _own(self, bits: np.ndarray) -> np.ndarray:
         shape, strides, offset = self._geometry
-        return np.lib.stride_tricks.as_strided(
-            bits[offset:], shape, [step * bits.itemsize for step in strides]
-        )
+        width = bits.itemsize
+        return np.ndarray(shape, bits.dtype, bits, offset * width, [step * width for step in strides])
 
     def changes(self) -> tuple[bool, bool]:
         """Whether its own elements have changed, and whether the memory around them has."""
         after = self._buffer.cpu().view(_BITS[self._before.itemsize]).numpy()
-        differs = after != self._before
-        own = bool(self._own(differs).any()) or not self.is_whole(self.tensor)
+        moved = not self.is_whole(self.tensor)
+        if not np.count_nonzero(differs := after != self._before):
+            return moved, False
+        own = bool(self._own(differs).any()) or moved
         self._own(differs)[...] = False
         return own, bool(differs.any())
 
@@ -73,8 +75,7 @@ def stored_shape(dtype: DType, shape: Sequence[int]) -> tuple[int, ...]:
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     """A flat copy in main memory; bf16 as its bits, and bool as bytes."""
     host = tensor.detach().cpu()
-    carriers = {torch.bfloat16: torch.uint16, torch.bool: torch.uint8}
-    return host.resolve_neg().view(carriers.get(host.dtype, host.dtype)).numpy().flatten()
+    return host.resolve_neg().view(_CARRIERS.get(host.dtype, host.dtype)).numpy().flatten()
 
 
 def _numpy_bits(itemsize: int) -> str:

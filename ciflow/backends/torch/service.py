@@ -1,7 +1,6 @@
 """The worker's side of the torch backend."""
 
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ciflow.backends.host import HostLost, Target
 from ciflow.backends.torch import catalogue, samples
@@ -22,13 +21,13 @@ class Service:
         self._prepare = samples.prepare if is_opinfo else catalogue.prepare
         if is_opinfo:
             database()  # it takes seconds to load, which are no case's
-        self._waiting: deque[Task] = deque()
 
-    def work(self, tasks: Sequence[Task]) -> Outcome | HostLost:
-        """Queues these, and runs the one that has waited longest."""
-        self._waiting += tasks
+    def work(self, tasks: Sequence[Task]) -> Iterator[Outcome | HostLost]:
+        yield from map(self._outcome, tasks)
+
+    def _outcome(self, task: Task) -> Outcome | HostLost:
         try:
-            return self._run(self._waiting.popleft())
+            return self._run(task)
         except OffDevice as reason:
             return NotComputed(Status.FALLBACK, str(reason))
         except Exception as error:

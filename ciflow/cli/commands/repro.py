@@ -81,7 +81,7 @@ def repro(
 
 
 def _check_page(path: Path, job: Job) -> None:
-    from ciflow.suites.ops.page import MARK
+    from ciflow.suites.ops.repro_page import MARK
 
     if job.suite.kind != "ops" or not (job.backend and job.backend.is_webgpu):
         raise BadInput("--html needs an op's case on a WebGPU backend")
@@ -90,7 +90,7 @@ def _check_page(path: Path, job: Job) -> None:
 
 
 def _write_page(path: Path, order: Order, execution: Execution, result: CaseResult) -> None:
-    from ciflow.suites.ops.page import page_for
+    from ciflow.suites.ops.repro_page import page_for
 
     text = page_for(order, execution, result, path)
     try:

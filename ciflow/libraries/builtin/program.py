@@ -1,5 +1,6 @@
 """From a template and its parameters to a kernel."""
 
+import re
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ from ciflow.truth.calls import Task
 
 _THREADS = 64
 _WRITING = -1
+_FUNCTION = re.compile(r"^(?://.*\n)*fn (\w+)\((?:.*\}\n|.*\n(?:.*\n)*?\}\n)", re.MULTILINE)
+"""With its comment. It is one line, or ends at the first brace in the margin."""
 
 Params = Mapping[str, int | float | View | list[int]]
 """An int is an i32 and a float an f32. A view or a list goes into `p.table`; the parameter is its place."""
@@ -96,7 +99,13 @@ def _encoded(params: Params) -> tuple[tuple[tuple[str, ...], str], bytes]:
 @cache
 def _templates() -> Environment:
     loader = PackageLoader("ciflow.libraries.builtin", "wgsl")
-    return Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    return Environment(
+        loader=loader,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
 
 
 @cache
@@ -113,4 +122,15 @@ def _shader(
     params = [(name, "f32" if code == "f" else "i32") for name, code in zip(*fields, strict=True)]
     context = {"op": op, "variant": variant, "inputs": inputs, "aliased": aliased, "output": output}
     source = _templates().get_template(f"{template}.wgsl").render(context, native=native, params=params)
-    return Shader(f"builtin {op}", source, "main")
+    return Shader(f"builtin {op}", _without_unused(source), "main")
+
+
+def _without_unused(source: str) -> str:
+    """The templates hold the functions of many ops. To compile them all takes longer than a unit's cases."""
+    texts = {function[1]: function[0] for function in _FUNCTION.finditer(source)}
+    used = ["main"]
+    for name in used:
+        used += {called for called in re.findall(r"(\w+)\(", texts[name]) if called in texts} - set(used)
+    return re.sub(
+        r"\n{3,}", "\n\n", _FUNCTION.sub(lambda found: found[0] if found[1] in used else "", source)
+    )

@@ -13,7 +13,7 @@ from ciflow.report.escaping import visible
 from ciflow.report.model import JobReport, Report
 from ciflow.report.page.tallies import NEARNESS_EDGES, Tallies, Tally, Unit, unit_of
 from ciflow.report.page.values import items, number, pairs, text
-from ciflow.spec.results import CaseResult, Status
+from ciflow.spec.results import CaseResult, Header, Status
 
 MOST_CASES = 20_000
 """Failures that the page lays out. It counts them all, and always lays out one of each group."""
@@ -75,7 +75,7 @@ def _job(job: JobReport, is_whole: bool) -> Json:
         "versions": {
             text(key): text(value) for header in job.headers for key, value in header.versions.items()
         },
-        "seeds": sorted({str(header.seed) for header in job.headers}),
+        "seeds": sorted({_seed(header) for header in job.headers}),
         "whole": is_whole,
         "shards": [
             {
@@ -86,6 +86,11 @@ def _job(job: JobReport, is_whole: bool) -> Json:
             for index, end in shards
         ],
     }
+
+
+def _seed(header: Header) -> str:
+    fuzzed = header.fuzz.seed if header.fuzz else header.seed
+    return str(header.seed) if fuzzed == header.seed else f"{header.seed}, and {fuzzed} for fuzzing"
 
 
 def _tally(job: int, unit: Unit, tally: Tally) -> Json:

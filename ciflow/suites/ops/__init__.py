@@ -35,7 +35,7 @@ def open_shard(order: Order) -> Iterator[Execution]:
 
             fuzzer = Fuzzer(order, runner)
             execution.units, execution.drawn = sorted({*execution.units, *fuzzer.units}), fuzzer.drawn
-            execution.results = itertools.chain(execution.results, fuzzer.run(execution.problems))
+            execution.results = itertools.chain(execution.results, fuzzer.run(execution))
         yield execution
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ciflow.spec.libraries import is_javascript
 from ciflow.spec.results import CaseResult, case_facts
 from ciflow.spec.rules import Tolerance, winner
 from ciflow.suites.execution import Order
@@ -19,6 +20,11 @@ from ciflow.truth.vacuity import Sharpness
 def standard_of(order: Order) -> Standard:
     webgpu = bool(order.job.backend and order.job.backend.is_webgpu)
     return Standard(webgpu=webgpu, arithmetic=suite_of(order).arithmetic)
+
+
+def runs_kernels(order: Order) -> bool:
+    """Whether its cases are WGSL kernels, of which a batch costs little more than one."""
+    return standard_of(order).webgpu and not is_javascript(suite_of(order).library)
 
 
 def examiner_for(order: Order, listing: Listing, verbose: bool = False) -> Examiner[Case]:

@@ -1,6 +1,7 @@
 """From fuzzed failures to faults: each is shrunk once, recorded as a case, and saved as a fixture."""
 
 import hashlib
+import math
 import re
 import time
 from collections import defaultdict
@@ -8,14 +9,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ciflow.backends.supervisor import NOT_RUN
-from ciflow.spec.fuzzing import SHRUNK, Tally
-from ciflow.spec.libraries import is_javascript
+from ciflow.spec.fuzzing import SHRINKING_MINUTES, SHRUNK, Checksum
 from ciflow.spec.ops import OPS, REQUIRED
 from ciflow.spec.results import FAILED, CaseResult, Status
 from ciflow.suites.execution import Order, cannot_write
 from ciflow.suites.judged import Runner
-from ciflow.suites.ops.examining import standard_of
-from ciflow.suites.ops.listing import Case, suite_of
+from ciflow.suites.ops.examining import runs_kernels, standard_of
+from ciflow.suites.ops.listing import Case
 from ciflow.truth.calls import Call
 from ciflow.truth.export import one_fixture_text
 from ciflow.truth.fuzz.case import DrawnCase
@@ -26,6 +26,7 @@ FIXTURES = "fixtures"
 """The folder among the results."""
 
 _SECONDS_A_FAULT = 20
+_SECONDS_WITHOUT_DEADLINE = 600
 _CANDIDATES_AT_ONCE = 24
 _MOST_ALIKE = 3
 """How many faults of one unit are told apart though they show alike."""
@@ -42,12 +43,15 @@ class _Fault:
     """What a call needs to show it."""
 
     def explains(self, call: Call) -> bool:
-        return call.elements >= self.elements and self.traits <= _traits(call)
+        return self.shrunk is not None and call.elements >= self.elements and self.traits <= _traits(call)
 
 
 class Faults:
-    def __init__(self, order: Order, runner: Runner[Case], drawn: Tally, deadline: float) -> None:
-        self._order, self._runner, self._drawn, self._deadline = order, runner, drawn, deadline
+    def __init__(self, order: Order, runner: Runner[Case], drawn: Checksum, deadline: float) -> None:
+        """`deadline` is that of the fuzzing, if it has one."""
+        self._order, self._runner, self._drawn = order, runner, drawn
+        self._deadline = deadline + 60 * SHRINKING_MINUTES
+        self._seconds_left = _SECONDS_WITHOUT_DEADLINE if math.isinf(deadline) else math.inf
         self._known: dict[tuple[str, ...], list[_Fault]] = defaultdict(list)
         self._recorded: set[str] = set()
 
@@ -67,7 +71,7 @@ class Faults:
                 known.append(fault)
                 *new, result = shown
                 yield from new
-            if shrunk := (fault or known[0]).shrunk:
+            if shrunk := fault.shrunk if fault else next((one.shrunk for one in known if one.shrunk), None):
                 result = replace(result, detail={**(result.detail or {}), "shrunk": shrunk})
             yield result
 
@@ -75,7 +79,7 @@ class Faults:
         """The fault, and the results to record, of which the last is the case's own."""
         found = self._shrink(case, result)
         if found is None or len(found[0].id) > _LONGEST_ID:
-            return _Fault(None, _traits(case.drawn), 0), [self._saved(found[0] if found else case, result)]
+            return _Fault(None, frozenset(), 0), [self._saved(found[0] if found else case, result)]
         small, verdict = found
         fault = _Fault(small.id, _traits(small.drawn), small.drawn.elements)
         if small.id in self._recorded:
@@ -88,7 +92,8 @@ class Faults:
     def _shrink(self, case: DrawnCase, result: CaseResult) -> tuple[DrawnCase, CaseResult] | None:
         """None if the failure does not come again, or there is no time to see."""
         assert self._order.fuzzing
-        deadline, symptom = min(self._deadline, time.monotonic() + _SECONDS_A_FAULT), _symptom(result)
+        began, symptom = time.monotonic(), _symptom(result)
+        deadline = min(self._deadline, began + min(_SECONDS_A_FAULT, self._seconds_left))
         smallest: tuple[DrawnCase, CaseResult] | None = None
 
         def first_failing(calls: Sequence[Call]) -> int | None:
@@ -104,13 +109,13 @@ class Faults:
                     return place
             return None
 
-        # Only kernels are as cheap in a batch as alone, and a crash that is tried in vain costs a restart.
-        is_batched = standard_of(self._order).webgpu and not is_javascript(suite_of(self._order).library)
-        width = _CANDIDATES_AT_ONCE if is_batched and result.status is Status.FAIL else 1
+        # An error may be a crash, and each that is tried in vain then costs a restart.
+        width = _CANDIDATES_AT_ONCE if runs_kernels(self._order) and result.status is Status.FAIL else 1
         shrink(
             case, self._order.fuzzing.max_elements, (result.detail or {}).get("index"), first_failing, width
         )
         self._runner.supervisor.forgive()
+        self._seconds_left -= time.monotonic() - began
         return smallest
 
     def _saved(self, case: DrawnCase, result: CaseResult) -> CaseResult:

@@ -4,21 +4,22 @@ import itertools
 import random
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from dataclasses import replace
 
 import torch
 
 from ciflow.backends.supervisor import NOT_RUN
 from ciflow.spec.dtypes import DType
-from ciflow.spec.fuzzing import SHRINKING_MINUTES, Tally
+from ciflow.spec.errors import CiflowError
+from ciflow.spec.fuzzing import Checksum
 from ciflow.spec.results import FAILED, CaseResult, Status, case_facts
 from ciflow.spec.rules import Tolerance, winner
 from ciflow.spec.units import Depth, parse_unit
 from ciflow.suites.batches import Pace
-from ciflow.suites.execution import Order
+from ciflow.suites.execution import Execution, Order
 from ciflow.suites.judged import Runner
-from ciflow.suites.ops.examining import standard_of
+from ciflow.suites.ops.examining import runs_kernels, standard_of
 from ciflow.suites.ops.faults import Faults
 from ciflow.suites.ops.listing import Case, scope_of
 from ciflow.truth.cases import cases_of
@@ -26,8 +27,10 @@ from ciflow.truth.fuzz.case import DrawnCase, fuzzed_case
 from ciflow.truth.oracle import expect_each
 from ciflow.truth.vacuity import Sharpness
 
-# Every unit is met early, and then in turns that are long enough for the oracle to take many cases at once.
-_TURNS = (1, 4, 16, 48)
+_FIRST_TURNS = (1, 4, 16)
+"""Against a clock, every unit is met early."""
+_TURN = 64
+"""Long enough for the oracle to take many cases at once."""
 _TURN_ELEMENTS = 1 << 18
 _SHARD_NUMBERS = 10**9
 """Shards that share a unit start this far apart."""
@@ -41,6 +44,8 @@ _ENOUGH_FAILURES = 100
 _ENOUGH_ERRORS = 20
 """Fewer, since each may cost a restart."""
 
+_Unit = tuple[str, DType]
+
 
 class Fuzzer:
     def __init__(self, order: Order, runner: Runner[Case]) -> None:
@@ -53,50 +58,58 @@ class Fuzzer:
             for part in job.parts(shard)
         }
         self.units = list(self._numbers)
-        self.drawn = Tally()
+        self.drawn = Checksum()
         self._deadline = float("inf")
-        self._counts: dict[tuple[str, DType], Counter[Status]] = {
-            parse_unit(u): Counter() for u in self.units
-        }
-        self._given_up: set[tuple[str, DType]] = set()
+        self._counts: dict[_Unit, Counter[Status]] = {parse_unit(u): Counter() for u in self.units}
+        self._given_up: set[_Unit] = set()
         self._rules_met: dict[tuple[str, str], Tolerance] = {}
 
-    def run(self, problems: list[str]) -> Iterator[CaseResult]:
+    def run(self, execution: Execution) -> Iterator[CaseResult]:
         torch.set_num_threads(1)  # the other cores are the device's, and idle threads spin
         if minutes := self._settings.minutes:
             self._deadline = time.monotonic() + 60 * minutes
-        faults = Faults(self._order, self._runner, self.drawn, self._deadline + 60 * SHRINKING_MINUTES)
-        cases, pace = self._cases(), Pace()
+        faults = Faults(self._order, self._runner, self.drawn, self._deadline)
+        cases, pace = self._cases(), Pace(runs_kernels(self._order))
         while first := next(cases, None):
-            waiting: list[tuple[Case, CaseResult]] = []
-            for case, result in self._runner.attempt(_until_pause(first, cases, waiting), pace):
-                self._note(case, result)
-                if self._runner.is_alarming(result):
-                    waiting.append((case, result))
-                else:
+            waiting: dict[str, tuple[Case, CaseResult]] = {}
+            try:
+                for case, result in self._runner.attempt(_until_pause(first, cases, waiting), pace):
+                    self._note(case, result)
+                    if self._runner.is_alarming(result):
+                        waiting[case.id] = case, result
+                    else:
+                        yield result
+                for result in faults.explained(self._runner.retried(waiting.values())):
+                    waiting.pop(result.case, None)
                     yield result
-            yield from faults.explained(self._runner.retried(waiting))
-        problems += self._problems()
+            except (CiflowError, KeyboardInterrupt, SystemExit):  # what was found is kept, unshrunk
+                yield from (result for _, result in waiting.values())
+                raise
+        execution.problems += self._problems()
+        execution.unfuzzed += [f"{op}/{dtype}" for (op, dtype), counts in self._counts.items() if not counts]
 
     def _cases(self) -> Iterator[DrawnCase]:
-        """With a count, the seed alone decides them. With a time, units that have told enough drop out."""
-        settings, left = self._settings, self._settings.cases
-        shuffler = random.Random(settings.seed)
+        shuffler = random.Random(self._settings.seed)
         units = sorted(self._counts, key=lambda _: shuffler.random())
-        for turn in itertools.chain(_TURNS, itertools.repeat(_TURNS[-1])):
-            length = max(1, min(turn, _TURN_ELEMENTS // settings.max_elements))
-            if left is not None:
-                length = min(length, -(-left // len(units)))
-            elif not (units := [unit for unit in units if not self._has_told_enough(unit)]):
-                return
-            for op, dtype in units:
-                for case in self._turn(op, dtype, length if left is None else min(length, left)):
-                    if self.drawn.count and time.monotonic() > self._deadline:
-                        return
-                    self.drawn.add(case.id)
-                    yield case
-                if left is not None and (left := left - length) <= 0:
+        longest = max(1, min(_TURN, _TURN_ELEMENTS // self._settings.max_elements))
+        for (op, dtype), length in self._turns(units, longest):
+            for case in self._turn(op, dtype, length):
+                if self.drawn.count and time.monotonic() > self._deadline:
                     return
+                self.drawn.add(case.id)
+                yield case
+
+    def _turns(self, units: list[_Unit], longest: int) -> Iterator[tuple[_Unit, int]]:
+        """A count is dealt out evenly. Against a clock, units go round until they have told enough."""
+        if count := self._settings.cases:
+            for place, unit in enumerate(units):
+                share = len(range(place, count, len(units)))
+                yield from ((unit, min(longest, share - done)) for done in range(0, share, longest))
+            return
+        for turn in itertools.chain(_FIRST_TURNS, itertools.repeat(_TURN)):
+            if not (units := [unit for unit in units if not self._has_told_enough(unit)]):
+                return
+            yield from ((unit, min(turn, longest)) for unit in units)
 
     def _turn(self, op: str, dtype: DType, length: int) -> list[DrawnCase]:
         settings, numbers = self._settings, itertools.islice(self._numbers[f"{op}/{dtype}"], length)
@@ -117,7 +130,7 @@ class Fuzzer:
         if rules and (rule := winner(rules, case_facts(case.id, case.op, case.dtype))):
             self._rules_met[f"{case.op}/{case.dtype}", rule.name] = rule
 
-    def _has_told_enough(self, unit: tuple[str, DType]) -> bool:
+    def _has_told_enough(self, unit: _Unit) -> bool:
         counts = self._counts[unit]
         only_skips = counts[Status.SKIP] == counts.total() >= _ENOUGH_SKIPS
         failures = sum(counts[status] for status in FAILED)
@@ -134,9 +147,7 @@ class Fuzzer:
             yield from (f"fuzzing: {problem}" for problem in sharpness.problems())
 
 
-def _until_pause(
-    first: DrawnCase, cases: Iterator[DrawnCase], waiting: list[tuple[Case, CaseResult]]
-) -> Iterator[DrawnCase]:
+def _until_pause(first: DrawnCase, cases: Iterator[DrawnCase], waiting: Sized) -> Iterator[DrawnCase]:
     began = time.monotonic()
     yield first
     for case in cases:

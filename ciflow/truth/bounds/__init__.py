@@ -38,11 +38,9 @@ def is_exact(call: Call, dtype: DType, standard: Standard) -> bool:
 def allowed_error(problem: Problem) -> torch.Tensor:
     if problem.op == "quantize":
         return quantizing.bound(problem)
-    size = problem.y.abs()
-    allowed = problem.stored_eps * size + problem.smallest_normal
-    if problem.op != "cast":
-        allowed = allowed + _RESULT_ROUNDINGS * problem.eps * size
-    if size.numel():
+    roundings = 0 if problem.op == "cast" else _RESULT_ROUNDINGS
+    allowed = problem.y.abs().mul_(problem.stored_eps + roundings * problem.eps).add_(problem.smallest_normal)
+    if allowed.numel():
         extras = [_BOUNDS[problem.op](problem)] if problem.op in _BOUNDS else []
         if OPS[problem.op].elementwise:
             extras.append(elementwise.bound(problem))
@@ -50,5 +48,5 @@ def allowed_error(problem: Problem) -> torch.Tensor:
             extras.append(wgsl.floor(problem))
         for extra in extras:
             # A term that is not finite comes from an infinite operand or a pole, and must excuse nothing.
-            allowed = allowed + torch.as_tensor(extra, dtype=torch.float64).nan_to_num(0, 0, 0)
-    return allowed.nan_to_num(0, 0, 0)
+            allowed += torch.as_tensor(extra, dtype=torch.float64).nan_to_num(0, 0, 0)
+    return allowed.nan_to_num_(0, 0, 0)

@@ -10,8 +10,8 @@ _STEP = 2.0**-30
 
 def bound(problem: Problem) -> torch.Tensor:
     own = _INSTEAD.get(problem.op, _conditioning)(problem)
-    extra = _BESIDES[problem.op](problem) if problem.op in _BESIDES else 0.0
-    return torch.as_tensor(own, dtype=torch.float64).nan_to_num(0, 0, 0) + extra
+    own = torch.as_tensor(own, dtype=torch.float64)
+    return own.nan_to_num(0, 0, 0) + _BESIDES[problem.op](problem) if problem.op in _BESIDES else own
 
 
 def _conditioning(problem: Problem) -> torch.Tensor:
@@ -20,10 +20,10 @@ def _conditioning(problem: Problem) -> torch.Tensor:
     for position, x in enumerate(problem.inputs):
         before, after = problem.inputs[:position], problem.inputs[position + 1 :]
         up, down = (
-            (problem.again(*before, x * (1 + step), *after) - problem.y).abs() for step in (_STEP, -_STEP)
+            (problem.again(*before, x * (1 + step), *after) - problem.y).abs_() for step in (_STEP, -_STEP)
         )
-        total += torch.minimum(up, down).nan_to_num(0, 0, 0)
-    return _INPUT_ROUNDINGS * problem.eps / _STEP * total
+        total += torch.minimum(up, down, out=up).nan_to_num_(0, 0, 0)
+    return total.mul_(_INPUT_ROUNDINGS * problem.eps / _STEP)
 
 
 def _wave(problem: Problem, slope: torch.Tensor) -> torch.Tensor:

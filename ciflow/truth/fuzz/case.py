@@ -1,14 +1,11 @@
 """A fuzzed case, made from its id."""
 
-import hashlib
 import math
 import re
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.random import RandomState
 
 from ciflow.spec.dtypes import FLOATS, DType
 from ciflow.spec.errors import BadInput
@@ -19,17 +16,16 @@ from ciflow.truth.calls import Call, Layout
 from ciflow.truth.expected import Expected, Standard, Terms
 from ciflow.truth.fuzz.choices import Choices, RandomChoices
 from ciflow.truth.fuzz.domains import domains_of, inputs_within
+from ciflow.truth.fuzz.randomness import Randomness
 from ciflow.truth.fuzz.sketch import Sketch, sketch_of
 from ciflow.truth.fuzz.values import draw_values
 from ciflow.truth.tensors import Doubles, Tensor
 
 _ATTEMPTS = 20
-_NONFINITE = np.array([np.nan, np.inf, -np.inf])
+_SPOTS = np.array([np.nan, np.inf, -np.inf, *[0] * 27])
 # At an infinity or a NaN, PyTorch's own kernels for these disagree with each other.
 _ONLY_FINITE = ("gelu", "silu", "mish", "hardswish", "copysign", "cast")
 _FOLDS_NONFINITE = ("sum", "mean", "cumsum", "amax", "amin", "argmax", "argmin", "max_pool2d")
-
-_local = threading.local()
 
 
 @dataclass(slots=True)
@@ -59,7 +55,7 @@ class DrawnCase:
 def fuzzed_case(op: str, dtype: DType, seed: int, number: int, room: int, nonfinite: bool) -> DrawnCase:
     """No input has more than `room` elements."""
     case_id = f"{op}/{dtype}/{FUZZED}{seed}-{number}-{room}{'n' * nonfinite}"
-    rng = generator_for(case_id)
+    rng = Randomness(case_id)
     for _ in range(_ATTEMPTS):
         c: Choices = RandomChoices(rng)
         if (sketch := sketch_of(c, OPS[op], dtype, room)).elements <= room:
@@ -78,30 +74,21 @@ def parse_fuzzed(op: str, dtype: DType, name: str) -> DrawnCase:
     return fuzzed_case(op, dtype, int(match[1]), int(match[2]), int(match[3]), bool(match[4]))
 
 
-def generator_for(text: str) -> RandomState:
-    """It serves until the next call: to make a generator takes longer than all the rest of a case."""
-    if not hasattr(_local, "rng"):
-        _local.rng = RandomState()
-    rng: RandomState = _local.rng
-    rng.seed(int.from_bytes(hashlib.blake2b(text.encode(), digest_size=4).digest()))
-    return rng
-
-
-def filled(case_id: str, sketch: Sketch, c: Choices, rng: RandomState, nonfinite: bool) -> DrawnCase:
+def filled(case_id: str, sketch: Sketch, c: Choices, rng: Randomness, nonfinite: bool) -> DrawnCase:
     domains, terms = domains_of(sketch), Terms.FUZZED
     values: list[Doubles] = []
     for position, (shape, dtype) in enumerate(zip(sketch.shapes, sketch.dtypes, strict=True)):
         size = math.prod(shape)
         flat, patterned = draw_values(c, rng, position, size, domains[position], dtype)
         if position and size == values[0].size and dtype is sketch.dtypes[0] and c.chance("alike", 0.1):
-            flat, patterned = np.where(rng.random_sample(size) < 0.5, values[0], flat), True
+            flat, patterned = np.where(rng.uniform(size) < 0.5, values[0], flat), True
         if size and sketch.layouts and sketch.layouts[position] is Layout.EXPANDED:
             flat, patterned = np.tile(flat[: size // shape[0]], shape[0]), True
         values.append(flat)
         terms = Terms.ORDERED if patterned else terms
     inputs = inputs_within(sketch, domains, values)
     if nonfinite and _takes_nonfinite(sketch.op, sketch.dtype) and c.chance("nonfinite", 0.1):
-        spots = (np.where(rng.random_sample(x.size) < 0.1, rng.choice(_NONFINITE, x.size), 0) for x in inputs)
+        spots = (_SPOTS[(rng.uniform(x.size) * _SPOTS.size).astype(np.intp)] for x in inputs)
         inputs = with_nonfinite(inputs, list(spots))
     return DrawnCase(case_id, sketch.op.name, sketch.dtype, call_of(sketch, inputs), terms, c.made)
 

@@ -1,9 +1,9 @@
 """Named choices. Each is a whole number from 0, and lower is simpler, so a record of them can be shrunk."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TypeVar
 
-from numpy.random import RandomState
+from ciflow.truth.fuzz.randomness import Randomness
 
 Item = TypeVar("Item")
 
@@ -36,9 +36,9 @@ class Choices:
 
 
 class RandomChoices(Choices):
-    def __init__(self, rng: RandomState) -> None:
+    def __init__(self, rng: Randomness) -> None:
         super().__init__()
-        self._next = _fractions(rng).__next__
+        self._next = rng.fraction
 
     def up_to(self, name: str, most: int) -> int:
         self.made[name] = chosen = int(self._next() * (most + 1))
@@ -59,8 +59,3 @@ class RandomChoices(Choices):
             size = 1 + int(place * most)
         self.made[name] = size - 1
         return size
-
-
-def _fractions(rng: RandomState) -> Iterator[float]:
-    while True:
-        yield from rng.random_sample(32).tolist()

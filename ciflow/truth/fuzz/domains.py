@@ -39,9 +39,10 @@ class Domain:
         if self.low > -self.high / 2**20:  # a one-sided domain: mirrored, so that its end is not crowded
             np.maximum(values, 2 * self.low - values, out=values)
         np.minimum(np.maximum(values, self.low, out=values), self.high, out=values)
-        if np.count_nonzero(small := np.abs(values) < self.least):
-            values[small] = np.copysign(0 if self.zero else self.least, values[small])
-        return values
+        if self.zero:
+            values *= np.abs(values) >= self.least
+            return values
+        return np.copysign(np.maximum(np.abs(values), self.least), values)
 
 
 def _sized(most: float, least: float, zero: bool = True) -> Domain:

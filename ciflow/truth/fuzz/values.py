@@ -5,69 +5,69 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from numpy.random import RandomState
 
 from ciflow.spec.dtypes import BLOCKS, FLOATS, DType
 from ciflow.truth.cases.recipe import extremes, limits
 from ciflow.truth.fuzz.choices import Choices
 from ciflow.truth.fuzz.domains import Domain
+from ciflow.truth.fuzz.randomness import Randomness
 from ciflow.truth.tensors import Doubles
 
-_Distribution = Callable[[RandomState, int, Domain, DType], Doubles]
+_Distribution = Callable[[Randomness, int, Domain, DType], Doubles]
 
 
 def _exponents(domain: Domain) -> tuple[int, int]:
     return math.frexp(domain.least)[1], math.frexp(domain.high)[1]
 
 
-def _any_scale(rng: RandomState, domain: Domain) -> float:
+def _any_scale(rng: Randomness, domain: Domain) -> float:
     """Half of the time within a thousandfold of 1, where formulas bend, saturate and overflow."""
     low, high = _exponents(domain)
-    near, place, digits = rng.random_sample(3).tolist()
+    near, place, digits = rng.fraction(), rng.fraction(), rng.fraction()
     if near < 0.5:
         low, high = max(low, -10), min(high, 10)
     return math.ldexp(0.5 + digits / 2, low + int(place * (high - low + 1)))
 
 
-def _normal(rng: RandomState, n: int, domain: Domain, _: DType) -> Doubles:
-    return rng.normal(0, min(1, domain.high / 3), n)
+def _normal(rng: Randomness, n: int, domain: Domain, _: DType) -> Doubles:
+    return rng.normal(n) * ((0.75 + rng.fraction() / 2) * min(1, domain.high / 3))
 
 
-def _scaled(rng: RandomState, n: int, domain: Domain, _: DType) -> Doubles:
+def _scaled(rng: Randomness, n: int, domain: Domain, _: DType) -> Doubles:
     scale = min(_any_scale(rng, domain), domain.high)
-    return (rng.random_sample(n) - 0.5) * (2 * scale)
+    return (rng.uniform(n) - 0.5) * (2 * scale)
 
 
-def _wide(rng: RandomState, n: int, domain: Domain, _: DType) -> Doubles:
+def _wide(rng: Randomness, n: int, domain: Domain, _: DType) -> Doubles:
     """Every order of magnitude alike."""
     low, high = _exponents(domain)
-    digits = rng.random_sample(n) - 0.5
-    powers = (rng.random_sample(n) * (high - low + 1)).astype(np.int32) + low
+    digits = (rng.uniform(n) + rng.fraction()) / 2 - 0.5
+    powers = (rng.uniform(n) * (high - low + 1)).astype(np.int32) + low
     return np.asarray(np.ldexp(digits + np.copysign(0.5, digits), powers))
 
 
-def _offset(rng: RandomState, n: int, domain: Domain, _: DType) -> Doubles:
+def _offset(rng: Randomness, n: int, domain: Domain, _: DType) -> Doubles:
     """A little noise around one number, so that differences cancel."""
-    side, depth = rng.random_sample(2).tolist()
+    side, depth = rng.fraction(), rng.fraction()
     centre = math.copysign(_any_scale(rng, domain), side - 0.3)
-    return (rng.random_sample(n) - 0.5) * math.ldexp(centre, -int(1 + depth * 14)) + centre
+    return (rng.uniform(n) - 0.5) * math.ldexp(centre, -int(1 + depth * 14)) + centre
 
 
-def _steps(rng: RandomState, n: int, domain: Domain, _: DType) -> Doubles:
+def _steps(rng: Randomness, n: int, domain: Domain, _: DType) -> Doubles:
     """Few different values, so that there are ties, halves and zeros."""
-    count, step = rng.random_sample(2).tolist()
-    return np.asarray(np.rint((rng.random_sample(n) - 0.5) * (2 + count * 16)) / (1 << int(step * 3)))
+    count, step = rng.fraction(), rng.fraction()
+    return np.asarray(np.rint((rng.uniform(n) - 0.5) * (2 + count * 16)) / (1 << int(step * 3)))
 
 
-def _constant(rng: RandomState, n: int, domain: Domain, dtype: DType) -> Doubles:
+def _constant(rng: Randomness, n: int, domain: Domain, dtype: DType) -> Doubles:
     return np.full(n, _scaled(rng, 1, domain, dtype)[0])
 
 
-def _sparse(rng: RandomState, n: int, domain: Domain, dtype: DType) -> Doubles:
-    return _scaled(rng, n, domain, dtype) * (rng.random_sample(n) < 0.1)
+def _sparse(rng: Randomness, n: int, domain: Domain, dtype: DType) -> Doubles:
+    return _scaled(rng, n, domain, dtype) * (rng.uniform(n) < 0.1)
 
 
-def _sorted(rng: RandomState, n: int, domain: Domain, dtype: DType) -> Doubles:
+def _sorted(rng: Randomness, n: int, domain: Domain, dtype: DType) -> Doubles:
     start, end = _scaled(rng, 2, domain, dtype).tolist()
     return np.asarray(np.arange(n) * ((end - start) / max(1, n)) + start)
 
@@ -87,18 +87,18 @@ def _landmarks(dtype: DType) -> Doubles:
     return np.array([*sizes, *(-size for size in sizes)], np.float64)
 
 
-def _edges(rng: RandomState, n: int, domain: Domain, dtype: DType) -> Doubles:
+def _edges(rng: Randomness, n: int, domain: Domain, dtype: DType) -> Doubles:
     marks = _landmarks(dtype)
-    return marks[(rng.random_sample(n) * marks.size).astype(np.intp)]
+    return marks[(rng.uniform(n) * marks.size).astype(np.intp)]
 
 
-def _anywhere(rng: RandomState, n: int, domain: Domain, _: DType) -> Doubles:
-    return rng.random_sample(n) * (domain.high + 1 - domain.low) + (domain.low - 0.5)
+def _anywhere(rng: Randomness, n: int, domain: Domain, _: DType) -> Doubles:
+    return (rng.uniform(n) + rng.fraction()) % 1 * (domain.high + 1 - domain.low) + (domain.low - 0.5)
 
 
-def _bits(rng: RandomState, n: int, domain: Domain, _: DType) -> Doubles:
-    share = (0.5, 0.5, 0.9, 0.1, 0.99, 0.01, 1.0, 0.0)[int(rng.random_sample() * 8)]
-    return (rng.random_sample(n) < share).astype(np.float64)
+def _bits(rng: Randomness, n: int, domain: Domain, _: DType) -> Doubles:
+    share = (0.5, 0.5, 0.9, 0.1, 0.99, 0.01, 1.0, 0.0)[int(rng.fraction() * 8)]
+    return (rng.uniform(n) < share).astype(np.float64)
 
 
 _REALS = (
@@ -119,7 +119,7 @@ _INTEGERS = (_steps, _scaled, _scaled, _wide, _anywhere, _anywhere, _edges, _spa
 
 
 def draw_values(
-    c: Choices, rng: RandomState, position: int, n: int, domain: Domain, dtype: DType
+    c: Choices, rng: Randomness, position: int, n: int, domain: Domain, dtype: DType
 ) -> tuple[Doubles, bool]:
     """Flat values for one input, and whether they follow a pattern, so that rounding errors may pile up."""
     real = dtype in FLOATS or dtype in BLOCKS

@@ -63,20 +63,25 @@ export function kernelRunner(device) {
     const [, written, , readback] = buffers;
     encoder.copyBufferToBuffer(written, 0, readback, 0, readback.size);
     device.queue.submit([encoder.finish()]);
-    return readback;
+    const mapped = readback.mapAsync(GPUMapMode.READ);
+    mapped.catch(() => {}); // after an error, nobody waits for it
+    return { readback, mapped };
   }
 
   return async (message) => {
     const broken = {};
-    for (const [key, description] of Object.entries(message.head.pipelines)) {
+    // Firefox answers every question after 100 ms, so those that can be asked together are.
+    const prepare = async ([key, description]) => {
       if (!pipelines.has(key)) pipelines.set(key, await compile(device, description));
       broken[key] = pipelines.get(key).error;
-    }
+    };
+    await Promise.all(Object.entries(message.head.pipelines).map(prepare));
     const buffers = [];
     try {
-      const { result: readback, error } = await watched(device, () => submit(message, buffers));
+      const { result, error } = await watched(device, () => submit(message, buffers));
       if (error !== undefined) return { head: { error } };
-      await readback.mapAsync(GPUMapMode.READ);
+      const { readback, mapped } = result;
+      await mapped;
       return { head: { broken }, blobs: [new Uint8Array(readback.getMappedRange().slice(0))] };
     } finally {
       buffers.forEach((buffer) => buffer.destroy());

@@ -9,21 +9,17 @@ const ask = (route, body) => fetch(new URL(route, import.meta.url), { method: "P
 
 function encode({ head, blobs = [] }) {
   const text = new TextEncoder().encode(JSON.stringify({ head, sizes: blobs.map((blob) => blob.byteLength) }));
-  const parts = [text, ...blobs];
-  const data = new Uint8Array(parts.reduce((size, part) => size + aligned(part.byteLength), ALIGNMENT));
-  new DataView(data.buffer).setUint32(0, text.length, true);
-  let offset = ALIGNMENT;
-  for (const part of parts) {
-    data.set(part, offset);
-    offset += aligned(part.byteLength);
-  }
-  return data;
+  const length = new DataView(new ArrayBuffer(ALIGNMENT));
+  length.setUint32(0, text.length, true);
+  const padded = (part) => [part, new Uint8Array(aligned(part.byteLength) - part.byteLength)];
+  return new Blob([length, ...[text, ...blobs].flatMap(padded)]);
 }
 
 function decode(buffer) {
   const length = new DataView(buffer).getUint32(0, true);
   const text = new TextDecoder().decode(new Uint8Array(buffer, ALIGNMENT, length));
-  const { head, sizes } = JSON.parse(text, (_, value) => (value?.$number ? Number(value.$number) : value));
+  const revive = (_, value) => (value?.$number ? Number(value.$number) : value); // it slows parsing tenfold
+  const { head, sizes } = JSON.parse(text, text.includes("$number") ? revive : undefined);
   let offset = ALIGNMENT + aligned(length);
   const blobs = sizes.map((size) => {
     const blob = new Uint8Array(buffer, offset, size);
@@ -42,7 +38,7 @@ export async function claim() {
 
 /** Sends a message of `head` and Uint8Array `blobs`. */
 export async function post(message) {
-  await (await ask("post", new Blob([encode(message)]))).arrayBuffer();
+  await (await ask("post", encode(message))).arrayBuffer();
   // A Blob's bytes stay in the browser's own process until it is collected, which nothing else hastens.
   if (message.blobs?.some((blob) => blob.byteLength > LARGE_BYTES)) globalThis.gc?.();
 }

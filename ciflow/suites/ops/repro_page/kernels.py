@@ -1,6 +1,5 @@
 """What the page of a WGSL kernel holds: its shaders, its buffers and its dispatches."""
 
-import re
 from collections.abc import Collection
 from typing import Any
 
@@ -9,14 +8,10 @@ from ciflow.backends.webgpu.host import kernel_library
 from ciflow.libraries.kernel import Access, Buffer, Kernel, Shader
 from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
-from ciflow.spec.libraries import Shipped
 from ciflow.spec.ops import OPS
-from ciflow.suites.ops.page.literals import typed_array
+from ciflow.suites.ops.repro_page.literals import typed_array
 from ciflow.truth.calls import Task
 from ciflow.truth.tensors import Form, Tensor
-
-_FUNCTION = re.compile(r"^(?://.*\n)*fn (\w+)\((?:.*\}\n|.*\n(?:.*\n)*?\}\n)\n*", re.MULTILINE)
-"""As the built-in shaders lay one out, with its comment."""
 
 
 def context(target: Target, task: Task, features: Collection[str]) -> dict[str, Any]:
@@ -49,8 +44,7 @@ def context(target: Target, task: Task, features: Collection[str]) -> dict[str, 
                 "bindings": bindings,
             }
         )
-    is_ours = target.library == Shipped.BUILTIN
-    sources = [_without_unused(shader.source) if is_ours else shader.source for shader in shaders]
+    sources = [shader.source.strip() for shader in shaders]
     return {"buffers": buffers, "dispatches": dispatches, "shaders": sources, "features": list(features)}
 
 
@@ -63,14 +57,3 @@ def _buffer(content: Buffer | int | bytes, task: Task, kernel: Kernel) -> tuple[
         words = content + bytes(-len(content) % 4)
         name, tensor = "params", Tensor.from_bytes(Form(DType.U32, (len(words) // 4,)), words)
     return name, {"size": tensor.nbytes, "data": typed_array(tensor)}
-
-
-def _without_unused(source: str) -> str:
-    """A built-in shader holds the functions of many ops, and a report needs those of one."""
-    while True:
-        before = source
-        for function in _FUNCTION.finditer(before):
-            if function[1] != "main" and len(re.findall(rf"\b{function[1]}\(", before)) == 1:
-                source = source.replace(function[0], "")
-        if source == before:
-            return re.sub(r"\n{3,}", "\n\n", source).strip()

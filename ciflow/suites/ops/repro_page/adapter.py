@@ -18,7 +18,7 @@ from ciflow.libraries.javascript import Request
 from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.libraries import is_shipped
-from ciflow.suites.ops.page.literals import numbers, typed_array
+from ciflow.suites.ops.repro_page.literals import numbers, typed_array
 from ciflow.truth.calls import Task
 from ciflow.truth.tensors import Doubles, Tensor
 
@@ -52,7 +52,9 @@ def _modules(modules: Modules, shipped: bool, project: Path, folder: Path) -> di
     """The adapter's own files go into the page where they are small and can move. Packages stay outside."""
 
     def url(file: Path) -> str:
-        relative = Path(os.path.relpath(_as_installed(file, project), folder)).as_posix()
+        if (installed := _as_installed(file, project)).anchor != folder.anchor:
+            raise BadInput(f"the page must be on the same drive as {installed}")
+        relative = Path(os.path.relpath(installed, folder)).as_posix()
         return quote(relative if relative.startswith("../") else f"./{relative}")
 
     names = {file: f"own/{n}/{file.name}" for n, file in enumerate(_own_files(modules, shipped))}

@@ -17,8 +17,8 @@ from ciflow.suites.execution import Execution, Order
 from ciflow.suites.judged import target_of
 from ciflow.suites.ops.examining import standard_of
 from ciflow.suites.ops.listing import case_by_id
-from ciflow.suites.ops.page import adapter, kernels
-from ciflow.suites.ops.page.literals import numbers
+from ciflow.suites.ops.repro_page import adapter, kernels
+from ciflow.suites.ops.repro_page.literals import numbers
 from ciflow.truth.calls import Task
 from ciflow.truth.explain import signature
 
