@@ -87,7 +87,7 @@ def _write(stream: IO[bytes], message: Any) -> None:
 
 
 def _listen(stream: IO[bytes], replies: queue.SimpleQueue[Any]) -> None:
-    with stream, contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
+    with stream, contextlib.suppress(Exception):  # a reply that cannot be read ends the talk, as a crash does
         while True:
             replies.put(pickle.load(stream))
     replies.put(_GONE)

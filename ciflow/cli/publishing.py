@@ -1,6 +1,7 @@
 """Writing a report's files, and handing it to GitHub."""
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -14,6 +15,9 @@ from ciflow.report.model import Report
 from ciflow.report.page import as_html
 from ciflow.spec.errors import BadInput, Finding, InvalidFile
 
+_OURS = re.compile(rb'<title>ciflow is |<testsuites name="ciflow" |\A## \S+ ciflow is ')
+"""How the page, the JUnit file and the summary begin."""
+
 
 def write_files(report: Report, changes: Changes | None, paths: dict[str, Path]) -> None:
     """`paths` are by flag. One that cannot be written does not cost the others."""
@@ -26,6 +30,10 @@ def write_files(report: Report, changes: Changes | None, paths: dict[str, Path])
     findings = []
     for flag, path in paths.items():
         try:
+            if flag != "--support" and _is_foreign(path):
+                raise BadInput(
+                    "ciflow did not write the file that is there", "remove it, or choose another name"
+                )
             pieces = makers[flag](path)
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("w", encoding="utf-8", newline="") as file:
@@ -38,6 +46,14 @@ def write_files(report: Report, changes: Changes | None, paths: dict[str, Path])
             findings.append(Finding(message=f"cannot write {flag} {path}: {error}", help=error.help))
     if findings:
         raise InvalidFile(findings)
+
+
+def _is_foreign(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(2000)
+    return bool(start.strip()) and not _OURS.search(start)
 
 
 def tell_github(report: Report, changes: Changes | None, stdout_is_data: bool) -> None:

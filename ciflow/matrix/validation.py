@@ -26,7 +26,6 @@ _EXPECTED = {
 class Checked(Generic[Model]):
     table: Model | None
     """The table without its wrong keys, so that other checks can go on. None if too little is left."""
-    wrong_keys: frozenset[str]
     mistakes: list[Mistake]
 
 
@@ -45,7 +44,7 @@ def check_table(model: type[Model], raw: Any, at: KeyPath, context: Context) -> 
         table, _ = _validate(model, rest, context)
     if table is not None:
         mistakes += [found for found in table.mistakes() if wrong.isdisjoint((*found.given, *found.at[:1]))]
-    return Checked(table, wrong, [replace(mistake, at=at + mistake.at) for mistake in mistakes])
+    return Checked(table, [replace(mistake, at=at + mistake.at) for mistake in mistakes])
 
 
 def unknown_key(at: KeyPath, known: list[str]) -> Mistake:

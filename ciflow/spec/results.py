@@ -1,5 +1,6 @@
 """The lines of a results file. docs/results.md describes the format."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -96,6 +97,13 @@ class CaseResult:
 def case_facts(case: str, op: str | None, dtype: str | None) -> dict[str, str | None]:
     """What rules see of a case. A catalogue case is the same to them under every seed."""
     return {"op": op, "dtype": dtype, "case": re.sub(r"@[0-9]+$", "", case) if op and "@" in case else case}
+
+
+def plain(number: float) -> float | str:
+    """A number that JSON can hold."""
+    if math.isfinite(number):
+        return number
+    return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
 
 
 def as_xpass(result: CaseResult) -> CaseResult:

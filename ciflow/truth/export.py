@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ciflow.spec.dtypes import BLOCKS, FLOATS, DType
+from ciflow.spec.results import plain
 from ciflow.truth.calls import Call, Layout
 from ciflow.truth.cases import CatalogueCase
 from ciflow.truth.expected import Expected, Standard, flat_tolerance
-from ciflow.truth.judge import plain
 from ciflow.truth.tensors import Doubles, Tensor
 
 _RTOLS = np.concatenate([[0.0], 2.0 ** np.arange(-24, -2.9, 0.25)])

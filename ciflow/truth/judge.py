@@ -9,7 +9,7 @@ import numpy as np
 
 from ciflow.spec.dtypes import INTEGERS
 from ciflow.spec.ops import OPS
-from ciflow.spec.results import CaseResult, Status
+from ciflow.spec.results import CaseResult, Status, plain
 from ciflow.truth.calls import Call, Computed
 from ciflow.truth.expected import Expected
 from ciflow.truth.tensors import Doubles, Tensor
@@ -119,13 +119,6 @@ def compare(got: Doubles, expected: Expected, subject: str = "") -> Verdict:
     )
     numbers = {"got": plain(value), "expected": plain(wanted), "allowed": plain(allowed)}
     return Verdict(status=Status.FAIL, reason=reason, detail={"wrong": wrong, "index": index, **numbers})
-
-
-def plain(number: float) -> float | str:
-    """A number that JSON can hold."""
-    if math.isfinite(number):
-        return number
-    return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
 
 
 def _wrong_form(expected: Expected, outputs: tuple[Tensor, ...]) -> str | None:

@@ -1,6 +1,7 @@
 """Planted faults are found, shrunk, grouped, saved and repeated."""
 
 import json
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -86,3 +87,9 @@ def test_a_crash_is_shrunk_and_the_other_ops_go_on(tmp_path):
     assert [line["status"] for line in lines if line["op"] == "exp"] == ["pass"]
     [shrunk] = [line for line in lines if "/shrunk-" in line["case"]]
     assert "crashed" in shrunk["reason"] and shrunk["elements"] <= 4
+
+
+def test_the_rules_suggested_for_a_fuzz_run_name_no_job_of_its_own(out):
+    rules = tomllib.loads(ciflow("report", out, "--suggest", cwd=out).stdout)["xfail"]
+    assert [rule.keys() - {"reason"} for rule in rules] == [{"library", "backend", "case"}]
+    assert {"tanh/f32/fuzz-*", "tanh/f32/shrunk-*"} <= set(rules[0]["case"])

@@ -99,7 +99,7 @@ def test_an_adapter_goes_into_the_page_with_its_own_modules(tmp_path, shown):
     ("library", "case", "verdict"),
     [
         ("tfjs", "argmax/f32/ties", "FAIL"),
-        ("onnxruntime-web", "scaled_dot_product_attention/f32/fuzz-1-36-256", "PASS"),
+        ("onnxruntime-web", "scaled_dot_product_attention/f32/fuzz-1-19-256", "PASS"),
     ],
 )
 def test_a_library_comes_from_node_modules(tmp_path, shown, served, library, case, verdict):

@@ -154,3 +154,11 @@ def test_right_kernels_raise_no_alarm(tmp_path, backend, dtypes):
     done = ciflow("fuzz", "--backend", backend, *dtypes, "--cases", 4000, "--seed", 1, cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert len(verdicts(tmp_path)) == 4000
+
+
+def test_skipped_units_drop_out_and_unreached_ones_are_named(tmp_path):
+    project(tmp_path, f'{MATRIX}[[skip]]\nop = "exp"\nreason = "later"\n')
+    done = ciflow("fuzz", "ops.here.torch", "--op", "exp", "--minutes", 600, cwd=tmp_path, timeout=300)
+    assert done.returncode == 1 and "nothing passed" in done.stdout
+    done = ciflow("fuzz", "--backend", "wgpu", "--op", "exp,neg", "--cases", 1, "--seed", 1, cwd=tmp_path)
+    assert done.returncode == 0 and "ended before it reached " in done.stdout

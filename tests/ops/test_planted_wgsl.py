@@ -27,7 +27,11 @@ FAULTS = {
     "broadcast-by-modulo": ("mul/f32/broadcast-column", "load1(at(p.view1, i))", "load1(i % 5)"),
     "one-element-not-broadcast": ("where/f32/input-one", "load1(at(p.view1, i))", "load1(i)"),
     "tanh-overflows": ("tanh/f32/large", "if abs(x) > 10.0 { return with_sign(1.0, x); }", ""),
-    "tanh-form-gelu": ("gelu/f32/sweep", "Result(op_gelu(", "Result(op_gelu_tanh("),
+    "tanh-form-gelu": (
+        "gelu/f32/sweep",
+        "op_erf(x * 0.7071067811865476)",
+        "tanh(0.7978846 * clamp(x + 0.044715 * x * x * x, -9, 9))",
+    ),
     "builtin-pow": ("pow/f32/negative-base", "Result(op_pow(", "Result(pow("),
     "naive-expm1": ("expm1/f32/tiny", "{ return expm1(x); }", "{ return exp(x) - 1.0; }"),
     "naive-log1p": ("log1p/f32/tiny", "{ return log1p(x); }", "{ return log(1.0 + x); }"),

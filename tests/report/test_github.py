@@ -224,3 +224,13 @@ def test_an_output_that_cannot_be_written_is_named_and_costs_no_other(tmp_path):
 def test_bad_flags(tmp_path, flags, complaint):
     done = ciflow("report", *flags, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "") and complaint in done.stderr
+
+
+def test_a_report_replaces_an_earlier_one_and_no_other_file(tmp_path):
+    write_shard(tmp_path / "results", JOB, [case("add/f32/a")])
+    outputs = ["--html", "page.html", "--junit", "junit.xml", "--summary", "summary.md"]
+    assert [ciflow("report", "results", *outputs, cwd=tmp_path).returncode for _ in range(2)] == [0, 0]
+    (tmp_path / "README.md").write_text("# Mine")
+    done = ciflow("report", "results", "--summary", "README.md", cwd=tmp_path)
+    assert done.returncode == 2 and "did not write" in done.stderr
+    assert (tmp_path / "README.md").read_text() == "# Mine"

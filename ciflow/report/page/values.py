@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from ciflow.report.escaping import clipped, visible
+from ciflow.spec.results import plain
 
 _LONGEST_TEXT = 2000
 
@@ -14,11 +15,11 @@ def text(value: object, most: int = _LONGEST_TEXT) -> str:
 
 def number(value: object) -> float | str | None:
     """JavaScript's `Number` reads the three names."""
-    if isinstance(value, float) and not math.isfinite(value):
-        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if isinstance(value, float):
+        return plain(value)
     if isinstance(value, str):
         return value if value in ("NaN", "Infinity", "-Infinity") else None
-    return value if isinstance(value, int | float) else None
+    return value if isinstance(value, int) else None
 
 
 def items(value: object) -> list[Any]:
