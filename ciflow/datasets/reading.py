@@ -9,7 +9,7 @@ import numpy as np
 from ciflow.datasets import INPUTS, LABELS, Array, Samples
 from ciflow.datasets.files import as_array, read_tensors
 from ciflow.datasets.images import list_images, read_images
-from ciflow.matrix.models import Images, Input, ModelTable
+from ciflow.matrix.model_table import Images, Input, ModelTable
 from ciflow.spec.errors import BadInput
 
 

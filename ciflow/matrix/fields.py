@@ -15,7 +15,7 @@ from ciflow.spec.names import Vocabulary, quoted
 from ciflow.spec.timings import Timings
 
 if TYPE_CHECKING:
-    from ciflow.matrix.models import ModelTable
+    from ciflow.matrix.model_table import ModelTable
 
 Item = TypeVar("Item")
 

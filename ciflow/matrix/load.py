@@ -11,7 +11,7 @@ from ciflow.matrix.fields import Context, folded_key, whole_number
 from ciflow.matrix.flow import Flow
 from ciflow.matrix.machine import Machine
 from ciflow.matrix.model import VERSION, Matrix
-from ciflow.matrix.models import ModelTable
+from ciflow.matrix.model_table import ModelTable
 from ciflow.matrix.project import Project
 from ciflow.matrix.rules import ExceptionTable, ToleranceTable
 from ciflow.matrix.source import KeyPath, Mistake, Source

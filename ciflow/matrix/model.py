@@ -7,7 +7,7 @@ from pathlib import Path
 from ciflow.matrix.build import Build
 from ciflow.matrix.flow import Flow
 from ciflow.matrix.machine import Machine
-from ciflow.matrix.models import ModelTable
+from ciflow.matrix.model_table import ModelTable
 from ciflow.matrix.project import Project
 from ciflow.matrix.source import Source
 from ciflow.matrix.suites.base import Suite

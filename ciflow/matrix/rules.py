@@ -10,7 +10,7 @@ from ciflow.matrix.source import Mistake
 from ciflow.spec.dtypes import DTYPES
 from ciflow.spec.errors import BadInput
 from ciflow.spec.libraries import parse_library
-from ciflow.spec.names import glob_matches, is_glob
+from ciflow.spec.names import glob_matches, is_glob, quoted
 from ciflow.spec.platforms import ARCHES, BACKENDS, GPUS, SYSTEMS
 from ciflow.spec.rules import Rule, Tolerance
 from ciflow.spec.tiers import TIERS
@@ -21,14 +21,17 @@ def _ops(pattern: str, context: Context) -> Iterable[str]:
     """A name that may be OpInfo's is kept as it stands, for the shard to check. A model counts as an op."""
     models = {name for name in context.names["models"].names if glob_matches(pattern, name)}
     try:
-        known = ops_named(pattern) | models
+        named = ops_named(pattern)
     except BadInput:
         if context.has_opinfo and (is_glob(pattern) or not models):
             return [pattern]
         if models:
             return models
         raise
-    return known | {pattern} if context.has_opinfo and is_glob(pattern) else known
+    if models and not is_glob(pattern):
+        help = f"for the model, write model = {quoted(pattern)}; for ops, rename the model"
+        raise BadInput(f"{quoted(pattern)} names both a model and {', '.join(sorted(named))}", help)
+    return named | models | ({pattern} if context.has_opinfo and is_glob(pattern) else set())
 
 
 _EXPANSIONS: dict[str, Callable[[str, Context], Iterable[str]]] = {

@@ -31,6 +31,8 @@ class Job:
     backend: Backend | None
     shares: tuple[Share, ...]
     matrix_rules: Rules
+    matrix_models: tuple[str, ...] = ()
+    """The names of the models that those rules may be meant for."""
     recorded: JobTimings = field(default_factory=dict)
     """The timings that its shards are balanced by."""
 

@@ -1,6 +1,6 @@
 """Making the plan: which jobs each flow has."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ciflow.matrix.checks import MAX_SHARDS, too_large
@@ -11,8 +11,9 @@ from ciflow.plan.job import Job
 from ciflow.plan.shares import Share, shard_count, shares_of
 from ciflow.plan.warnings import warnings_of
 from ciflow.spec.errors import BadInput, InvalidFile
-from ciflow.spec.names import Vocabulary, quoted, suggestion
+from ciflow.spec.names import Vocabulary, glob_matches, quoted, suggestion
 from ciflow.spec.timings import JobTimings
+from ciflow.spec.units import ops_named, split_exclusion
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +52,12 @@ class Plan:
 def make_plan(matrix: Matrix, selection: Selection = EVERYTHING) -> Plan:
     suite_names = Vocabulary("suite", matrix.suites)
     chosen = {name for pattern in selection.suites for name in suite_names.select(pattern)}
-    units = {name: matrix.suites[name].units(selection.ops) for name in chosen or matrix.suites}
+    ops = _without_models(selection.ops, matrix.models)
+    units = {
+        name: suite.units(selection.ops if suite.kind == "models" else ops)
+        for name, suite in matrix.suites.items()
+        if name in chosen or not chosen
+    }
     maker = _JobMaker(matrix, {name: found for name, found in units.items() if found != ()})
     flows: dict[str, tuple[Job, ...]] = {}
     dropped: dict[str, dict[str, str]] = {}
@@ -65,6 +71,21 @@ def make_plan(matrix: Matrix, selection: Selection = EVERYTHING) -> Plan:
                 kept.append(maker.job(combination))
         flows[name] = tuple(kept)
     return Plan(jobs=dict(sorted(maker.jobs.items())), flows=flows, dropped=dropped)
+
+
+def _without_models(patterns: Sequence[str], models: Collection[str]) -> list[str]:
+    """The patterns as a suite of ops takes them. To choose only models is to choose no op."""
+    kept = [pattern for pattern in patterns if not _names_only_models(split_exclusion(pattern)[1], models)]
+    chooses, still_chooses = (any(not split_exclusion(one)[0] for one in some) for some in (patterns, kept))
+    return [*kept, "!*"] if chooses and not still_chooses else kept
+
+
+def _names_only_models(pattern: str, models: Collection[str]) -> bool:
+    try:
+        ops_named(pattern)
+    except BadInput:
+        return any(glob_matches(pattern, name) for name in models)
+    return False
 
 
 def plan_warnings(matrix: Matrix, plan: Plan) -> Iterator[Mistake]:
@@ -104,5 +125,6 @@ class _JobMaker:
             shares=shares,
             matrix_rules=self._matrix.rules,
             recorded=recorded,
+            matrix_models=tuple(self._matrix.models),
         )
         return self.jobs.setdefault(job.id, job)

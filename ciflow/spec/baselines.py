@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from ciflow.spec.errors import BadInput
@@ -14,10 +14,22 @@ class Baseline:
     latency_ms: float
     adapter: str
     """The name of the device that it was measured on."""
+    others: Mapping[str, float] = field(default_factory=dict)
+    """The latencies on the other devices that the job has had, as a hosted runner's processor varies."""
 
     def __post_init__(self) -> None:
-        if not 0 < self.latency_ms < math.inf:
-            raise ValueError(f"{self.latency_ms} is no latency")
+        for latency in (self.latency_ms, *self.others.values()):
+            if not 0 < latency < math.inf:
+                raise ValueError(f"{latency} is no latency")
+
+    @property
+    def by_adapter(self) -> dict[str, float]:
+        return {**self.others, self.adapter: self.latency_ms}
+
+    def after(self, earlier: "Baseline | None") -> "Baseline":
+        """This one, with what the earlier one knows of other devices."""
+        known = earlier.by_adapter if earlier else {}
+        return replace(self, others={name: ms for name, ms in known.items() if name != self.adapter})
 
 
 Baselines = dict[str, dict[str, Baseline]]

@@ -1,5 +1,6 @@
 """What a kind of suite is given, and what it gives back."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 from ciflow.plan.job import Job
 from ciflow.spec.errors import CannotRun
 from ciflow.spec.fuzzing import Checksum, Fuzzing
-from ciflow.spec.results import CaseResult, Shard
+from ciflow.spec.results import CaseResult, Shard, Status
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,10 @@ class Order:
     repro_flags: Sequence[str] = ()
     """What follows `ciflow repro CASE` to repeat a case of this job."""
     fuzzing: Fuzzing | None = None
+
+    def repro(self, case: str) -> str:
+        """The command that repeats a case."""
+        return shlex.join(["ciflow", "repro", case, *self.repro_flags])
 
 
 @dataclass(kw_only=True)
@@ -49,6 +54,11 @@ class Execution:
     drawn: Checksum | None = None
     """The fuzzed and shrunk cases, whose results follow the planned ones. It is filled in likewise."""
     unfuzzed: list[str] = field(default_factory=list)
+
+
+def passed_on_retry(retry: int, status: Status, reason: str | None) -> str:
+    """Why a case is flaky, given how it failed first."""
+    return f"passed on retry {retry}, after {status}: {reason}"
 
 
 def cannot_write(path: Path, error: OSError) -> CannotRun:

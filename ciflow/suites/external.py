@@ -4,17 +4,21 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
+from typing import IO
 
 from ciflow.spec.errors import BadInput, CannotRun
 from ciflow.spec.results import FAILED, CaseResult, Status, case_facts
 from ciflow.spec.rules import Rule, winner
 from ciflow.spec.system import check_system
-from ciflow.suites.execution import Order
+from ciflow.suites.execution import Order, cannot_write, passed_on_retry
 
 _GRACE_SECONDS = 5
+_LAST_WORDS_SECONDS = 1
 _LONGEST_REASON = 2000
 
 
@@ -39,22 +43,23 @@ def prepare(order: Order, **own: str) -> dict[str, str]:
     try:
         order.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        help = "choose another folder with --out"
-        raise CannotRun(f"cannot write results to {order.out}: {error.strerror}", help) from error
+        raise cannot_write(order.out, error) from error
     return {**os.environ, **variables}
 
 
 @contextmanager
 def started(
-    command: Sequence[str], order: Order, environment: Mapping[str, str], retry: int
+    command: Sequence[str], order: Order, environment: Mapping[str, str], retry: int, *, piped: bool = False
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Its output goes where ciflow's does. If ciflow is stopped first, it ends with all that it started."""
+    """Unless `piped`, it prints where ciflow does. If ciflow stops first, all that it started ends."""
     try:
         process = subprocess.Popen(
             command,
             cwd=order.folder,
             env={**environment, "CIFLOW_RETRY": str(retry)},
             stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE if piped else None,
+            stderr=subprocess.STDOUT if piped else None,
             start_new_session=True,
         )
     except OSError as error:
@@ -64,6 +69,37 @@ def started(
     finally:
         if process.poll() is None:
             _end(process)
+
+
+def run_logged(
+    command: Sequence[str], order: Order, environment: Mapping[str, str], log: Path, seconds: float
+) -> int | None:
+    """Its exit status, unless it ran out of time. What it leaves running is ended."""
+    failures: list[OSError] = []
+
+    def copy(pipe: IO[bytes]) -> None:
+        try:
+            with pipe, log.open("wb") as file:
+                while data := os.read(pipe.fileno(), 1 << 16):
+                    file.write(data)
+                    file.flush()
+                    with suppress(OSError):
+                        os.write(1, data)
+        except OSError as error:
+            failures.append(error)
+
+    status = None
+    with started(command, order, environment, 0, piped=True) as process:
+        # The pipe stays open for as long as any child lives, so its end is not the command's.
+        (copying := threading.Thread(target=copy, args=[process.stdout], daemon=True)).start()
+        with suppress(subprocess.TimeoutExpired):
+            status = process.wait(seconds)
+            copying.join(_LAST_WORDS_SECONDS)
+        _end(process)
+    copying.join(_GRACE_SECONDS)
+    if failures:
+        raise cannot_write(log, failures[0])
+    return status
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
@@ -99,5 +135,5 @@ def is_unexpected(order: Order, result: CaseResult) -> bool:
 
 
 def as_flaky(failure: CaseResult, retry: int) -> CaseResult:
-    reason = f"passed on retry {retry}, after {failure.status}: {failure.reason}"
+    reason = passed_on_retry(retry, failure.status, failure.reason)
     return replace(failure, status=Status.FLAKY, reason=reason, repro=None)

@@ -1,6 +1,5 @@
 """What the kinds share whose cases ciflow itself executes and judges: batches, rules, retries, timings."""
 
-import shlex
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,7 +17,7 @@ from ciflow.spec.results import FAILED, CaseResult, Status, case_facts
 from ciflow.spec.rules import Tolerance, winner
 from ciflow.spec.system import check_system
 from ciflow.suites.batches import Pace, batched
-from ciflow.suites.execution import Execution, Order
+from ciflow.suites.execution import Execution, Order, passed_on_retry
 from ciflow.truth.calls import Call, NotComputed, Outcome, Task
 from ciflow.truth.tensors import Form
 
@@ -167,7 +166,7 @@ class Runner(Generic[Case]):
             for case, result in self.attempt([case for case, _ in failed.values()]):
                 if result.status in (Status.PASS, Status.FLAKY):
                     first = failed.pop(case.id)[1]
-                    reason = f"passed on retry {retry}, after {first.status}: {first.reason}"
+                    reason = passed_on_retry(retry, first.status, first.reason)
                     yield case, replace(result, status=Status.FLAKY, reason=reason)
         yield from failed.values()
 
@@ -195,9 +194,7 @@ class Runner(Generic[Case]):
     def _result(self, task: _Asked[Case], outcome: Outcome) -> CaseResult:
         result = task.question.grade(outcome, _line(task.case, task.call, outcome))
         if result.status in FAILED:
-            return replace(
-                result, repro=shlex.join(["ciflow", "repro", result.case, *self._order.repro_flags])
-            )
+            return replace(result, repro=self._order.repro(result.case))
         if result.status is Status.PASS and isinstance(outcome, Retried):
             return replace(result, status=Status.FLAKY, reason=outcome.crash)
         return result

@@ -14,7 +14,7 @@ BATCH = 32
 def main(name, epochs, learning_rate, save):
     torch.manual_seed(0)
     device = os.environ.get("CIFLOW_DEVICE") or "cpu"
-    model = {"cnn": nets.Cnn, "transformer": nets.Transformer}[name]().to(device)
+    model = {"cnn": nets.Cnn, "vit": nets.Transformer}[name]().to(device)
     images, labels, held_images, held_labels = (
         torch.tensor(array, device=device) for array in (*data.training(), *data.validation())
     )
@@ -36,7 +36,7 @@ def main(name, epochs, learning_rate, save):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("name", choices=["cnn", "transformer"])
+    parser.add_argument("name", choices=["cnn", "vit"])
     parser.add_argument("--epochs", type=int, default=30)
     parser.add_argument("--learning-rate", type=float, default=2e-3)
     parser.add_argument("--save")

@@ -100,6 +100,12 @@ def plain(**_):
     return Cnn()
 
 
+class InPlace(Cnn):
+    def forward(self, images):
+        images -= 0.5
+        return super().forward(images)
+
+
 class Dead(Cnn):
     def forward(self, images):
         return 0 * super().forward(images)

@@ -1,7 +1,9 @@
 """What needs no worker: the matrix, the workflows, data, and the parts that a CPU cannot show whole."""
 
 import json
+import time
 import tomllib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,13 +18,18 @@ from ciflow.backends.models.placement import Compiled, check_placed, staying_on
 from ciflow.backends.models.timing import time_calls
 from ciflow.datasets.reading import read_samples, samples_of
 from ciflow.matrix.load import load_matrix, parse_matrix
-from ciflow.matrix.models import Speed
+from ciflow.matrix.model_table import Speed, Training
 from ciflow.matrix.source import Source
 from ciflow.plan.planner import Selection, make_plan, plan_warnings
-from ciflow.spec.baselines import read_baselines
+from ciflow.spec.baselines import Baseline, read_baselines
 from ciflow.spec.errors import BadInput, InvalidFile
+from ciflow.spec.tiers import ModelUnit
+from ciflow.suites.execution import Order
+from ciflow.suites.models.listing import cases_of
+from ciflow.suites.models.tiers.figures import read_figures
 from ciflow.suites.models.tiers.scoring import accuracy_of
-from ciflow.suites.models.tiers.training import read_points
+from ciflow.suites.models.tiers.training import check, judge
+from ciflow.suites.ops.listing import rules_without_cases
 from tests.models.project import MACHINE, TRAINED, model, run_job, suite, write_project
 from tests.render.projects import Project
 from tests.render.test_scripts import pip_calls
@@ -30,6 +37,7 @@ from tests.support import REPO, ciflow
 
 SCORED = TRAINED + 'accuracy = { data = "val", score = 0.9 }\n'
 BROWSER = {"library": "onnxruntime-web", "backends": ["chromium"]}
+OPS = suite("ops", library="builtin", backends=["torch"]).replace('"models"', '"ops"')
 OWN = load_matrix(REPO / "matrix.toml")
 
 
@@ -92,9 +100,36 @@ def test_a_figure_is_part_of_the_plan():
 
 
 def test_a_rule_for_a_tier_leaves_ops_alone():
-    ops = suite("ops", library="builtin", backends=["torch"]).replace('"models"', '"ops"')
-    plan = make_plan(parsed(model("m"), suite(), ops, '[[skip]]\ntier = "*"\nreason = "r"'))
+    plan = make_plan(parsed(model("m"), suite(), OPS, '[[skip]]\ntier = "*"\nreason = "r"'))
     assert [len(plan.job(f"{name}.box.torch").rules.skip) for name in ("s", "ops")] == [1, 0]
+
+
+def test_a_model_is_chosen_beside_a_suite_of_ops():
+    matrix = parsed(model("m"), model("n"), suite(), OPS)
+
+    def chosen(*ops):
+        jobs = make_plan(matrix, Selection(ops=ops)).jobs.values()
+        return {unit.partition("/")[0] for job in jobs for unit in job.all_units}
+
+    assert (chosen("m"), chosen("m", "add"), chosen("!m")) == ({"m"}, {"m", "add"}, chosen() - {"m"})
+    with pytest.raises(BadInput, match="unknown op"):
+        chosen("m", "nothing")
+
+
+def test_a_rule_may_not_name_a_model_and_ops_at_once():
+    tables = model("transformer"), suite()
+    parsed(*tables, '[[xfail]]\nmodel = "transformer"\nreason = "r"')
+    with pytest.raises(InvalidFile) as caught:
+        parsed(*tables, '[[xfail]]\nop = "transformer"\nreason = "r"')
+    assert "names both a model and rope" in caught.value.findings[0].message
+
+
+def test_an_ops_shard_warns_of_no_rule_for_a_models_cases(tmp_path):
+    cases = ("cnn/gradients/*", "cnn/*", "*/agreement", "cnm/gradients/*")
+    rules = [f'[[skip]]\nop = ["cnn", "abs"]\ncase = "{case}"\nreason = "r"\n' for case in cases]
+    job = make_plan(parsed(model("cnn"), suite(), OPS, *rules)).job("ops.box.torch")
+    order = Order(job=job, shard=job.shards[0], folder=tmp_path, out=tmp_path)
+    assert [rule.name for rule in rules_without_cases(order)] == ["[[skip]] 4"]
 
 
 def test_a_file_that_is_not_there_is_bad_input(tmp_path):
@@ -108,10 +143,11 @@ def test_our_own_flows_split_the_tiers():
         name: {
             unit.split("/")[1] for job in flows[name] if job.suite.kind == "models" for unit in job.all_units
         }
-        for name in ("models", "nightly")
+        for name in ("models", "nightly", "speed")
     }
     assert tiers["models"] == {"build", "shapes", "gradients", "accuracy", "convergence"}
-    assert tiers["nightly"] >= {"accuracy", "speed", "training"}
+    assert tiers["nightly"] >= {"accuracy", "training"} and "speed" not in tiers["nightly"]
+    assert tiers["speed"] == {"speed"} and OWN.flows["speed"].cron == OWN.flows["nightly"].cron
 
 
 def test_workflows_cache_checkpoints_and_give_training_time():
@@ -128,11 +164,10 @@ def test_workflows_cache_checkpoints_and_give_training_time():
 
 def test_only_model_jobs_install_the_extra_and_its_revision_keys_the_cache(tmp_path):
     extra = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]["optional-dependencies"]["models"]
-    ops = suite("ops", library="builtin", backends=["torch"]).replace('"models"', '"ops"')
     project, keys = Project(tmp_path / "project"), set()
     for digit, job, wanted in (("a", "s", True), ("b", "ops", False)):
         pinned = model("m", keys=f'hub = "a/b"\nrevision = "{digit * 40}"')
-        text = "".join(['[project]\nciflow = "."\n', MACHINE, pinned, suite(), ops])
+        text = "".join(['[project]\nciflow = "."\n', MACHINE, pinned, suite(), OPS])
         assert (" ".join(extra) in pip_calls(project, tmp_path, text, f"{job}.box.torch")) == wanted
         keys |= {
             line for line in project.read(".github/workflows/_test.box.s.yml").split("\n") if " key:" in line
@@ -218,7 +253,53 @@ def test_the_usual_forms_of_a_log_line():
         "train/loss=9, losses=9",
         "loss = .125",
     ]
-    assert read_points(lines, "loss") == [(10, 2.5), (20, 0.001), (20.5, 0.5), (30, 0.25), (31, 0.125)]
+    points = [(one.step, one.value) for one in read_figures(lines, Training(run="x", metric="loss"))]
+    assert points == [(10, 2.5), (20, 0.001), (20.5, 0.5), (30, 0.25), (31, 0.125)]
+
+
+@pytest.mark.parametrize(
+    ("log", "keys", "start"),
+    [
+        ("score: 10.0%", {"at_least": 0.92}, "error: score is printed as 10.0%"),
+        ("score: 93.0 %", {"at_least": 92}, "pass"),
+        (
+            "train score=0.99 val score=0.41",
+            {"at_least": 0.9},
+            "error: one line gives score as 0.99 and 0.41",
+        ),
+        ("train score=0.99 val score=0.41", {"at_least": 0.9, "metric": "val score"}, "fail"),
+        ("score=1,234.5", {"at_most": 2}, "fail: the last score is 1234"),
+        ("score=0,93", {"at_most": 0.5}, "error: score is printed as 0,93"),
+        ("score: 10/100 (10%)", {"at_least": 0.9}, "error: score is printed as 10/100"),
+        ("score=1,234\nscore=0.5,step=2", {"at_most": 1}, "pass"),
+        ("step=0 score=0,5\nscore=0.5", {"at_most": 1}, "error: score is printed as 0,5"),
+        ("epoch=0 score=0.95", {"at_least": 0.9}, "pass"),
+        ("epoch=0 step=0 score=0.95", {"at_least": 0.9}, "error: vacuous"),
+    ],
+)
+def test_a_figure_is_read_rightly_or_not_at_all(log, keys, start):
+    training = Training(**{"run": "x", "metric": "score", **keys})
+    verdict = judge(list(read_figures(log.split("\n"), training)), training)
+    assert f"{verdict.status}: {verdict.reason}".startswith(start)
+
+
+def test_training_has_only_what_is_left_of_the_shards_time(tmp_path):
+    table = model("m", keys='training = { run = "sleep 30", metric = "loss", at_most = 1 }')
+    job = make_plan(parsed(table, suite(tiers=["training"], timeout_minutes=1))).job("s.box.torch")
+    (case,) = cases_of(ModelUnit.parse("m/training/f32"), job.suite.models["m"], 0)
+    order = Order(job=job, shard=job.shards[0], folder=tmp_path, out=tmp_path)
+    subject = SimpleNamespace(stop=lambda: None)
+    bench = SimpleNamespace(order=order, suite=job.suite, subject=subject, began=time.monotonic() - 58.4)
+    assert "was stopped after 0 seconds" in check(bench, case).reason
+    with pytest.raises(Unmet, match="no time left"):
+        check(bench, case)
+
+
+def test_a_baseline_keeps_those_of_other_devices():
+    row = None
+    for adapter, latency in (("a", 1), ("b", 2), ("a", 3)):
+        row = Baseline(adapter=adapter, latency_ms=latency).after(row)
+    assert (row.latency_ms, row.others) == (3, {"b": 2})
 
 
 def test_a_time_includes_the_wait_for_the_device_and_no_warm_up():
@@ -249,6 +330,22 @@ def test_work_that_leaves_the_device_is_a_fallback():
 
 
 def test_a_model_that_the_compiler_passes_over_is_a_fallback():
-    compiled = Compiled(torch.nn.Linear(2, 2))
+    compiled = Compiled(torch.nn.Linear(2, 2), torch.device("cpu"))
     with pytest.raises(Unmet, match="eagerly"), torch.compiler.set_stance("force_eager"):
         compiled(torch.ones(1, 2))
+
+
+def test_compiled_work_on_the_cpu_is_a_fallback(monkeypatch):
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", lambda graph, _: graph.forward)
+    device, x = torch.device("meta"), torch.ones(2, 2)
+    uncompiled = torch.compiler.disable(lambda x: x @ x)
+
+    def run(function):
+        with staying_on(device, eager=False):
+            Compiled(function, device)(x)
+
+    run(lambda x: x.cummax(0).values.to(device).softmax(0))
+    with pytest.raises(Unmet, match="softmax ran on the CPU"):
+        run(lambda x: x.softmax(0).to(device))
+    with pytest.raises(Unmet, match="aten::mm ran on the CPU"):
+        run(lambda x: uncompiled(x).to(device) + 1)

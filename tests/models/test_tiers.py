@@ -8,6 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from ciflow.spec.system import processor
 from tests.models.project import ONE_THREAD, TRAINED, model, outcome, run_job, suite, write_project
 from tests.support import REPO, ciflow, result_lines, verdicts
 
@@ -20,9 +21,9 @@ def test_our_own_pull_request_job_is_green(tmp_path):
     assert tiers == {"build", "shapes", "gradients", "accuracy", "convergence"}
     assert {(line["op"], line["dtype"]) for line in lines.values()} == {
         ("cnn", "f32"),
-        ("transformer", "f32"),
+        ("vit", "f32"),
     }
-    points = lines["transformer/convergence/f32/seed-0"]["detail"]["curve"]["points"]
+    points = lines["vit/convergence/f32/seed-0"]["detail"]["curve"]["points"]
     assert (len(points), points[0][0], points[-1][0]) == (200, 1, 300)
     assert lines["cnn/gradients/f32/layers"]["detail"]["loosest"] < 0.002
 
@@ -59,6 +60,7 @@ FAULTS = {
             'args = { factor = 0, wide = 0 }\nreference = "planted.py:plain"',
         ),
         "right": ("planted.py:WrongBackward", ""),
+        "inplace": ("planted.py:InPlace", ""),
         "dead": ("planted.py:Dead", ""),
         "zeros": ("planted.py:ZeroStart", ""),
         "allowed": ("planted.py:WrongBackward", "args = { factor = 1.005 }"),
@@ -136,6 +138,7 @@ VERDICTS = {
     "twin/gradients/f32/layers": f"{FIRST_LAYER}the gradient of norm.weight is off",
     "zeros/gradients/f32/layers": FIRST_LAYER,
     "right/gradients/f32/layers": "pass",
+    "inplace/gradients/f32/layers": "pass",
     "dead/gradients/f32/layers": "error: vacuous check: the gradients of all layers are zero",
     "allowed/gradients/f32/layers": "pass",
     "anything/gradients/f32/layers": r"error: vacuous check: \[\[tolerance\]\] 2 would accept all zeros",
@@ -156,6 +159,11 @@ VERDICTS = {
 @pytest.mark.parametrize("case", VERDICTS)
 def test_a_planted_fault_is_named(faulty, case):
     assert re.match(VERDICTS[case], outcome(faulty[1][case]))
+
+
+def test_a_vacuous_check_is_a_problem_of_the_shard(faulty):
+    problems = result_lines(faulty[0] / "out")[-1]["problems"]
+    assert [problem.partition("/")[0] for problem in problems] == ["anything", "dead", "done", "easy"]
 
 
 def test_a_checkpoint_runs_no_code(faulty):
@@ -185,7 +193,10 @@ def test_speed_is_held_against_a_recorded_baseline_in_shards_that_add_up(tmp_pat
     assert done.returncode == 1 and "has no baseline for s.box.torch" in done.stdout
     assert ciflow("baseline", "first", cwd=tmp_path).returncode == 0
     baselines = json.loads((path := tmp_path / "ciflow-baselines.json").read_text())
+    here = f"cpu ({processor()})"
+    assert baselines["s.box.torch"]["b/speed/f32/batch-1"]["adapter"] == here
     baselines["s.box.torch"]["b/speed/f32/batch-1"]["adapter"] = "another GPU"
+    baselines["s.box.torch"]["a/speed/f32/batch-4"] = {"adapter": "x", "latency_ms": 1, "others": {here: 40}}
     path.write_text(json.dumps(baselines))
 
     assert run_job(tmp_path, "s.box.torch", "--shard", "1/2", COST="12")[0].returncode == 0
@@ -207,6 +218,7 @@ def test_training_is_judged_by_its_last_figure(tmp_path):
         "failing": "echo accuracy=0.9 $CIFLOW_MODEL $CIFLOW_DTYPE $CIFLOW_DEVICE >&2; exit 7",
         "silent": "echo val_accuracy=0.9",
         "ready": "echo step=0 accuracy=0.9",
+        "untidy": "sleep 600 & echo {} > $CIFLOW_OUT/metrics.jsonl; echo accuracy=0.9",
     }
     keys = 'training = { run = "%s", metric = "accuracy", at_least = 0.8 }'
     models = [model(name, keys=keys % command) for name, command in {**commands, "hung": "sleep 600"}.items()]
@@ -214,7 +226,8 @@ def test_training_is_judged_by_its_last_figure(tmp_path):
     write_project(tmp_path, *models, suite(tiers=["training"], models=["!hung"]), hung)
     run_job(tmp_path)
     lines = {line["op"]: line for line in run_job(tmp_path, "hung.box.torch")[1].values()}
-    assert lines["rising"]["status"] == "pass"
+    assert lines["rising"]["status"] == lines["untidy"]["status"] == "pass"
+    assert [path.name for path in (tmp_path / "out").glob("*/*")] == ["metrics.jsonl.txt"]
     assert lines["rising"]["detail"]["curve"] == {
         "name": "accuracy",
         "points": [[1, 0.3], [2, 0.6], [3, 0.9]],

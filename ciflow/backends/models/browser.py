@@ -17,7 +17,7 @@ from ciflow.backends.models.timing import LEAST_SECONDS, MOST_CALLS
 from ciflow.backends.webgpu.channel import Message
 from ciflow.datasets import Array
 from ciflow.libraries import onnxruntime
-from ciflow.matrix.models import Speed
+from ciflow.matrix.model_table import Speed
 from ciflow.spec.dtypes import DType
 from ciflow.spec.libraries import Shipped
 from ciflow.spec.results import Status

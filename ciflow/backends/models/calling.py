@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ciflow.backends.models.messages import Arrays, Unmet
-from ciflow.matrix.models import ModelTable
+from ciflow.matrix.model_table import ModelTable
 from ciflow.spec.results import Status
 
 Tensors = Sequence[torch.Tensor]
@@ -32,7 +32,8 @@ def forward_of(module: Callable[..., Any], model: ModelTable) -> Forward:
     names = [declared.name for declared in model.inputs]
 
     def forward(inputs: Tensors) -> list[torch.Tensor]:
-        pairs = list(zip(names, inputs, strict=True))
+        # A model may change its input in place, which autograd refuses of a leaf.
+        pairs = [(name, x.clone() if x.requires_grad else x) for name, x in zip(names, inputs, strict=True)]
         result = module(*(x for name, x in pairs if not name), **{name: x for name, x in pairs if name})
         return list(tensors_in(result))
 

@@ -8,7 +8,7 @@ from torch import nn
 
 from ciflow.backends.models.calling import Tensors, forward_of
 from ciflow.backends.models.messages import Unmet
-from ciflow.matrix.models import ModelTable
+from ciflow.matrix.model_table import ModelTable
 from ciflow.spec.extras import required
 from ciflow.spec.results import Status
 

@@ -8,7 +8,7 @@ from torch import nn
 
 from ciflow.backends.models.calling import Forward, tensors_of
 from ciflow.datasets import Samples
-from ciflow.matrix.models import Convergence
+from ciflow.matrix.model_table import Convergence
 
 
 def _optimizer(module: nn.Module, plan: Convergence) -> torch.optim.Optimizer:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ciflow.datasets import Array
-from ciflow.matrix.models import ModelTable
+from ciflow.matrix.model_table import ModelTable
 from ciflow.spec.dtypes import DType
 from ciflow.spec.results import Status
 

@@ -1,19 +1,19 @@
 """Calling the methods of an object that lives in a worker."""
 
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ciflow.backends.host import HostLost, Target
 from ciflow.backends.models.messages import Unmet
+from ciflow.backends.tracebacks import described
 from ciflow.backends.worker import Worker
 from ciflow.spec.errors import BadInput, CannotRun
 from ciflow.spec.results import Status
 
 Request = tuple[str, tuple[Any, ...]]
 
-_LONGEST_MESSAGE = 800
+LONGEST_MESSAGE = 800
 
 
 class Remote:
@@ -59,18 +59,6 @@ def answering(service: object, folder: Path) -> Callable[[Request], Any]:
         except BadInput as error:
             return Unmet(Status.ERROR, "; ".join(filter(None, (error.message, error.help))))
         except Exception as error:
-            return Unmet(Status.ERROR, described(error, folder))
+            return Unmet(Status.ERROR, described(error, folder, LONGEST_MESSAGE))
 
     return answer
-
-
-def described(error: BaseException, folder: Path) -> str:
-    """The exception, and the last line of the user's own that it passed through."""
-    places = [
-        f" (at {path.name}:{frame.lineno})"
-        for frame in traceback.extract_tb(error.__traceback__)
-        if (path := Path(frame.filename)).is_relative_to(folder)
-        and "site-packages" not in path.parts
-        and not path.is_relative_to(Path(__file__).parents[2])
-    ]
-    return f"{type(error).__name__}: {str(error).strip()[:_LONGEST_MESSAGE]}{''.join(places[-1:])}"

@@ -27,7 +27,7 @@ from ciflow.backends.torch.adapter import load_adapter
 from ciflow.backends.torch.device import forbid_shortcuts, open_device, probe, synchronize
 from ciflow.datasets import Samples
 from ciflow.datasets.files import as_array
-from ciflow.matrix.models import Convergence, Speed
+from ciflow.matrix.model_table import Convergence, Speed
 from ciflow.spec.dtypes import DType
 from ciflow.spec.libraries import Shipped
 from ciflow.truth.pytorch import TORCH_DTYPES
@@ -58,7 +58,9 @@ class Service:
         synchronize(self._device)
         check_placed(itertools.chain(module.named_parameters(), module.named_buffers()), self._device)
         self._module = module
-        self._forward = forward_of(module if self._is_eager else Compiled(module), blueprint.model)
+        self._forward = forward_of(
+            module if self._is_eager else Compiled(module, self._device), blueprint.model
+        )
         return weights if share else None
 
     def forward(self, inputs: Arrays) -> Arrays:

@@ -7,7 +7,7 @@ from ciflow.backends.identity import check_gpu
 from ciflow.backends.models.messages import Arrays, Blueprint, Named, Timed, Trained, Unmet
 from ciflow.backends.models.remote import Remote
 from ciflow.datasets import Samples
-from ciflow.matrix.models import Convergence, Speed
+from ciflow.matrix.model_table import Convergence, Speed
 from ciflow.spec.dtypes import DType
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ciflow.matrix.models import Speed
+from ciflow.matrix.model_table import Speed
 
 LEAST_SECONDS = 0.5
 MOST_CALLS = 1000

@@ -3,7 +3,6 @@
 import importlib
 import importlib.util
 import sys
-import traceback
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ciflow.backends.host import Target
+from ciflow.backends.tracebacks import described
 from ciflow.spec.errors import BadInput, CannotRun
 from ciflow.spec.libraries import Shipped, is_shipped
 
@@ -27,13 +27,8 @@ class AdapterCall(NamedTuple):
     inputs: list[torch.Tensor]
 
 
-def described(error: BaseException, module: ModuleType) -> str:
-    """The exception, and the last line of the adapter that it passed through."""
-    frames = [
-        frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == module.__file__
-    ]
-    where = f" (at {Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {error}{where}"
+def file_of(module: ModuleType) -> Path:
+    return Path(str(module.__file__))
 
 
 def is_users(module: ModuleType) -> bool:
@@ -49,7 +44,8 @@ def load_adapter(target: Target, needed: str) -> ModuleType:
     try:
         getattr(module, "setup", lambda: None)()
     except Exception as error:
-        raise CannotRun(f"the setup of {target.library} failed: {described(error, module)}") from error
+        cause = described(error, file_of(module))
+        raise CannotRun(f"the setup of {target.library} failed: {cause}") from error
     return module
 
 
@@ -63,5 +59,5 @@ def _load_file(target: Target) -> ModuleType:
     try:
         spec.loader.exec_module(module)
     except Exception as error:
-        raise BadInput(f"cannot load {target.library}: {described(error, module)}") from error
+        raise BadInput(f"cannot load {target.library}: {described(error, file_of(module))}") from error
     return module

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from ciflow.backends.host import HostLost, Target
 from ciflow.backends.torch import catalogue, samples
-from ciflow.backends.torch.adapter import described, load_adapter
+from ciflow.backends.torch.adapter import file_of, load_adapter
 from ciflow.backends.torch.device import forbid_shortcuts, open_device, probe, synchronize, watching_fallbacks
 from ciflow.backends.torch.trial import Trial
+from ciflow.backends.tracebacks import described
 from ciflow.spec.results import Status
 from ciflow.truth.calls import NotComputed, OffDevice, Outcome, Task
 from ciflow.truth.opinfo import database
@@ -31,7 +32,7 @@ class Service:
         except OffDevice as reason:
             return NotComputed(Status.FALLBACK, str(reason))
         except Exception as error:
-            message = described(error, self._library)
+            message = described(error, file_of(self._library))
         if self._still_works():
             return NotComputed(Status.ERROR, message)
         return HostLost(f"{message}; the device needed a restart")

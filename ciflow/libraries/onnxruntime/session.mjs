@@ -1,4 +1,4 @@
-// onnxruntime-web on WebGPU. Each call brings a model of one node, which this package's Python built.
+// Sessions of onnxruntime-web on WebGPU, for whole models and for ops. An op's call brings a model of one node.
 
 export const TO_ORT = { f32: "float32", f16: "float16", i32: "int32", u32: "uint32", bool: "bool" };
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, ValidationInfo
 
 from ciflow.matrix.fields import NOT_EMPTY, Count, Line, Many, RelativePath, Set, context_of, spelled
-from ciflow.matrix.models import ModelTable
+from ciflow.matrix.model_table import ModelTable
 from ciflow.matrix.source import Mistake
 from ciflow.matrix.suites.ops import JudgedSuite
 from ciflow.spec.dtypes import FLOATS, DType

@@ -2,7 +2,6 @@
 
 import math
 import re
-import shlex
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -20,12 +19,13 @@ from ciflow.spec.results import FAILED, CaseResult, Status, case_facts
 from ciflow.spec.rules import Rule, winner
 from ciflow.spec.system import check_system
 from ciflow.spec.tiers import ModelUnit, Tier
-from ciflow.suites.execution import Execution, Order
+from ciflow.suites.execution import Execution, Order, passed_on_retry
 from ciflow.suites.judged import target_of
 from ciflow.suites.models.bench import Bench
 from ciflow.suites.models.fetching import check_paths, fetch
 from ciflow.suites.models.listing import ModelCase, cases_of
 from ciflow.suites.models.tiers import CHECKS
+from ciflow.suites.models.tiers.speed import with_processor
 from ciflow.truth.judge import Verdict
 
 
@@ -64,7 +64,7 @@ def _rule_for(rules: Sequence[Rule], case: ModelCase) -> Rule | None:
 
 @contextmanager
 def _open_cases(order: Order, cases: Sequence[ModelCase]) -> Iterator[Execution]:
-    suite, target = _suite(order), target_of(order)
+    suite, target, began = _suite(order), target_of(order), time.monotonic()
     check_system(target.os)
     tiers: dict[str, set[Tier]] = {}
     for case in (case for case in cases if not _rule_for(order.job.rules.skip, case)):
@@ -77,29 +77,40 @@ def _open_cases(order: Order, cases: Sequence[ModelCase]) -> Iterator[Execution]
         stack.callback(subject.stop)
         stack.callback(reference.stop)
         adapter = subject.start()
+        if Tier.SPEED in suite.tiers:
+            adapter = with_processor(adapter, in_browser=suite.in_browser)
         fetched = {name: fetch(suite.models[name], tiers[name], order.folder) for name in tiers}
         bench = Bench(
-            order=order, suite=suite, subject=subject, adapter=adapter, reference=reference, fetched=fetched
+            order=order,
+            suite=suite,
+            subject=subject,
+            adapter=adapter,
+            reference=reference,
+            fetched=fetched,
+            began=began,
         )
-        durations: dict[str, float] = {}
-        yield Execution(
+        execution = Execution(
             units=sorted({str(case.unit) for case in cases}),
             planned=[case.id for case in cases],
-            results=_results(bench, cases, durations),
+            results=iter(()),
             # Reports say of `builtin` that it is none of the user's code, and a model is.
             library="eager PyTorch" if suite.library == "builtin" else suite.library,
             adapter={"name": adapter.name, "gpu": adapter.gpu, "features": adapter.features},
             versions=adapter.versions,
-            durations=durations,
         )
+        execution.results = _results(bench, cases, execution)
+        yield execution
 
 
-def _results(bench: Bench, cases: Sequence[ModelCase], durations: dict[str, float]) -> Iterator[CaseResult]:
+def _results(bench: Bench, cases: Sequence[ModelCase], execution: Execution) -> Iterator[CaseResult]:
+    durations = execution.durations
     for case in cases:
         began = time.monotonic()
         verdict = _with_retries(bench, case)
         durations[str(case.unit)] = durations.get(str(case.unit), 0.0) + time.monotonic() - began
-        repro = shlex.join(["ciflow", "repro", case.id, *bench.order.repro_flags])
+        if verdict.status is Status.ERROR and str(verdict.reason).startswith("vacuous check"):
+            execution.problems.append(f"{case.id}: {verdict.reason}")  # which no xfail rule excuses
+        repro = bench.order.repro(case.id)
         line = CaseResult(
             case=case.id,
             op=case.unit.model,
@@ -119,7 +130,7 @@ def _with_retries(bench: Bench, case: ModelCase) -> Verdict:
         for retry in range(1, bench.suite.retries + 1):
             bench.subject.stop()
             if (verdict := _attempt(bench, case)).status is Status.PASS:
-                reason = f"passed on retry {retry}, after {first.status}: {first.reason}"
+                reason = passed_on_retry(retry, first.status, first.reason)
                 return replace(verdict, status=Status.FLAKY, reason=reason)
     return first
 

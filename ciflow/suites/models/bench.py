@@ -25,6 +25,8 @@ class Bench:
     adapter: Adapter
     reference: Remote
     fetched: Mapping[str, Fetched]
+    began: float
+    """When the shard did, by `time.monotonic`."""
     _samples: dict[tuple[str, str], Samples] = field(default_factory=dict)
 
     @property

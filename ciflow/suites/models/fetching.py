@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ciflow.matrix.models import ModelTable, is_callable
+from ciflow.matrix.model_table import ModelTable, is_callable
 from ciflow.spec.errors import BadInput, CannotRun
 from ciflow.spec.extras import required
 from ciflow.spec.tiers import MODEL_CACHE, Tier

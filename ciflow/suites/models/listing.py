@@ -7,7 +7,7 @@ import numpy as np
 
 from ciflow.backends.models.messages import Arrays
 from ciflow.datasets import Array
-from ciflow.matrix.models import Input, ModelTable
+from ciflow.matrix.model_table import Input, ModelTable
 from ciflow.spec.tiers import ModelUnit, Tier
 
 

@@ -10,11 +10,12 @@ from ciflow.spec.census import census
 from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.fuzzing import FUZZED, is_drawn
-from ciflow.spec.names import quoted, suggestion
+from ciflow.spec.names import glob_matches, quoted, suggestion
 from ciflow.spec.ops import OPS
 from ciflow.spec.platforms import Backend
 from ciflow.spec.results import case_facts
 from ciflow.spec.rules import Rule
+from ciflow.spec.tiers import Tier
 from ciflow.spec.units import Depth, parse_unit, units_of
 from ciflow.suites.execution import Order
 from ciflow.suites.judged import Listed
@@ -26,6 +27,7 @@ from ciflow.truth.fuzz.case import parse_fuzzed
 from ciflow.truth.fuzz.shrunk import parse_shrunk
 
 _FOREIGN_ID = re.compile(r"fixture|#|fuzz|shrunk|sample-|test|::")
+_OF_A_MODEL = re.compile(rf"\b({'|'.join(Tier)}|load|batch|layers|score|agreement|seed|target)\b")
 
 
 class Case(Listed, Protocol):
@@ -102,12 +104,21 @@ def _share_of(fixtures: list[FixtureCase], order: Order) -> list[FixtureCase]:
     return [case for case in fixtures if owners[f"{case.op}/{case.dtype}"] == order.shard]
 
 
+def _is_foreign(pattern: str, order: Order) -> bool:
+    start = pattern.partition("/")[0]
+    return bool(_FOREIGN_ID.search(pattern)) or any(
+        glob_matches(start, name) and (start != "*" or _OF_A_MODEL.search(pattern))
+        for name in order.job.matrix_models
+    )
+
+
 def rules_without_cases(order: Order) -> list[Rule]:
     """The job's rules whose `case` selects nothing in the whole catalogue, and is no other kind of id."""
     rules = [
         rule
         for rule in order.job.rules.all()
-        if "case" in rule.selectors and not _FOREIGN_ID.search(" ".join(rule.selectors["case"]))
+        if "case" in rule.selectors
+        and not any(_is_foreign(pattern, order) for pattern in rule.selectors["case"])
     ]
     widest = Scope(depth=Depth.FULL, nonfinite=True, views=True, gradients=True)
     for unit in (*(order.job.all_units or ()), *units_of(OPS, DType)):

@@ -11,11 +11,12 @@ from ciflow.backends.models.building import build, load_weights
 from ciflow.backends.models.callables import find_callable
 from ciflow.backends.models.calling import Tensors, forward_of, gradients_of, tensors_of, variables_of
 from ciflow.backends.models.messages import Arrays, Blueprint, Named, Unmet
-from ciflow.backends.models.remote import described
+from ciflow.backends.models.remote import LONGEST_MESSAGE
+from ciflow.backends.tracebacks import described
 from ciflow.datasets import Samples
 from ciflow.datasets.files import as_array
 from ciflow.datasets.reading import read_samples, samples_of
-from ciflow.matrix.models import ModelTable, is_callable
+from ciflow.matrix.model_table import ModelTable, is_callable
 from ciflow.spec.errors import CiflowError
 from ciflow.spec.results import Status
 from ciflow.suites.models.reference.differences import unsound_layers
@@ -99,5 +100,6 @@ class Reference:
             raise Unmet(unmet.status, f"in the float64 reference: {unmet.reason}") from unmet
         except Exception as error:
             help = "" if self._model.reference else "; if the model cannot run so, give it a `reference`"
-            reason = f"the float64 reference on the CPU failed: {described(error, self._folder)}{help}"
+            cause = described(error, self._folder, LONGEST_MESSAGE)
+            reason = f"the float64 reference on the CPU failed: {cause}{help}"
             raise Unmet(Status.ERROR, reason) from error

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ciflow.backends.models.messages import Arrays, Unmet
 from ciflow.datasets import Samples
-from ciflow.matrix.models import Convergence
+from ciflow.matrix.model_table import Convergence
 from ciflow.spec.dtypes import DType
 from ciflow.spec.results import Status
 from ciflow.suites.models.bench import Bench

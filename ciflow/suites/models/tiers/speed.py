@@ -1,16 +1,29 @@
 """The tier speed: the median latency against the one recorded for this job."""
 
+from dataclasses import replace
 from statistics import median
 
+from ciflow.backends.host import Adapter
 from ciflow.backends.models.messages import Unmet
 from ciflow.spec.baselines import read_baselines
+from ciflow.spec.platforms import Gpu
 from ciflow.spec.results import Status
+from ciflow.spec.system import processor
 from ciflow.suites.models.bench import Bench
 from ciflow.suites.models.listing import ModelCase
 from ciflow.suites.models.tiers.outputs import in_form
 from ciflow.truth.judge import Verdict
 
 _RECORD = "`ciflow baseline DIR` records these results"
+
+
+def with_processor(adapter: Adapter, *, in_browser: bool) -> Adapter:
+    """A device that is the processor, or part of it, has the same name on a slow one as on a fast one."""
+    if in_browser:
+        is_processor = adapter.gpu in (Gpu.SOFTWARE, Gpu.APPLE)
+    else:
+        is_processor = adapter.name.partition(":")[0] in ("cpu", "mps")
+    return replace(adapter, name=f"{adapter.name} ({processor()})") if is_processor else adapter
 
 
 def check(bench: Bench, case: ModelCase) -> Verdict:
@@ -21,14 +34,15 @@ def check(bench: Bench, case: ModelCase) -> Verdict:
     in_form(timed.outputs, case.model.outputs, case.batch)
     if not (latency := float(f"{1000 * median(timed.seconds):.4g}")) > 0:
         raise Unmet(Status.ERROR, "vacuous check: the clock measures no time for a call")
-    baseline = recorded.latency_ms if recorded and recorded.adapter == bench.adapter.name else None
+    baseline = recorded.by_adapter.get(bench.adapter.name) if recorded else None
     per_second = float(f"{1000 * case.batch / latency:.4g}")
     row = {"batch": case.batch, "latency_ms": latency, "per_second": per_second, "baseline_ms": baseline}
     measured, reason = f"a call takes {latency:g} ms ({per_second:g} samples a second)", None
     if recorded is None:
         reason = f"{measured}, and {name} has no baseline for {job.id}; {_RECORD}"
     elif baseline is None:
-        reason = f"{measured} on {bench.adapter.name}, and the baseline is from {recorded.adapter}; {_RECORD}"
+        known = " and ".join(recorded.by_adapter)
+        reason = f"{measured} on {bench.adapter.name}, and the baseline is from {known}; {_RECORD}"
     elif latency > baseline * speed.slowdown:
         slower = f"{latency / baseline:.3g} times the baseline's {baseline:g} ms"
         reason = f"{measured}: {slower}, allowed {speed.slowdown:g}"
