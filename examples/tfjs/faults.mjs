@@ -39,5 +39,7 @@ export const faultsOf = () => ({
   "acosh overflows": [[89.415], () => tf.acosh([3.4e38]).array()],
   "cosh overflows early": [[2.2448e38], () => tf.cosh([89]).array()],
   "atan2 of -0 is pi": [[0], () => tf.atan2([-0], [2]).array()],
+  "mod loses a small negative dividend": [[1e8], () => tf.mod([-1], [1e8]).array()],
+  "pad of rank 5 does not compile": [[7, 0], () => flat(tf.pad(tf.fill([1, 1, 1, 1, 1], 7), [...Array(4).fill([0, 0]), [0, 1]]))],
   "pow of 0 is not 0": [[0], () => tf.pow([0], [0.5]).array()],
 });
