@@ -191,8 +191,11 @@ def test_speed_is_held_against_a_recorded_baseline_in_shards_that_add_up(tmp_pat
     write_project(tmp_path, *models, expected, suite(tiers=["speed"], library="clock.py", shards=2))
     done, _ = run_job(tmp_path, "s.box.torch", "--shard", "1/1", out="first", COST="10")
     assert done.returncode == 1 and "has no baseline for s.box.torch" in done.stdout
+    earlier = {"s.box.torch": {"a/speed/f32/batch-1": {"adapter": "x", "latency_ms": 1}}}
+    (path := tmp_path / "ciflow-baselines.json").write_text(json.dumps(earlier))
     assert ciflow("baseline", "first", cwd=tmp_path).returncode == 0
-    baselines = json.loads((path := tmp_path / "ciflow-baselines.json").read_text())
+    baselines = json.loads(path.read_text())
+    assert baselines["s.box.torch"]["a/speed/f32/batch-1"]["others"] == {"x": 1}
     here = f"cpu ({processor()})"
     assert baselines["s.box.torch"]["b/speed/f32/batch-1"]["adapter"] == here
     baselines["s.box.torch"]["b/speed/f32/batch-1"]["adapter"] = "another GPU"

@@ -42,7 +42,9 @@ def baseline(
         known = files.setdefault(suite.baselines, read_baselines(loaded.folder / suite.baselines))
         before, units = known.get(job_id, {}), job.all_units or ()
         for case, new in measured.items():
-            was = f"{before[case].latency_ms:g} ms" if case in before else "none"
+            old = before[case].by_adapter.get(new.adapter) if case in before else None
+            was = f"{old:g} ms" if old else "none"
+            measured[case] = new.after(before.get(case))
             say(f"{job_id} {case}: {new.latency_ms:g} ms, was {was}")
         known[job_id] = {
             case: row for case, row in (before | measured).items() if case.rpartition("/")[0] in units
