@@ -105,3 +105,12 @@ def test_f16_arithmetic_must_be_declared():
     declared = Standard(webgpu=True, arithmetic=Arithmetic.F16)
     assert verdict(call, running, DType.F16, Standard(webgpu=True)).status is Status.FAIL
     assert verdict(call, running, DType.F16, declared).status is Status.PASS
+
+
+def test_attention_may_lose_a_share_that_underflows_and_no_other():
+    def allowed(bias):
+        inputs = ([[0.0]], [[0.0], [0.0]], [[1e6], [0.0]], [[bias, 0.0]])
+        expected = expect(call_of("scaled_dot_product_attention", *inputs), Standard(webgpu=True))
+        return expected.allowed.item() / expected.values.item()
+
+    assert allowed(-100) >= 1 and allowed(-60) < 1e-3

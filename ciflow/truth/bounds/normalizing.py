@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
+from ciflow.spec.dtypes import DType
 from ciflow.truth.bounds.problem import Bound, Problem
 
 
@@ -111,7 +112,10 @@ def _attention(problem: Problem) -> torch.Tensor:
         problem, scores, [-1], abs(scale) * error + problem.eps * scores.abs()
     )
     # Fused kernels store the shares in the tensor's dtype for the second product.
-    weights_error = (shares * (each + total + problem.stored_eps)) @ value.abs()
+    # A share may also underflow, which shows where its value is far larger than the others.
+    keeps_subnormals = problem.dtype is DType.F16 and not problem.in_halves
+    underflow = shares.clamp(max=problem.smallest_normal * (problem.stored_eps if keeps_subnormals else 1))
+    weights_error = (shares * (each + total + problem.stored_eps) + underflow) @ value.abs()
     sizes = shares @ value.abs()
     return weights_error + problem.summing(key.shape[-2], problem.y, shares.square() @ value.square(), sizes)
 
