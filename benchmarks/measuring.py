@@ -29,7 +29,7 @@ def memory_of(process: psutil.Process) -> int:
 
 
 def measure(*arguments: object, memory: bool = False, env: dict[str, str] | None = None) -> Measured:
-    """Of Python with these arguments, which must succeed. To watch the memory takes time from it."""
+    """Of Python with these arguments, which must succeed unless only its memory is wanted."""
     with tempfile.TemporaryFile("w+") as log:
         began, peak = time.monotonic(), 0
         process = psutil.Popen(
@@ -40,7 +40,7 @@ def measure(*arguments: object, memory: bool = False, env: dict[str, str] | None
             time.sleep(0.2)
         status, seconds = process.wait(), time.monotonic() - began
         log.seek(0)
-        if status:
+        if status not in ((0, 1) if memory else (0,)):
             sys.exit(log.read()[-4000:])
         return Measured(seconds, peak / 2**30, log.readlines()[-1].strip())
 

@@ -18,7 +18,7 @@ from measuring import Measured, measure, measure_ciflow
 
 BASELINES = Path(__file__).with_name("baselines")
 CASES = 20_000
-EVALUATED = 660
+EVALUATED = 650
 """Ten of each op: the obvious harness would take minutes over all of them."""
 REPEATS = 3
 LINES, SHARDS = 1_000_000, 4
@@ -56,8 +56,9 @@ def torch() -> None:
 
 def memory() -> None:
     for backend in ("chromium", "torch"):
-        peaks = (f"{fuzz(backend, n, memory=True).gibibytes:.2f} GiB at {n:,}" for n in (CASES, 10 * CASES))
-        print(f"memory on {backend:12} {', '.join(peaks)}", flush=True)
+        for cases in (CASES, 10 * CASES):
+            cost = fuzz(backend, cases, memory=True)
+            print(f"memory on {backend:12} {cost.gibibytes:.2f} GiB  {cost.last_line}", flush=True)
 
 
 def report() -> None:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from ciflow.spec.dtypes import DType
+from ciflow.spec.ops import OPS
 from ciflow.spec.results import Status
 from ciflow.spec.rules import Tolerance
 from ciflow.spec.units import Arithmetic
@@ -108,9 +109,11 @@ def test_f16_arithmetic_must_be_declared():
 
 
 def test_attention_may_lose_a_share_that_underflows_and_no_other():
+    op = OPS["scaled_dot_product_attention"]
+
     def allowed(bias):
         inputs = ([[0.0]], [[0.0], [0.0]], [[1e6], [0.0]], [[bias, 0.0]])
-        expected = expect(call_of("scaled_dot_product_attention", *inputs), Standard(webgpu=True))
+        expected = expect(call_of(op.name, *inputs, **op.attrs), Standard(webgpu=True))
         return expected.allowed.item() / expected.values.item()
 
     assert allowed(-100) >= 1 and allowed(-60) < 1e-3
