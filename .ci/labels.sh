@@ -11,7 +11,6 @@ gh label create ciflow/demo --force --color 1d76db --description "Run the flow d
 gh label create ciflow/models --force --color 1d76db --description "Run the flow models" "$@"
 gh label create ciflow/native --force --color 1d76db --description "Run the flow native" "$@"
 gh label create ciflow/nightly --force --color 1d76db --description "Run the flow nightly" "$@"
-gh label create ciflow/speed --force --color 1d76db --description "Run the flow speed" "$@"
 gh label create ciflow/webgpu --force --color 1d76db --description "Run the flow webgpu" "$@"
 gh label create test-config/browser --force --color c5def5 --description "Run only the suite browser" "$@"
 gh label create test-config/demo --force --color c5def5 --description "Run only the suite demo" "$@"

@@ -13,7 +13,7 @@ name: nightly
   workflow_dispatch:
     inputs:
       suite:
-        description: "Only these suites, of: full, pretrained, training"
+        description: "Only these suites, of: full, pretrained, speed, training"
         type: string
       ops:
         description: Only these ops, families or globs
@@ -61,6 +61,7 @@ jobs:
       test_full_container_torch: ${{ steps.select.outputs.test_full_container_torch }}
       test_full_container_wgpu: ${{ steps.select.outputs.test_full_container_wgpu }}
       test_pretrained_container_torch: ${{ steps.select.outputs.test_pretrained_container_torch }}
+      test_speed_container_torch: ${{ steps.select.outputs.test_speed_container_torch }}
       test_training_container_torch: ${{ steps.select.outputs.test_training_container_torch }}
     steps:
       - name: Check out
@@ -194,6 +195,27 @@ jobs:
       ops: ${{ inputs.ops }}
       seed: ${{ inputs.seed }}
 
+  test_speed_container_torch:
+    name: speed.container.torch ${{ matrix.shard }}
+    needs: [plan, image_container]
+    if: needs.plan.outputs.test_speed_container_torch != ''
+    strategy:
+      fail-fast: false
+      matrix:
+        # 1/1, unless a manual run chooses fewer ops
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_speed_container_torch || '[]') }}
+    permissions:
+      contents: read
+      packages: read # to pull the image
+    uses: ./.github/workflows/_test.container.speed.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
+    with:
+      image: ${{ needs.image_container.outputs.image }}
+      image-artifact: ${{ needs.image_container.outputs.artifact }}
+      job: speed.container.torch
+      shard: ${{ matrix.shard }}
+      ops: ${{ inputs.ops }}
+      seed: ${{ inputs.seed }}
+
   test_training_container_torch:
     name: training.container.torch ${{ matrix.shard }}
     needs: [plan, image_container]
@@ -229,6 +251,7 @@ jobs:
       - test_full_container_torch
       - test_full_container_wgpu
       - test_pretrained_container_torch
+      - test_speed_container_torch
       - test_training_container_torch
     if: always() && needs.plan.result != 'skipped'
     runs-on: ubuntu-24.04

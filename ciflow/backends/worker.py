@@ -23,7 +23,6 @@ import psutil
 from ciflow.backends.host import START_SECONDS, HostLost, HostSilent
 from ciflow.backends.processes import kill_tree, uninterrupted
 from ciflow.spec.errors import CannotRun, CiflowError
-from ciflow.spec.system import collect_seldom
 
 _GONE = object()
 _EXIT_SECONDS = 5
@@ -106,8 +105,6 @@ def _end_with(parent: int) -> None:
 
 
 def _serve(module: str) -> None:
-    thresholds = gc.get_threshold()
-    collect_seldom()
     threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
     # The pipes move aside, so that the code under test can print and cannot read a request.
@@ -121,7 +118,6 @@ def _serve(module: str) -> None:
         return
     _write(replies, greeting)
     gc.freeze()  # what is loaded by now stays, and the collector need not walk it again
-    gc.set_threshold(*thresholds)  # the code under test may count on cycles to free device memory
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
             answered = answer(pickle.load(requests))

@@ -14,7 +14,6 @@ from ciflow import __version__
 from ciflow.cli import commands
 from ciflow.cli.output import LogHandler, say, say_finding
 from ciflow.spec.errors import CannotRun, CiflowError, Finding, InvalidFile
-from ciflow.spec.system import collect_seldom
 
 _RUN_EXTRA = ("numpy", "onnx", "playwright", "psutil", "torch", "wgpu")
 
@@ -48,7 +47,6 @@ def _ciflow(
 
 
 def main() -> None:
-    collect_seldom()
     # SIGTERM unwinds like Ctrl-C, so that results are kept and browsers are closed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     logging.getLogger("ciflow").addHandler(LogHandler())

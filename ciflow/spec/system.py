@@ -1,6 +1,5 @@
 """What this machine is, and whether its OS is the one that a job was promised."""
 
-import gc
 import platform
 import re
 import subprocess
@@ -33,8 +32,3 @@ def check_system(promised: OS | None) -> None:
             "`ciflow plan` lists the other jobs, and `ciflow run --backend BACKEND` runs cases on any machine"
         )
         raise CannotRun(f"this job is for {promised}, and this machine runs {found or sys.platform}", help)
-
-
-def collect_seldom() -> None:
-    """By default, garbage collection is much of the time that torch takes to load."""
-    gc.set_threshold(50_000)

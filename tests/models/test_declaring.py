@@ -143,11 +143,10 @@ def test_our_own_flows_split_the_tiers():
         name: {
             unit.split("/")[1] for job in flows[name] if job.suite.kind == "models" for unit in job.all_units
         }
-        for name in ("models", "nightly", "speed")
+        for name in ("models", "nightly")
     }
     assert tiers["models"] == {"build", "shapes", "gradients", "accuracy", "convergence"}
-    assert tiers["nightly"] >= {"accuracy", "training"} and "speed" not in tiers["nightly"]
-    assert tiers["speed"] == {"speed"} and OWN.flows["speed"].cron == OWN.flows["nightly"].cron
+    assert tiers["nightly"] >= {"accuracy", "speed", "training"}
 
 
 def test_workflows_cache_checkpoints_and_give_training_time():

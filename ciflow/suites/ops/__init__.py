@@ -13,6 +13,8 @@ from ciflow.suites.judged import open_judged, open_runner
 from ciflow.suites.ops.examining import examiner_for
 from ciflow.suites.ops.listing import Listing, case_by_id, list_cases, rules_without_cases
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
 _log = logging.getLogger(__name__)
 
 
@@ -23,7 +25,9 @@ def open_shard(order: Order) -> Iterator[Execution]:
         _log.warning("warning: the `case` of %s matches no case; ids look like add/f32/size-65", rule.name)
     with _loading_oracle(order) as loaded, open_runner(order, examiner_for(order, listing)) as runner:
         loaded.join()
-        gc.freeze()  # the collector need not walk torch's half a million objects again and again
+        # The collector would otherwise walk torch's half a million objects again and again.
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         execution = runner.execution([case.id for case in listing.cases], listing.cases)
         execution.collection = listing.collection
         if order.fuzzing:
