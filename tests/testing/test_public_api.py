@@ -78,7 +78,7 @@ def test_drawn_calls_are_valid_and_raise_no_false_alarm(op, data):
 def test_a_drawn_failure_shrinks_to_a_small_call():
     def loses_the_fifth_column(call):
         left, right = call.inputs
-        return left[..., :4] @ right[..., :4, :]
+        return left[..., :4] @ (right[..., :4, :] if right.ndim > 1 else right[:4])
 
     def fails(case):
         try:

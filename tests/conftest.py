@@ -1,0 +1,21 @@
+# A worker takes a file at a time, and these would otherwise keep one busy after the others have finished.
+SLOWEST = (
+    "ops/test_builtin.py",
+    "render/test_act.py",
+    "backends/test_survival.py",
+    "models/test_elsewhere.py",
+    "devices/test_torch_suites.py",
+    "models/test_tiers.py",
+    "libraries/test_npm_libraries.py",
+    "fuzz/test_runs.py",
+    "backends/test_launchers.py",
+    "starter/test_init.py",
+    "fuzz/test_pages.py",
+    "devices/test_opinfo.py",
+    "cli/test_whole_path.py",
+    "starter/test_installed.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.path.as_posix().endswith(SLOWEST))
