@@ -16,6 +16,28 @@ SLOWEST = (
     "starter/test_installed.py",
 )
 
+# These run only with --long. With them, CI would come too near to its 20 minutes.
+LONG = (
+    "test_a_fork_goes_through_image_build_and_test",
+    "test_speed_in_a_browser_on_the_other_engine",
+    "test_halves_pass_and_a_retry_is_flaky",
+    "test_webdriver_opens_firefox_and_again_after_a_lost_device",
+    "test_opinfo_runs_on_it",
+    "test_a_failure_can_be_repeated",
+    "test_a_crash_is_shrunk_and_the_other_ops_go_on",
+    "test_a_library_comes_from_node_modules[onnxruntime-web-",
+    "test_a_case_of_every_op_passes_unless_the_example_says_why_not[onnxruntime-web/webgpu",
+    "test_the_builtin_library_passes_every_smoke_case[chromium-rest]",
+    "test_the_pre_commit_hook_stops_a_stale_render",
+)
 
-def pytest_collection_modifyitems(items):
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also run the tests that CI has no time for")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--long"):
+        config.hook.pytest_deselected(items=[item for item in items if item.name.startswith(LONG)])
+        items[:] = [item for item in items if not item.name.startswith(LONG)]
     items.sort(key=lambda item: not item.path.as_posix().endswith(SLOWEST))

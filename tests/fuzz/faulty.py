@@ -7,6 +7,10 @@ import torch
 from ciflow.testing import eager
 
 
+def supports(call):
+    return call.op != "ceil" or call.inputs[0].numel() == 0
+
+
 def run(call):
     x = call.inputs[0]
     if call.op == "tanh":  # the textbook formula overflows

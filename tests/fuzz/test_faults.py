@@ -93,3 +93,8 @@ def test_the_rules_suggested_for_a_fuzz_run_name_no_job_of_its_own(out):
     rules = tomllib.loads(ciflow("report", out, "--suggest", cwd=out).stdout)["xfail"]
     assert [rule.keys() - {"reason"} for rule in rules] == [{"library", "backend", "case"}]
     assert {"tanh/f32/fuzz-*", "tanh/f32/shrunk-*"} <= set(rules[0]["case"])
+
+
+def test_empty_results_alone_prove_nothing(tmp_path):
+    done = ciflow("fuzz", *FAULTY, "--op", "ceil", "--cases", 300, "--seed", 1, cwd=tmp_path)
+    assert done.returncode == 1 and "no number was compared" in done.stdout

@@ -16,6 +16,8 @@ from ciflow.truth.fuzz.case import DrawnCase
 from ciflow.truth.judge import judge
 from ciflow.truth.vacuity import Sharpness
 
+NOTHING_COMPARED = "no number was compared: only cases with an empty result were computed"
+
 
 def standard_of(order: Order) -> Standard:
     webgpu = bool(order.job.backend and order.job.backend.is_webgpu)
@@ -57,6 +59,6 @@ def examiner_for(order: Order, listing: Listing, verbose: bool = False) -> Exami
                 sharpness.observe(call := case.call(), case.expected(call, standard).under(rule))
         yield from sharpness.problems()
         if 0 < len(judged_sizes) < len(listing.cases) and not any(judged_sizes):
-            yield "no number was compared: only cases with an empty result were computed"
+            yield NOTHING_COMPARED
 
     return Examiner(examine, problems)

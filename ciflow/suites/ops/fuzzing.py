@@ -19,7 +19,7 @@ from ciflow.spec.units import Depth, parse_unit
 from ciflow.suites.batches import Pace
 from ciflow.suites.execution import Execution, Order
 from ciflow.suites.judged import Runner
-from ciflow.suites.ops.examining import runs_kernels, standard_of
+from ciflow.suites.ops.examining import NOTHING_COMPARED, runs_kernels, standard_of
 from ciflow.suites.ops.faults import Faults
 from ciflow.suites.ops.listing import Case, scope_of
 from ciflow.truth.cases import cases_of
@@ -62,6 +62,7 @@ class Fuzzer:
         self._deadline = float("inf")
         self._counts: dict[_Unit, Counter[Status]] = {parse_unit(u): Counter() for u in self.units}
         self._given_up: set[_Unit] = set()
+        self._has_compared = False
         self._rules_met: dict[tuple[str, str], Tolerance] = {}
 
     def run(self, execution: Execution) -> Iterator[CaseResult]:
@@ -126,6 +127,8 @@ class Fuzzer:
         self._counts[case.op, case.dtype][result.status] += 1
         if result.status is Status.ERROR and (result.reason or "").startswith(NOT_RUN):
             self._given_up.add((case.op, case.dtype))
+        if not self._has_compared and result.status is not Status.SKIP:
+            self._has_compared = case.expected(case.call(), self._standard).values.size > 0
         rules = self._order.job.rules.tolerance if result.status is Status.PASS else ()
         if rules and (rule := winner(rules, case_facts(case.id, case.op, case.dtype))):
             self._rules_met[f"{case.op}/{case.dtype}", rule.name] = rule
@@ -138,7 +141,10 @@ class Fuzzer:
         return only_skips or has_failed or unit in self._given_up
 
     def _problems(self) -> Iterator[str]:
-        """A few random cases may all be blunt, so a rule that passed some is tried on the catalogue's."""
+        counts = sum(self._counts.values(), Counter[Status]())
+        if counts[Status.PASS] and counts[Status.SKIP] and not self._has_compared:
+            yield f"fuzzing: {NOTHING_COMPARED}"
+        # A few random cases may all be blunt, so a rule that passed some is tried on the catalogue's.
         scope = replace(self._scope, depth=Depth.SMOKE, gradients=False)
         for (unit, _), rule in self._rules_met.items():
             sharpness = Sharpness()
