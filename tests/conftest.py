@@ -26,7 +26,10 @@ LONG = (
     "test_a_failure_can_be_repeated",
     "test_a_crash_is_shrunk_and_the_other_ops_go_on",
     "test_a_library_comes_from_node_modules[onnxruntime-web-",
-    "test_a_case_of_every_op_passes_unless_the_example_says_why_not[onnxruntime-web/webgpu",
+    "test_a_case_of_every_op_passes_unless_the_example_says_why_not[onnxruntime-web",
+    "test_doctor_shows_what_runs_and_the_remedy_for_the_rest",
+    "test_a_name_that_opinfo_lacks_is_bad_input",
+    "test_a_wgsl_kernel_that_never_returns_is_found_in_its_batch",
     "test_the_builtin_library_passes_every_smoke_case[chromium-rest]",
     "test_the_pre_commit_hook_stops_a_stale_render",
 )
