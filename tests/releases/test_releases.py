@@ -1,0 +1,89 @@
+"""What users stored with a release opens with the same outcome. Never change a stored file to get green."""
+
+import json
+import re
+import shlex
+import shutil
+
+import pytest
+import typer
+
+from ciflow.cli.main import app
+from ciflow.spec.baselines import read_baselines
+from tests.releases.record import HERE, inputs_of, outcome_of, plan_of, run_script
+from tests.support import ciflow, verdicts
+
+RELEASES = sorted(path.parent.name for path in HERE.glob("*/expected.json"))
+
+
+@pytest.fixture(params=RELEASES)
+def release(request):
+    return HERE / request.param
+
+
+@pytest.fixture
+def project(release, tmp_path):
+    return shutil.copytree(release / "project", tmp_path / "project")
+
+
+@pytest.fixture
+def expected(release):
+    return json.loads((release / "expected.json").read_text())
+
+
+def test_the_first_release_is_among_them():
+    assert "9f23331" in RELEASES
+
+
+def test_its_matrix_and_timings_give_the_same_shards(project, expected):
+    rows = zip(plan_of(project), expected["plan"], strict=True)
+    assert [{key: row[key] for key in old} for row, old in rows] == expected["plan"]
+
+
+def test_its_results_give_the_same_reports(project, expected):
+    assert {words: outcome_of(project, words) for words in expected["reports"]} == expected["reports"]
+    files = ["--html", "a.html", "--junit", "a.xml", "--summary", "a.md", "--support", "b.md"]
+    assert ciflow("report", "results/red", *files, cwd=project).returncode == 1
+
+
+def test_its_case_ids_and_fixtures_give_the_same_inputs(project, expected):
+    assert inputs_of(project, expected["inputs"]) == expected["inputs"]
+
+
+def test_its_scripts_run_its_jobs_to_the_same_verdicts(project, expected):
+    for job in sorted({row["id"] for row in expected["plan"] if row["flow"] == "pr"}):
+        done = run_script(project, job, "again")
+        assert done.returncode == 0, done.stdout + done.stderr
+    old, new = (
+        {case: line["status"] for case, line in verdicts(project / name).items()}
+        for name in ("results/green", "again")
+    )
+    assert {case: new.get(case) for case in old} == old
+
+
+def test_the_commands_in_its_workflows_still_parse(project):
+    texts = [path.read_text() for path in project.glob(".github/workflows/*.yml")]
+    lines = {line for text in texts for line in re.findall(r"^ *(?:run: )?ciflow (.*)", text, re.MULTILINE)}
+    commands = typer.main.get_command(app).commands
+    assert len(lines) > 5
+    for name, *arguments in map(shlex.split, lines):
+        commands[name].make_context(name, arguments)
+
+
+def test_render_takes_its_generated_files_for_its_own(project):
+    assert ciflow("render", cwd=project).returncode == 0
+    assert ciflow("render", "--check", cwd=project).returncode == 0
+
+
+def test_its_timings_and_baselines_are_refreshed_with_nothing_lost(project):
+    def units():
+        jobs = json.loads((project / "ciflow-timings.json").read_text())["jobs"]
+        return {job: set(timed) for job, timed in jobs.items()}
+
+    before, path = units(), project / "ciflow-baselines.json"
+    assert ciflow("timings", "results/green", cwd=project).returncode == 0
+    assert units() == before
+    for job, cases in json.loads(path.read_text()).items():
+        for case, row in cases.items():
+            assert read_baselines(path)[job][case].by_adapter[row["adapter"]] == row["latency_ms"]
+    assert ciflow("baseline", "results/speed", cwd=project).returncode == 0
