@@ -306,7 +306,8 @@ jobs:
         with:
           name: ciflow-junit.attempt-${{ github.run_attempt }}
           path: ${{ runner.temp }}/ciflow-junit.xml
-      # An offer, which has no say in the check: `git apply ciflow-timings.patch` rebalances the shards.
+      # Offers, which have no say in the check. `git apply ciflow-timings.patch` rebalances the shards, and
+      # `git apply ciflow-coverage.patch` records what ran, which also accepts whatever was lost.
       - name: Refresh the timings
         id: timings
         if: "!cancelled() && github.event_name == 'schedule' && needs.plan.result == 'success'"
@@ -323,6 +324,21 @@ jobs:
         with:
           name: ciflow-timings.attempt-${{ github.run_attempt }}
           path: ${{ runner.temp }}/ciflow-timings.patch
+      - name: Refresh the coverage
+        id: coverage
+        if: "!cancelled() && github.event_name == 'schedule' && needs.plan.result == 'success'"
+        continue-on-error: true
+        run: |
+          ciflow coverage "$RUNNER_TEMP/ciflow-results"
+          git add ciflow-coverage.json
+          git diff --cached --output "$RUNNER_TEMP/ciflow-coverage.patch" -- ciflow-coverage.json
+      - name: Offer the coverage
+        if: "!cancelled() && steps.coverage.outcome == 'success'"
+        continue-on-error: true
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: ciflow-coverage.attempt-${{ github.run_attempt }}
+          path: ${{ runner.temp }}/ciflow-coverage.patch
       - name: Require that every chosen job succeeded
         if: always()
         env:

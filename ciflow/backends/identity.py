@@ -1,30 +1,12 @@
 """Holding the device that was found against the machine that was promised."""
 
-import re
 from collections.abc import Mapping, Sequence
 
 from ciflow.backends.host import Adapter
 from ciflow.spec.errors import CannotRun
-from ciflow.spec.platforms import Gpu
+from ciflow.spec.platforms import Gpu, gpu_named
 
-# In order: a software adapter may name the company that wrote it.
-_SIGNS = {
-    Gpu.SOFTWARE: r"swiftshader|llvmpipe|lavapipe|softpipe|basic render|\bwarp\b",
-    Gpu.NVIDIA: r"nvidia",
-    Gpu.AMD: r"\bamd\b|radeon|\bradv\b",
-    Gpu.INTEL: r"\bintel\b",
-    Gpu.APPLE: r"\bapple\b",
-    Gpu.QUALCOMM: r"qualcomm|adreno",
-    Gpu.ARM: r"\barm\b|\bmali\b",
-}
-
-
-def gpu_named(description: str, *, fallback: bool) -> Gpu | None:
-    """None if there is no description to go by."""
-    if fallback:
-        return Gpu.SOFTWARE
-    known = (gpu for gpu, signs in _SIGNS.items() if re.search(signs, description, re.IGNORECASE))
-    return next(known, Gpu.OTHER if description.strip() else None)
+__all__ = ["check_gpu", "gpu_named", "preferred", "sole_gpu"]
 
 
 def sole_gpu(adapters: Mapping[str, Sequence[Adapter]]) -> Adapter | None:

@@ -12,7 +12,7 @@ from ciflow.backends.host import BatchRefused, Host, HostLost, HostSilent
 from ciflow.backends.identity import check_gpu
 from ciflow.spec.errors import CiflowError
 from ciflow.spec.platforms import Gpu
-from ciflow.spec.results import Status
+from ciflow.spec.results import NOT_RUN, Status
 from ciflow.truth.calls import Computed, NotComputed, Outcome, Task
 
 Item = TypeVar("Item", bound=Task)
@@ -23,8 +23,6 @@ _PART = 32
 
 MOST_LOSSES_OF_A_UNIT = 6
 MOST_LOSSES_IN_A_ROW = 15
-NOT_RUN = "not run: "
-"""What the reason starts with for a case of a unit that was given up."""
 
 _log = logging.getLogger(__name__)
 
@@ -196,7 +194,7 @@ class Supervisor:
                 f"gave up on {unit} after {self._streak[unit]} crashes or hangs in a row; the last: {error}"
             )
             _log.warning("warning: %s", reason)
-            self._abandoned[unit] = _error(f"{NOT_RUN}{reason}")
+            self._abandoned[unit] = NotComputed(Status.ERROR, f"not run: {reason}", NOT_RUN)
 
 
 def _error(cause: object) -> NotComputed:

@@ -14,14 +14,11 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from types import GeneratorType
 from typing import IO, Any
 
-import psutil
-
 from ciflow.backends.host import START_SECONDS, HostLost, HostSilent
-from ciflow.backends.processes import kill_tree, uninterrupted
+from ciflow.processes import child, uninterrupted
 from ciflow.spec.errors import CannotRun, CiflowError
 
 _GONE = object()
@@ -33,14 +30,14 @@ class Worker:
     def __init__(self, module: str) -> None:
         self._module = module
         self._process: subprocess.Popen[bytes] | None = None
+        self._running = contextlib.ExitStack()
 
     def start(self, arguments: Any) -> Any:
         # -P: a folder named torch or ciflow in the user's project must not shadow the installed one.
         command = [sys.executable, "-P", "-X", "faulthandler", "-m", __name__, self._module]
-        with uninterrupted():
-            self._process = subprocess.Popen(
-                command, _BUFFER_BYTES, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
-            )
+        self._process = self._running.enter_context(
+            child(command, bufsize=_BUFFER_BYTES, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        )
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         threading.Thread(target=_listen, args=(self._process.stdout, self._replies), daemon=True).start()
         self.send(arguments)
@@ -75,7 +72,7 @@ class Worker:
         if process := self._process:
             with uninterrupted():
                 self._process = None
-                kill_tree(process)
+                self._running.close()
             with contextlib.suppress(OSError):
                 assert process.stdin
                 process.stdin.close()
@@ -93,20 +90,7 @@ def _listen(stream: IO[bytes], replies: queue.SimpleQueue[Any]) -> None:
     replies.put(_GONE)
 
 
-def _end_with(parent: int) -> None:
-    """A hung worker reads no request, and so would not notice that ciflow was killed."""
-    with contextlib.suppress(psutil.Error):
-        process = psutil.Process(parent)
-        while os.getppid() == parent and process.is_running():
-            time.sleep(1)
-    if sys.platform != "win32":
-        os.killpg(0, signal.SIGKILL)
-    os._exit(1)
-
-
 def _serve(module: str) -> None:
-    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
     # The pipes move aside, so that the code under test can print and cannot read a request.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

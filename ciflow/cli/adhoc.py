@@ -1,5 +1,6 @@
 """A job made from flags, for running with no matrix file."""
 
+import hashlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,10 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from ciflow.cli import completion
-from ciflow.cli.output import say_finding
+from ciflow.cli.output import warn
 from ciflow.matrix.fields import Context
 from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.matrix.validation import check_table
+from ciflow.plan.idle_keys import idle_dtypes
 from ciflow.plan.job import Job, shares_of
 from ciflow.spec.errors import BadInput, Finding, InvalidFile
 from ciflow.spec.libraries import Shipped
@@ -52,8 +54,8 @@ def adhoc_job(backend: str, device: str | None, **keys: Any) -> Job:
         raise InvalidFile([Finding(message=found.message, help=found.help) for found in checked.mistakes])
     assert checked.table is not None
     suite = checked.table
-    for warning in suite.warnings():
-        say_finding("warning", Finding(message=warning.message, help=warning.help))
+    for warning in [*suite.warnings(), *idle_dtypes(suite)]:
+        warn(warning.message, warning.help)
     job = Job(
         id="",
         suite_name="adhoc",
@@ -68,8 +70,17 @@ def adhoc_job(backend: str, device: str | None, **keys: Any) -> Job:
     return replace(job, id=f"adhoc-{job.digest[:6]}.local.{chosen}")
 
 
-def flags(**given: str | None) -> list[str]:
-    return [part for name, value in given.items() if value is not None for part in (f"--{name}", value)]
+def renamed(job: Job, settings: object, prefix: str = "adhoc") -> Job:
+    """A job of its own for these settings, which the digest does not hold."""
+    mark = hashlib.sha256(f"{job.digest} {settings}".encode()).hexdigest()[:6]
+    return replace(job, id=f"{prefix}-{mark}.{job.id.partition('.')[2]}")
+
+
+def flags(**given: object) -> list[str]:
+    pairs = (
+        (f"--{name.replace('_', '-')}", str(value)) for name, value in given.items() if value is not None
+    )
+    return [word for pair in pairs for word in pair]
 
 
 def refuse(reason: str, **given: object) -> None:

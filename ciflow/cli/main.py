@@ -13,9 +13,10 @@ import typer
 from ciflow import __version__
 from ciflow.cli import commands
 from ciflow.cli.output import LogHandler, say, say_finding
+from ciflow.processes import STOP_SIGNALS
 from ciflow.spec.errors import CannotRun, CiflowError, Finding, InvalidFile
 
-_RUN_EXTRA = ("numpy", "onnx", "playwright", "psutil", "torch", "wgpu")
+_RUN_EXTRA = ("numpy", "onnx", "playwright", "torch", "wgpu")
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for module in pkgutil.iter_modules(commands.__path__):
@@ -47,8 +48,10 @@ def _ciflow(
 
 
 def main() -> None:
-    # SIGTERM unwinds like Ctrl-C, so that results are kept and browsers are closed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # These unwind like Ctrl-C, so that results are kept and browsers are closed.
+    for number in STOP_SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
     logging.getLogger("ciflow").addHandler(LogHandler())
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -92,3 +92,12 @@ def open_plan(path: Path | None, selection: Selection = EVERYTHING) -> tuple[Mat
     for finding in matrix.source.findings(plan_warnings(matrix, plan)):
         say_finding("warning", finding)
     return matrix, plan if selection == EVERYTHING else make_plan(matrix, selection)
+
+
+def warn_of_paths(matrix: Matrix, root: Path | None = None) -> None:
+    if any(flow.paths for flow in matrix.flows.values()):
+        from ciflow.render.layout import Layout
+        from ciflow.render.paths import unmatched_paths
+
+        for finding in matrix.source.findings(unmatched_paths(matrix, Layout.of(matrix, root))):
+            say_finding("warning", finding)

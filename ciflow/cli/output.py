@@ -78,3 +78,7 @@ def say_finding(severity: str, finding: Finding) -> None:
         say(f"help: {finding.help}", err=True)
     if finding.place:
         say(err=True)
+
+
+def warn(message: str, help: str | None = None) -> None:
+    say_finding("warning", Finding(message=message, help=help))

@@ -20,7 +20,8 @@ class _Lines:
         self._last_line = time.monotonic()
 
     def begin(self, header: Header) -> None:
-        self.name, self.total = f"{header.job} {header.shard}/{header.shards}", len(header.planned)
+        self.name = f"{header.job} {header.shard}/{header.shards}{' (partial)' if header.partial else ''}"
+        self.total = len(header.planned)
         where = f" on {header.adapter['name']}" if header.adapter else ""
         work = [counted(self.total, "case")] if self.total or not header.fuzz else []
         if fuzz := header.fuzz:
@@ -30,7 +31,7 @@ class _Lines:
         say(f"{self.name}: {' and '.join(work)} in {counted(len(header.units), 'unit')}{where}")
 
     def result(self, result: CaseResult) -> None:
-        self.done += "shrunk" not in (result.tags or ())
+        self.done += not result.has("shrunk")
         self.red += result.status in RED_STATUSES
         self.show()
 

@@ -14,6 +14,7 @@ from ciflow.report.changes import Changes
 from ciflow.report.model import Report
 from ciflow.report.page import as_html
 from ciflow.spec.errors import BadInput, Finding, InvalidFile
+from ciflow.spec.files import replace_file
 
 _OURS = re.compile(rb'<title>ciflow is |<testsuites name="ciflow" |\A## \S+ ciflow is ')
 """How the page, the JUnit file and the summary begin."""
@@ -34,10 +35,7 @@ def write_files(report: Report, changes: Changes | None, paths: dict[str, Path])
                 raise BadInput(
                     "ciflow did not write the file that is there", "remove it, or choose another name"
                 )
-            pieces = makers[flag](path)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("w", encoding="utf-8", newline="") as file:
-                file.writelines(pieces)
+            replace_file(path, makers[flag](path))
         except OSError as error:
             findings.append(Finding(message=f"cannot write {flag} {path}: {error.strerror}"))
         except UnicodeDecodeError:

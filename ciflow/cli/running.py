@@ -10,10 +10,15 @@ import typer
 
 from ciflow.cli.provenance import attempt, commit_of
 from ciflow.cli.verdict import conclude
+from ciflow.matrix.load import find_matrix
+from ciflow.matrix.model import Matrix
 from ciflow.plan.job import Job
+from ciflow.plan.planner import make_plan
+from ciflow.report.against_matrix import check_against
 from ciflow.report.merge import merge_part
-from ciflow.spec.errors import BadInput
+from ciflow.spec.errors import RED, BadInput, CiflowError
 from ciflow.spec.results import Shard
+from ciflow.suites.environment import job_environment
 from ciflow.suites.execution import Order
 
 DEFAULT_OUT = Path("ciflow-results")
@@ -33,22 +38,47 @@ def fuzz_seed(given: int | None) -> int:
     return int(run) % 2**64 if run.isascii() and run.isdecimal() else secrets.randbelow(10**6)
 
 
-def run_shards(order: Order, chosen: Shard | None, other_jobs: list[Job]) -> NoReturn:
+def job_flags(job: Job, matrix: Matrix) -> list[str]:
+    """How `ciflow repro` finds the job. A path of this machine is of no use to whoever reads the log."""
+    nearest, flags = find_matrix(Path.cwd()), ["--job", job.id]
+    if nearest and nearest.samefile(matrix.path):
+        return flags
+    is_below = matrix.path.is_relative_to(Path.cwd())
+    return [*flags, "--matrix", (matrix.path.relative_to(Path.cwd()) if is_below else matrix.path).as_posix()]
+
+
+def run_shards(order: Order, chosen: Shard | None, matrix: Matrix | None = None) -> NoReturn:
+    """`matrix` is that of a job which is one of its plan's."""
     from ciflow.cli.progress import progress
-    from ciflow.suites.recording import Provenance, record_shard
+    from ciflow.suites.recording import IN_SETUP, Provenance, open_attempt, record_shard
 
     if order.out.exists() and not order.out.is_dir():
         raise BadInput(f"--out names a folder, and {order.out} is a file")
     job = order.job.resharded(chosen.count) if chosen else order.job
     provenance = Provenance(commit=commit_of(order.folder), attempt=attempt())
+    orders = [replace(order, job=job, shard=shard) for shard in ([chosen] if chosen else job.shards)]
+    if os.environ.get("CIFLOW_SETUP") == "starting":  # test.sh is about to run the suite's setup
+        for one in orders:
+            open_attempt(one, provenance, IN_SETUP)
+        raise typer.Exit(RED)
+    planned = make_plan(matrix).jobs if matrix else {}
+    others = [other for other in planned.values() if other.id != job.id]
     own_rules = [
-        rule for rule in job.rules.xfail if not any(any(other.shards_under(rule)) for other in other_jobs)
+        rule for rule in job.rules.xfail if not any(any(other.shards_under(rule)) for other in others)
     ]
-    paths = []
-    for shard in [chosen] if chosen else job.shards:
-        local_rules = [rule.name for rule in own_rules if list(job.shards_under(rule)) == [shard]]
-        with progress() as observer:
-            paths.append(
-                record_shard(replace(order, job=job, shard=shard), provenance, local_rules, observer)
-            )
-    conclude(merge_part(paths, job, provenance.commit, () if chosen else [rule.name for rule in own_rules]))
+    attempts = [open_attempt(one, provenance) for one in orders]
+    for position, opened in enumerate(attempts):
+        shards = [opened.order.shard]
+        local_rules = [rule.name for rule in own_rules if list(job.shards_under(rule)) == shards]
+        try:
+            with job_environment(job), progress() as observer:
+                record_shard(opened, local_rules, observer)
+        except CiflowError as error:
+            for later in attempts[position + 1 :]:
+                later.abandon(error)
+            raise
+    whole_rules = () if chosen else [rule.name for rule in own_rules]
+    report = merge_part([opened.path for opened in attempts], job, provenance.commit, whole_rules)
+    if matrix:
+        check_against(report, matrix, planned.values())
+    conclude(report)

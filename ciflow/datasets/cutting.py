@@ -12,6 +12,7 @@ from ciflow.datasets import INPUTS, LABELS, Array
 from ciflow.datasets.images import list_images, read_images, write_image
 from ciflow.spec.errors import BadInput, CannotRun
 from ciflow.spec.extras import required
+from ciflow.spec.files import replacing
 from ciflow.spec.names import counted
 
 Item = TypeVar("Item")
@@ -71,13 +72,13 @@ def is_tensor_file(out: Path) -> bool:
 
 def write_cut(arrays: Mapping[str, Array], out: Path) -> None:
     try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        if is_tensor_file(out):
-            contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-            out.write_bytes(required("safetensors.numpy").save(contiguous))
-            return
-        for number, (pixels, label) in enumerate(zip(arrays[INPUTS], arrays[LABELS], strict=True)):
-            (out / str(label)).mkdir(parents=True, exist_ok=True)
-            write_image(pixels, out / str(label) / f"{number}.png")
+        with replacing(out) as draft:
+            if is_tensor_file(out):
+                contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+                draft.write_bytes(required("safetensors.numpy").save(contiguous))
+                return
+            for number, (pixels, label) in enumerate(zip(arrays[INPUTS], arrays[LABELS], strict=True)):
+                (draft / str(label)).mkdir(parents=True, exist_ok=True)
+                write_image(pixels, draft / str(label) / f"{number}.png")
     except OSError as error:
         raise CannotRun(f"cannot write {out}: {error.strerror}") from error

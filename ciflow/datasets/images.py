@@ -8,6 +8,7 @@ import numpy as np
 from ciflow.datasets import Array
 from ciflow.spec.errors import BadInput
 from ciflow.spec.extras import required
+from ciflow.spec.files import files_under
 
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 _MODES = {1: "L", 3: "RGB"}
@@ -22,7 +23,7 @@ def list_images(folder: Path, classes: int | None = None) -> dict[int, list[Path
     found = {
         child.name: sorted(
             path
-            for path in child.rglob("*")
+            for path in files_under(child)
             if path.suffix.lower() in _SUFFIXES and _is_shown(path.relative_to(child))
         )
         for child in folder.iterdir()

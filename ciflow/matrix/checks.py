@@ -6,8 +6,7 @@ from ciflow.matrix.flow import Flow
 from ciflow.matrix.model import Matrix
 from ciflow.matrix.source import Mistake
 from ciflow.spec.names import glob_matches, quoted, suggestion
-
-MAX_SHARDS = 20_000
+from ciflow.spec.results import MAX_SHARDS
 
 # Combinations that drop out make no shard, but they take as long to look at.
 _MAX_COMBINATIONS = 10 * MAX_SHARDS
@@ -22,21 +21,32 @@ def too_large(suite: str, *, is_auto: bool) -> Mistake:
     )
 
 
-def check_flows(matrix: Matrix) -> Iterator[Mistake]:
-    """`matrix` may lack the tables that were too wrong to keep; flows that name those are passed over."""
+def check_size(matrix: Matrix) -> Mistake | None:
+    """It comes before the other checks between tables, whose time goes by the size of the plan."""
     combinations = shards = 0
-    for name, flow in matrix.flows.items():
-        if not (matrix.suites.keys() >= set(flow.suites) and matrix.machines.keys() >= set(flow.machines)):
-            continue
+    for flow in sound_flows(matrix).values():
         for combination in matrix.combinations(flow):
             combinations += 1
             asked = matrix.suites[combination.suite].shards
             if not combination.dropped_from(flow):
                 shards += 1 if asked == "auto" else asked  # the planner counts again, with timings
             if shards > MAX_SHARDS or combinations > _MAX_COMBINATIONS:
-                yield too_large(combination.suite, is_auto=False)
-                return
+                return too_large(combination.suite, is_auto=False)
+    return None
+
+
+def check_flows(matrix: Matrix) -> Iterator[Mistake]:
+    for name, flow in sound_flows(matrix).items():
         yield from _check_jobs(matrix, name, flow)
+
+
+def sound_flows(matrix: Matrix) -> dict[str, Flow]:
+    """`matrix` may lack the tables that were too wrong to keep; flows that name those are passed over."""
+    return {
+        name: flow
+        for name, flow in matrix.flows.items()
+        if matrix.suites.keys() >= set(flow.suites) and matrix.machines.keys() >= set(flow.machines)
+    }
 
 
 def _check_jobs(matrix: Matrix, name: str, flow: Flow) -> Iterator[Mistake]:

@@ -8,7 +8,8 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from ciflow.matrix.cron import parse_cron
-from ciflow.matrix.fields import NOT_EMPTY, Line, Many, RelativePath, Set, Table, defined_in, spelled
+from ciflow.matrix.fields import NOT_EMPTY, Line, Many, Set, Table, defined_in, spelled
+from ciflow.matrix.path_patterns import parse_pattern
 from ciflow.matrix.source import Mistake
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import Vocabulary, quoted
@@ -55,7 +56,7 @@ class Flow(Table):
     branches: RefPatterns = ("main",)
     tags: RefPatterns = ()
     cron: Set[Annotated[Line, AfterValidator(parse_cron)]] = ()
-    paths: Annotated[Set[RelativePath], NOT_EMPTY] = ()
+    paths: Annotated[Many[Annotated[Line, AfterValidator(parse_pattern)]], NOT_EMPTY] = ()
     exclude: Set[Line] = ()
 
     def mistakes(self) -> Iterator[Mistake]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ciflow.matrix.build import Build
-from ciflow.matrix.checks import check_flows
+from ciflow.matrix.checks import check_flows, check_size
 from ciflow.matrix.fields import Context, folded_key, whole_number
 from ciflow.matrix.flow import Flow
 from ciflow.matrix.machine import Machine
@@ -63,6 +63,8 @@ def parse_matrix(source: Source, path: Path) -> Matrix:
                 xfail=tuple(table.rule(name) for name, table in reader.listed("xfail", ExceptionTable)),
             ),
         )
+        if too_large := check_size(matrix):
+            raise InvalidFile(source.findings([*reader.mistakes, too_large]))
         between = [*check_flows(matrix), *check_stages(matrix, whole=not reader.mistakes)]
         if not (mistakes := [*reader.mistakes, *between]):
             return matrix

@@ -9,11 +9,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ciflow.spec.errors import BadInput, Finding, InvalidFile, Place
+from ciflow.spec.files import MAX_DEPTH, OverLimit, check_depth, too_deep
 
 if TYPE_CHECKING:
     from ciflow.matrix.positions import Positions
 
 MAX_BYTES = 1 << 20
+
+# Strings, closed or not, and comments; and, once those are gone, too many dots with nothing to end a key.
+_TEXT = re.compile(
+    r'"""(?:[^\\"]|\\.|"(?!""))*+"{0,5}'
+    r"|'{3}(?:[^']|'(?!''))*+'{0,5}"
+    r"""|"(?:[^\\"\n]|\\.)*+"?|'[^'\n]*+'?|#[^\n]*+""",
+    re.DOTALL,
+)
+_LONG_KEY = re.compile(rf"(?:\.[^.,=\n\[\]]*+){{{MAX_DEPTH}}}")
 
 KeyPath = tuple[str | int, ...]
 
@@ -54,9 +64,13 @@ class Source:
 
     def parse(self) -> dict[str, Any]:
         try:
-            return tomllib.loads(self.text)
-        except RecursionError as error:
-            raise BadInput(f"{self.name} nests its values too deeply") from error
+            # tomllib's time and memory go by the square of a key's parts, so those are counted first.
+            if _LONG_KEY.search(_TEXT.sub("x", self.text)):
+                raise too_deep()
+            check_depth(document := tomllib.loads(self.text))
+            return document
+        except (RecursionError, OverLimit) as error:
+            raise BadInput(f"cannot read {self.name}: {too_deep()}") from error
         except ValueError as error:
             match = re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", str(error), re.DOTALL)
             line, column = (

@@ -15,7 +15,13 @@ from ciflow.spec.names import quoted
 DEFAULT_TIMEOUT_MINUTES = 60
 
 # Through these a workflow tells all of its jobs one plan, and a job tells its steps what to run.
-_OURS = r"CIFLOW_(SUITES|OPS|SEED|JOB|SHARD|SHARDS|OUT|IMAGE)"
+_OURS = r"CIFLOW_(SUITES|OPS|SEED|JOB|SHARD|SHARDS|OUT|IMAGE|SETUP)"
+# bash will not set these, or gives them another value than it is told; the last are the scripts' own.
+_THE_SHELLS = (
+    r"E?UID|PPID|GROUPS|(SHELL|BASH)OPTS|BASHPID|BASH_(ALIASES|ARG[CV]0?|CMDS|COMMAND|LINENO|SOURCE|SUBSHELL"
+    r"|VERSINFO)|S?RANDOM|SECONDS|EPOCH(SECONDS|REALTIME)|LINENO|HISTCMD|OPTIND|FUNCNAME|DIRSTACK|PIPESTATUS"
+    r"|(OLD)?PWD|_|ciflow_(caller|here|patterns|project|run)"
+)
 
 
 def _variable(name: str) -> str:
@@ -24,6 +30,8 @@ def _variable(name: str) -> str:
         raise BadInput(f"{quoted(name)} cannot name an environment variable", help)
     if re.fullmatch(rf"GITHUB_.*|RUNNER_.*|{_OURS}", name, re.IGNORECASE):
         raise BadInput(f"the variable {name} belongs to the workflow", "choose another name")
+    if re.fullmatch(_THE_SHELLS, name):
+        raise BadInput(f"the variable {name} belongs to bash, which runs every job", "choose another name")
     return name
 
 

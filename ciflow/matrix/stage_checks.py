@@ -1,7 +1,9 @@
 """Mistakes between the tables that make up one job of a workflow."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from ciflow.matrix.checks import sound_flows
 from ciflow.matrix.model import Matrix
 from ciflow.matrix.project import default_pins
 from ciflow.matrix.runners import Runner, is_hosted
@@ -59,10 +61,12 @@ def _check_pins(matrix: Matrix) -> Iterator[Mistake]:
 
 def _jobs(matrix: Matrix) -> Iterator[tuple[Runner, dict[KeyPath, Stage]]]:
     """Each job's runner, with its machine and then its suite or build."""
-    flows = matrix.flows.values()
+    machines: dict[str, set[str]] = defaultdict(set)
+    for flow in sound_flows(matrix).values():
+        for suite_name in flow.suites:
+            machines[suite_name].update(flow.machines)
     for suite_name, suite in matrix.suites.items():
-        machines = {name for flow in flows if suite_name in flow.suites for name in flow.machines}
-        for name in sorted(machines & matrix.machines.keys()):
+        for name in sorted(machines[suite_name]):
             machine = matrix.machines[name]
             yield machine.labels, {("machines", name): machine, ("suites", suite_name): suite}
             build = matrix.builds.get(suite.build or "")

@@ -8,14 +8,16 @@ from functools import cached_property
 
 from ciflow.matrix.machine import Machine
 from ciflow.matrix.suites.base import Suite
+from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.plan.parts import Part
 from ciflow.plan.shares import Share, shares_of
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import counted
 from ciflow.spec.platforms import Backend
 from ciflow.spec.results import Shard
-from ciflow.spec.rules import MODEL_FACTS, Facts, Rule, Rules, Tolerance
+from ciflow.spec.rules import MODEL_FACTS, Facts, Rule, Rules, Tolerance, winner
 from ciflow.spec.timings import JobTimings
+from ciflow.spec.units import named_outright
 
 __all__ = ["Job", "Share", "shares_of"]
 
@@ -35,6 +37,10 @@ class Job:
     """The names of the models that those rules may be meant for."""
     recorded: JobTimings = field(default_factory=dict)
     """The timings that its shards are balanced by."""
+    partial: tuple[str, ...] = ()
+    """The patterns of ops that cut it down, if it is less than the matrix asks for."""
+    asked_ops: frozenset[str] = frozenset()
+    """Those that the command line names, and that this job is to answer for."""
 
     @property
     def shards(self) -> list[Shard]:
@@ -73,6 +79,21 @@ class Job:
         """The rules that can concern this job."""
         rules = self.matrix_rules.narrowed(self.facts)
         return rules if self.suite.takes_tolerance else replace(rules, tolerance=())
+
+    @property
+    def named_ops(self) -> list[str]:
+        """The catalogue's ops that must run in it, as they are named outright."""
+        if not isinstance(self.suite, OpsSuite):
+            return []
+        tested = {unit.partition("/")[0] for unit in self.all_units or ()}
+        own = named_outright(self.suite.ops)
+        # An op with no case at all has none for a rule to skip.
+        rules = [rule for rule in self.rules.skip if "case" not in rule.selectors]
+        return sorted(
+            op
+            for op in (own & tested if self.partial else own) | self.asked_ops
+            if op in tested or not winner(rules, {"op": op})
+        )
 
     def shards_under(self, rule: Rule) -> Iterator[Shard]:
         """The shards that may hold a case which the rule selects."""

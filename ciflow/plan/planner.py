@@ -3,17 +3,19 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from ciflow.matrix.checks import MAX_SHARDS, too_large
+from ciflow.matrix.checks import too_large
 from ciflow.matrix.model import Combination, Matrix
 from ciflow.matrix.source import Mistake
 from ciflow.plan.estimates import recorded_for
+from ciflow.plan.idle_keys import idle_keys
 from ciflow.plan.job import Job
 from ciflow.plan.shares import Share, shard_count, shares_of
 from ciflow.plan.warnings import warnings_of
 from ciflow.spec.errors import BadInput, InvalidFile
 from ciflow.spec.names import Vocabulary, glob_matches, quoted, suggestion
+from ciflow.spec.results import MAX_SHARDS
 from ciflow.spec.timings import JobTimings
-from ciflow.spec.units import ops_named, split_exclusion
+from ciflow.spec.units import named_outright, ops_named, split_exclusion
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +60,7 @@ def make_plan(matrix: Matrix, selection: Selection = EVERYTHING) -> Plan:
         for name, suite in matrix.suites.items()
         if name in chosen or not chosen
     }
-    maker = _JobMaker(matrix, {name: found for name, found in units.items() if found != ()})
+    maker = _JobMaker(matrix, {name: found for name, found in units.items() if found != ()}, selection)
     flows: dict[str, tuple[Job, ...]] = {}
     dropped: dict[str, dict[str, str]] = {}
     for name, flow in matrix.flows.items():
@@ -90,18 +92,29 @@ def _names_only_models(pattern: str, models: Collection[str]) -> bool:
 
 def plan_warnings(matrix: Matrix, plan: Plan) -> Iterator[Mistake]:
     """What the file says to no effect. `plan` is the whole plan, not a selection."""
-    return warnings_of(matrix, list(plan.jobs.values()))
+    jobs = list(plan.jobs.values())
+    yield from warnings_of(matrix, jobs)
+    yield from idle_keys(matrix, jobs)
 
 
 class _JobMaker:
     """Jobs that have no timings of their own are divided alike, so that is done once for a suite."""
 
-    def __init__(self, matrix: Matrix, units: Mapping[str, Share]) -> None:
+    def __init__(self, matrix: Matrix, units: Mapping[str, Share], selection: Selection) -> None:
         self.units = units
         self.jobs: dict[str, Job] = {}
         self._matrix = matrix
         self._divided: dict[str, tuple[JobTimings, tuple[Share, ...]]] = {}
         self._shards = 0
+        self._selection = selection
+        self._narrowed = {
+            name for name, kept in units.items() if selection.ops and kept != matrix.suites[name].units()
+        }
+        tested = {name: {unit.partition("/")[0] for unit in kept or ()} for name, kept in units.items()}
+        # A suite answers for the named ops that it has, and every suite for those that none has.
+        asked = frozenset(named_outright(selection.ops)) - matrix.models.keys()
+        nowhere = asked.difference(*tested.values())
+        self._asked = {name: frozenset(asked & ops | nowhere) for name, ops in tested.items()}
 
     def job(self, combination: Combination) -> Job:
         suite, units = self._matrix.suites[combination.suite], self.units[combination.suite]
@@ -125,6 +138,8 @@ class _JobMaker:
             shares=shares,
             matrix_rules=self._matrix.rules,
             recorded=recorded,
+            partial=self._selection.ops if combination.suite in self._narrowed else (),
+            asked_ops=self._asked[combination.suite],
             matrix_models=tuple(self._matrix.models),
         )
         return self.jobs.setdefault(job.id, job)

@@ -2,14 +2,17 @@
 
 import math
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from ciflow.matrix.checks import MAX_SHARDS
 from ciflow.matrix.suites.base import Suite
 from ciflow.matrix.suites.command import CommandSuite
+from ciflow.matrix.suites.pytest import PytestSuite
 from ciflow.plan.estimates import estimated
 from ciflow.plan.parts import seconds_of, split_by_case
-from ciflow.spec.timings import WHOLE_COMMAND, JobTimings
+from ciflow.spec.grouping import scope_of
+from ciflow.spec.results import MAX_SHARDS
+from ciflow.spec.timings import WHOLE_COMMAND, JobTimings, Timing
 
 Share = tuple[str, ...] | None
 """The units of one shard, or parts of units; None where only collection can tell."""
@@ -37,6 +40,7 @@ def shard_count(suite: Suite, units: Sequence[str] | None, recorded: JobTimings)
             return 1
         wanted = _at_least(whole.seconds, budget)
         return min(wanted, whole.cases) if suite.junit else wanted
+    recorded = _kept_together(suite, recorded)
     seconds = estimated(recorded if units is None else units, recorded)
     return _fewest(seconds, _slices(recorded, suite.divides_by_case and units is not None), budget)
 
@@ -46,9 +50,20 @@ def longest_piece(suite: Suite, units: Sequence[str] | None, recorded: JobTiming
     if isinstance(suite, CommandSuite):
         whole = recorded.get(WHOLE_COMMAND)
         return whole.seconds / whole.cases if whole and suite.junit else 0.0, WHOLE_COMMAND
+    recorded = _kept_together(suite, recorded)
     slices = _slices(recorded, suite.divides_by_case and units is not None)
     timed = recorded.keys() if units is None else recorded.keys() & units
     return max(((recorded[unit].seconds / slices.get(unit, 1), unit) for unit in timed), default=(0.0, ""))
+
+
+def _kept_together(suite: Suite, recorded: JobTimings) -> JobTimings:
+    """A file or a class that stays whole is one piece."""
+    if not isinstance(suite, PytestSuite) or suite.keep_together is None:
+        return recorded
+    seconds: dict[str, float] = defaultdict(float)
+    for test, timing in recorded.items():
+        seconds[scope_of(test, suite.keep_together)] += timing.seconds
+    return {scope: Timing(time) for scope, time in seconds.items()}
 
 
 def _slices(recorded: JobTimings, by_case: bool) -> dict[str, int]:

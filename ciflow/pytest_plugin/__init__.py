@@ -19,10 +19,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="FILE",
         help="Balance the shards by this file: ciflow's timings, or pytest-split's .test_durations.",
     )
+    group.addoption(
+        "--ciflow-keep-together",
+        choices=("file", "class"),
+        help="Keep each file, or each class, in one shard.",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if config.getoption("ciflow_shard") is not None or config.getoption("ciflow_timings") is not None:
+    if any(config.getoption(f"ciflow_{name}") is not None for name in ("shard", "timings", "keep_together")):
         from ciflow.pytest_plugin.selecting import selector_for
 
         config.pluginmanager.register(selector_for(config))

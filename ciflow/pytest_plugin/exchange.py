@@ -19,10 +19,11 @@ class Assignment:
     seconds: dict[str, float] = field(default_factory=dict)
     skip: list[str] = field(default_factory=list)
     """Globs for the tests that stay in the share and are not run."""
-    aimed: dict[str, list[str]] = field(default_factory=dict)
-    """By rule, globs of which one should match a test."""
+    keep_together: str | None = None
     only: list[str] | None = None
     """The tests to run, where an earlier process has found the share."""
+    repeat: str | None = None
+    """A test to run alone, but for those before it in its group."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,8 @@ class Collected:
     """The files in the share that pytest skipped as it imported them, with the reason."""
     repeated: list[str]
     """Ids that more than one test has."""
+    groups: list[list[str]]
+    """The tests of the share that must run together, in order."""
     workers: int
 
 

@@ -18,6 +18,7 @@ from ciflow.pytest_plugin.exchange import (
 )
 from ciflow.pytest_plugin.selecting import Selector
 from ciflow.spec.census import census
+from ciflow.spec.grouping import Together
 from ciflow.spec.names import glob_matches
 from ciflow.spec.results import RED_STATUSES, Shard, Status
 from ciflow.spec.timings import ANY_JOB, Timing, Timings
@@ -46,21 +47,21 @@ class _Assigned(Selector):
         self._skipped_files: dict[str, str] = {}
         jobs = {ANY_JOB: {test: Timing(seconds) for test, seconds in assignment.seconds.items()}}
         timings = Timings(name=assignment.timings_file or "", exists=bool(assignment.seconds), jobs=jobs)
-        super().__init__(config, Shard.parse(assignment.shard), timings)
+        together = Together(assignment.keep_together) if assignment.keep_together else None
+        super().__init__(config, Shard.parse(assignment.shard), timings, together)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.skipped:
             self._skipped_files[report.nodeid or "."] = _skip_reason(report)
 
-    def choose(self, ids: Sequence[str]) -> Collection[str]:
+    def choose(self, ids: Sequence[str], groups: Sequence[Sequence[str]]) -> Collection[str]:
         if self._assignment.only is not None:
             return self._assignment.only
-        left_out = {test for test in ids if _matches(self._assignment.skip, test)}
-        share = self.share_of(ids, weightless=left_out)
-        everything = [*ids, *self._skipped_files]
-        for rule, patterns in self._assignment.aimed.items():
-            if not any(_matches(patterns, test) for test in everything):
-                self.lines.append(f"warning: {rule} matches no collected test")
+        if (test := self._assignment.repeat) is not None:
+            return next((group[: group.index(test) + 1] for group in groups if test in group), ())
+        left_out = {test for test in ids if any(glob_matches(glob, test) for glob in self._assignment.skip)}
+        share = self.share_of(ids, groups, weightless=left_out)
+        everything, own = [*ids, *self._skipped_files], set(share)
         skipped = self._skipped_files if self._shard.index == 1 else {}
         self._exchange.announce(
             Collected(
@@ -68,10 +69,11 @@ class _Assigned(Selector):
                 share=[*share, *skipped],
                 skipped=skipped,
                 repeated=[test for test, count in Counter(everything).items() if count > 1],
+                groups=[list(group) for group in groups if len(group) > 1 and group[0] in own],
                 workers=getattr(self._config, "workerinput", {}).get("workercount", 1),
             )
         )
-        return set(share) - left_out
+        return own - left_out
 
 
 @dataclass
@@ -138,10 +140,6 @@ class _Reporter:
         self._send(Finished(stopped=stopped, other_failures=session.testsfailed > self._failures))
 
 
-def _matches(patterns: Sequence[str], test: str) -> bool:
-    return any(glob_matches(pattern, test) for pattern in patterns)
-
-
 def _verdict(report: pytest.TestReport) -> tuple[Status, str | None] | None:
     """None for a setup or a teardown that went well, which proves nothing."""
     if report.failed:
@@ -150,7 +148,8 @@ def _verdict(report: pytest.TestReport) -> tuple[Status, str | None] | None:
             return Status.XPASS if reason.startswith("[XPASS(strict)]") else Status.FAIL, reason
         return Status.ERROR, f"in {report.when}: {reason}" if report.when in ("setup", "teardown") else reason
     if report.skipped and hasattr(report, "wasxfail"):
-        return Status.XFAIL, report.wasxfail or "marked xfail"
+        was_tried = not report.wasxfail.startswith("[NOTRUN]")  # as under xfail(run=False)
+        return Status.XFAIL if was_tried else Status.SKIP, report.wasxfail or "marked xfail"
     if report.skipped:
         return Status.SKIP, _skip_reason(report)
     return (Status.PASS, None) if report.when == "call" else None

@@ -88,18 +88,3 @@ class Layout:
     def script(self, name: str) -> str:
         """A script, as a command in the matrix file's folder."""
         return f"{self.between(self.folder, self.scripts)}/{name}"
-
-
-def pathspecs(matrix: Matrix, layout: Layout, flow: str) -> list[str]:
-    """A flow's `paths` as git reads them. A folder stands for all that is in it."""
-    patterns = matrix.flows[flow].paths
-    if patterns and all(pattern.startswith("!") for pattern in patterns):
-        patterns = (".", *patterns)
-    specs = []
-    for pattern in patterns:
-        if leaves_root(path := layout.inside(pattern.removeprefix("!"))):
-            message = f"the path {quoted(pattern)} is outside the repository"
-            raise refusal(matrix, ("flows", flow, "paths"), message)
-        magic = ":(glob,exclude)" if pattern.startswith("!") else ":(glob)"
-        specs += [f"{magic}**"] if path == "." else [magic + path, f"{magic}{path}/**"]
-    return specs

@@ -2,16 +2,17 @@
 
 import json
 import re
-import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ciflow.matrix.flow import Trigger
 from ciflow.matrix.model import Matrix
 from ciflow.plan.planner import Selection, make_plan
-from ciflow.render.layout import ACTIONS, WORKFLOWS, Layout, pathspecs
+from ciflow.render.layout import ACTIONS, WORKFLOWS, Layout
+from ciflow.render.paths import PathFilter, git
 from ciflow.render.stages import Call, calls_for
+from ciflow.spec.coverage import FILE_NAME as COVERAGE_FILE
 from ciflow.spec.errors import BadInput, CiflowError
 from ciflow.spec.names import Vocabulary
 
@@ -68,7 +69,7 @@ def decide(matrix: Matrix, layout: Layout, name: str, event: Event, asked: Selec
     flow = matrix.flows[name]
     labelled = f"ciflow/{name}" in event.labels
     if flow.paths and not labelled:
-        if not _touches(layout, pathspecs(matrix, layout, name), event):
+        if not _touches(layout, PathFilter.of(matrix, layout, name), event):
             return Decision(calls={})
         if event.name == "pull_request" and Trigger.PULL_REQUEST not in flow.on:
             message = f"this pull request changes files that ciflow/{name} tests"
@@ -89,21 +90,16 @@ def decide(matrix: Matrix, layout: Layout, name: str, event: Event, asked: Selec
     )
 
 
-def _touches(layout: Layout, theirs: Sequence[str], event: Event) -> bool:
+def _touches(layout: Layout, theirs: PathFilter, event: Event) -> bool:
     """True also where git cannot tell, as after a force push."""
     if (base := event.base) is None:
         return True
-
-    def git(*args: str) -> subprocess.CompletedProcess[str]:
-        return subprocess.run(["git", *args], cwd=layout.root, capture_output=True, text=True, check=False)
-
     # The event's base may lag behind the commit that GitHub merged the pull request into.
-    if git("rev-parse", "HEAD^2").stdout.strip() == event.get("pull_request", "head", "sha"):
+    if git(layout, "rev-parse", "HEAD^2") == [f"{event.get('pull_request', 'head', 'sha')}\n"]:
         base = "HEAD^1"
-    ours = [
-        f":(literal){path}" for path in (layout.source, layout.scripts, layout.docker, WORKFLOWS, ACTIONS)
-    ]
     # Trees alone are compared, so a checkout without old file contents is enough.
-    return any(
-        git("diff-tree", "-r", "--quiet", base, "HEAD", "--", *paths).returncode for paths in (theirs, ours)
-    )
+    if (changed := git(layout, "diff-tree", "-r", "-z", "--name-only", "--no-renames", base, "HEAD")) is None:
+        return True
+    ours = (layout.source, layout.inside(COVERAGE_FILE), layout.scripts, layout.docker, WORKFLOWS, ACTIONS)
+    folders = tuple(f"{path}/".removeprefix("./") for path in ours)
+    return any(f"{path}/".startswith(folders) or theirs.selects(path) for path in changed)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from ciflow.matrix.flow import Flow, Trigger
 from ciflow.matrix.steps import Step, unpinned_action
 from ciflow.render.files import File, Templates
-from ciflow.render.layout import WORKFLOWS, pathspecs
+from ciflow.render.layout import WORKFLOWS
 from ciflow.render.limits import check_calls, check_size
+from ciflow.render.paths import PathFilter
 from ciflow.render.quoting import yaml_block
 from ciflow.render.stages import Call, Callee
 
@@ -49,7 +50,7 @@ def workflow_files(templates: Templates, flows: Mapping[str, Mapping[str, Call]]
             name=name,
             label=f"ciflow/{name}",
             flow=flow,
-            filtered=bool(pathspecs(matrix, layout, name)),
+            filtered=bool(PathFilter.of(matrix, layout, name).patterns),
             calls=calls.values(),
             pull_requests=PullRequests.of(flow, calls.values()),
         )

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from ciflow.report.as_text import alerts
 from ciflow.report.causes import Cause, causes_of
 from ciflow.report.completeness import named
 from ciflow.report.escaping import clipped, inert, one_line
 from ciflow.report.model import Report
 from ciflow.spec.names import counted
-from ciflow.spec.results import Status
+from ciflow.spec.results import RED_STATUSES, Status
 
 # GitHub keeps ten of a kind from a step, and the runner adds an error of its own for the exit status.
 _MOST = 9
@@ -17,10 +18,13 @@ _MOST_LINES = 10
 
 def as_annotations(report: Report) -> Iterator[str]:
     """Lines to print as they are: one for each cause."""
-    gaps = [("Missing results", report.missing), ("Problems", report.problems)]
-    errors = [(title, _listed(lines)) for title, lines in gaps if lines]
-    yield from _commands("error", errors, causes_of(report))
-    yield from _commands("warning", [], causes_of(report, {Status.FLAKY}))
+    for kind, is_red, statuses in (("error", True, RED_STATUSES), ("warning", False, {Status.FLAKY})):
+        first = [
+            (alert.title, "\n".join(filter(None, (_listed(alert.lines), alert.help))))
+            for alert in alerts(report)
+            if alert.is_red is is_red
+        ]
+        yield from _commands(kind, first, causes_of(report, statuses))
 
 
 def _commands(kind: str, first: list[tuple[str, str]], causes: list[Cause]) -> Iterator[str]:

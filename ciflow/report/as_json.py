@@ -16,6 +16,9 @@ def as_json(report: Report, changes: Changes | None = None) -> dict[str, Any]:
         "counts": _counts(report.counts),
         "missing": report.missing,
         "problems": report.problems,
+        "lost": report.lost,
+        "warnings": report.warnings,
+        **({"partial": report.partial} if report.partial else {}),
         "jobs": [
             {
                 "id": job.id,

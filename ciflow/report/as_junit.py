@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from html import escape
 
-from ciflow.report.cases import adapters_of, library_of, plain_passes, subject
+from ciflow.report.as_text import cautions
+from ciflow.report.cases import adapters_of, library_of, plain_passes, subject, traceback_of
 from ciflow.report.escaping import one_line, visible
 from ciflow.report.model import JobReport, Report
 from ciflow.spec.results import CaseResult, Status
@@ -23,11 +24,14 @@ _ELEMENTS = {
 def as_junit(report: Report) -> Iterator[str]:
     """What is red with no case to blame, such as a missing shard, is an error in the suite `ciflow`."""
     gaps = [("missing", line) for line in report.missing] + [("problem", line) for line in report.problems]
+    gaps += [("lost", line) for line in report.lost]
     gap_counts = Counter({Status.ERROR: len(gaps)})
     yield '<?xml version="1.0" encoding="UTF-8"?>\n'
     yield f'<testsuites name="ciflow" {_totals(report.counts + gap_counts)}>\n'
-    if gaps:
+    if gaps or cautions(report):
         yield f'  <testsuite name="ciflow" {_totals(gap_counts)}>\n'
+        if warnings := [f'<property name="warning" value="{_text(line)}"/>' for line in cautions(report)]:
+            yield f"    <properties>{''.join(warnings)}</properties>\n"
         for kind, line in gaps:
             error = f'<error type="{kind}" message="{_text(line)}"/>'
             name = _text(one_line(line))
@@ -64,7 +68,8 @@ def _outcome(result: CaseResult) -> str:
     message = _text(one_line(result.reason or result.status, 1000))
     if element == "skipped":
         return f'<skipped message="{"xfail: " if result.status is Status.XFAIL else ""}{message}"/>'
-    body = "\n".join(filter(None, [result.reason, result.repro and f"repeat: {result.repro}"]))
+    repeat = result.repro and f"repeat: {result.repro}"
+    body = "\n".join(filter(None, [result.reason, traceback_of(result), repeat]))
     return f'<{element} type="{result.status}" message="{message}">{escape(visible(body))}</{element}>'
 
 

@@ -28,6 +28,7 @@ def as_rules(report: Report, planned: Collection[str] | None = None) -> Iterator
 def beyond_rules(report: Report) -> Iterator[str]:
     """What would still be red with the rules in place."""
     yield from (f"no rule can excuse this: {one_line(line)}" for line in [*report.missing, *report.problems])
+    yield from (f"only a [[skip]] rule can excuse this: {one_line(line)}" for line in report.lost)
     stale = {result.rule or result.case for job in report.jobs for result in job.having({Status.XPASS})}
     if stale:
         yield f"nothing failed under {one_line(named(stale))}: no new rule can mend that, so remove it"

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from ciflow.report.as_text import notes, verdict_line
-from ciflow.report.cases import adapters_of, doubted_jobs, incomplete_jobs
+from ciflow.report.as_text import alerts, notes, verdict_line
+from ciflow.report.cases import adapters_of, doubted_jobs, incomplete_jobs, traceback_of
 from ciflow.report.causes import LONGEST_COMMAND, Cause, causes_of
 from ciflow.report.changes import Changes, transition
 from ciflow.report.completeness import named
@@ -20,6 +20,7 @@ _MOST_CAUSES = 100
 _MOST_LINES = 30
 _MOST_JOBS = 300
 _LONGEST_REASON = 1000
+_LONGEST_TRACEBACK = 4000
 _CUT = "\n\nThe rest does not fit in a step summary. The page and `ciflow report --json` have it.\n"
 
 
@@ -38,9 +39,10 @@ def _blocks(report: Report, changes: Changes | None) -> Iterator[str]:
     yield f"## {'✅' if report.ok else '❌'} ciflow is {verdict_line(report)}"
     if changes:
         yield f"Since the earlier run: {changes.headline}."
-    for heading, lines in ("Missing results", report.missing), ("Problems", report.problems):
-        if lines:
-            yield f"### {heading}\n\n{_bullets([code(line, 600) for line in lines])}"
+    for alert in alerts(report):
+        yield f"### {alert.title}\n\n{_bullets([code(line, 600) for line in alert.lines])}"
+        if alert.help:
+            yield f"{alert.help[0].upper()}{alert.help[1:]}."
     yield from _failures(causes_of(report))
     for name, listed in changes.lists() if changes else ():
         lines = [f"{code(change.case)} in {code(change.job)}: {transition(change)}" for change in listed]
@@ -82,6 +84,8 @@ def _cause(cause: Cause) -> str:
     job, lead = cause.members[0]
     example = f"{clipped(lead.case, 300)} in {job}\n{clipped(lead.reason or '', _LONGEST_REASON)}"
     parts = [f"#### {cause.status.upper()} {code(cause.title)}", _extent(cause), code_block(example)]
+    if traceback := traceback_of(lead):
+        parts.append(code_block(clipped(traceback, _LONGEST_TRACEBACK)))
     if cause.command:
         parts.append(code_block(cause.command, "sh"))
     return "\n\n".join(parts)

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ciflow.report.as_text import narrowing
 from ciflow.report.cases import CORRECT, adapters_of, doubted_jobs, library_of, plain_passes, tests_builtin
 from ciflow.report.escaping import code, table_row
 from ciflow.report.model import JobReport, Report
@@ -65,6 +66,8 @@ def _lines(report: Report) -> Iterator[str]:
     commits = Counter(header.commit for job in jobs for header in job.headers if header.commit)
     at = f" at commit {code(commits.most_common(1)[0][0][:12])}" if commits else ""
     builtin = " The library `builtin` is ciflow's own: it tests the browser, the driver or PyTorch."
+    if partial := narrowing(report):
+        yield from ("", f"Note: {code(partial)}.")
     yield from ("", f"Checked by ciflow{at}.{builtin if tests_builtin(report) else ''}")
 
 

@@ -3,13 +3,16 @@
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from ciflow.report.cases import adapters_of, precedence, tally, tests_builtin
+from ciflow.report.cases import adapters_of, precedence, tally, tests_builtin, traceback_of
 from ciflow.report.changes import Changes, transition
 from ciflow.report.completeness import named
+from ciflow.report.coverage import HOW_TO_ACCEPT
 from ciflow.report.model import JobReport, Report
+from ciflow.spec.dtypes import DType
 from ciflow.spec.names import counted
-from ciflow.spec.results import EXCUSED_EXIT, EXIT_CODE_ONLY, RED_STATUSES, CaseResult, Status
+from ciflow.spec.results import EXCUSED_EXIT, EXIT_CODE_ONLY, RED_STATUSES, CaseResult, Status, unit_of_case
 
 _MOST_UNITS = 40
 _MOST_REASONS = 8
@@ -22,36 +25,80 @@ def as_text(report: Report, changes: Changes | None = None) -> Iterator[str]:
     for job in report.jobs:
         yield from _summary(job)
     yield from (f"note: {note}" for note in notes(report))
+    yield from (f"warning: {_hanging(line)}" for line in cautions(report))
     yield from (f"missing: {_hanging(line)}" for line in report.missing)
     yield from (f"problem: {_hanging(line)}" for line in report.problems)
+    yield from (f"lost coverage: {_hanging(line)}" for line in report.lost[:_MOST_CHANGES])
+    if len(report.lost) > _MOST_CHANGES:
+        yield f"and {len(report.lost) - _MOST_CHANGES:,} more: `ciflow report --json` lists all"
+    if report.lost:
+        yield f"help: {HOW_TO_ACCEPT}"
     if changes:
         yield from _changes(changes)
+
+
+class Alert(NamedTuple):
+    title: str
+    lines: list[str]
+    is_red: bool = True
+    help: str | None = None
+
+
+def alerts(report: Report) -> list[Alert]:
+    """What a reader must see first, and that no single case is to blame for."""
+    found = [
+        Alert("Missing results", report.missing),
+        Alert("Problems", report.problems),
+        Alert("Lost coverage", report.lost, help=HOW_TO_ACCEPT),
+        Alert("Warnings", cautions(report), is_red=False),
+    ]
+    return [alert for alert in found if alert.lines]
+
+
+def cautions(report: Report) -> list[str]:
+    return [*filter(None, [narrowing(report)]), *report.warnings]
+
+
+def narrowing(report: Report) -> str | None:
+    kept = " and ".join(f"the {key} {' '.join(patterns)}" for key, patterns in sorted(report.partial.items()))
+    return f"this is a partial run, narrowed to {kept}" if kept else None
 
 
 def notes(report: Report) -> Iterator[str]:
     """What a green verdict does not say."""
     if tests_builtin(report):
         yield "the library builtin tests the browser, the driver or PyTorch, and none of your own code"
-    if own := [job for job in report.jobs if job.headers and not job.headers[0].adapter]:
-        yield f"ciflow cannot see which GPU the tests of {named([job.id for job in own])} used"
+    adapters = {job.id: job.headers[0].adapter for job in report.jobs if job.headers}
+    if own := [job for job, adapter in adapters.items() if not adapter or "checked_by" in adapter]:
+        yield f"ciflow cannot see which GPU the tests of {named(own)} used"
+    failing = [job for job in report.jobs if any(result.repro for result in job.having(RED_STATUSES))]
+    if prepared := [job.id for job in failing if job.headers[0].setup]:
+        yield f"to repeat a failure of {named(prepared)}, first run its suite's `setup`"
     for job in report.jobs:
         if unfuzzed := {unit for end in job.ends.values() for unit in end.unfuzzed or ()}:
             yield f"the fuzzing of {job.id} ended before it reached {named(unfuzzed)}"
-    for job in own:
-        if any(EXCUSED_EXIT in (result.tags or ()) for result in job.notable):
+        if any(result.has(EXCUSED_EXIT) for result in job.notable):
             yield f"rules excuse failures of {job.id}; make sure that its runner does not stop at one"
 
 
 def verdict_line(report: Report) -> str:
-    gaps = "; results are missing" if report.missing else ""
-    return f"{'green' if report.ok else 'red'}: {tally(report.counts)}{gaps}"
+    dtypes = [dtype for dtype in DType if dtype in report.idle_dtypes]
+    remarks = {
+        "partial run": report.partial,
+        "results are missing": report.missing,
+        "coverage was lost": report.lost,
+        f"a job ran no {' or '.join(dtypes)} case": dtypes,
+    }
+    said = "".join(f"; {remark}" for remark, holds in remarks.items() if holds)
+    return f"{'green' if report.ok else 'red'}: {tally(report.counts)}{said}"
 
 
 def describe(result: CaseResult) -> str:
     tags = "".join(f" [{_hanging(tag)}]" for tag in result.tags or ())
-    lines = [result.reason, result.repro and f"repeat: {result.repro}"]
+    lines = [result.reason, traceback_of(result), result.repro and f"repeat: {result.repro}"]
     body = textwrap.indent("\n".join(filter(None, lines)), "    ")
-    return f"{result.status.upper()} {_hanging(result.case)}{tags}\n{body}".rstrip()
+    place = f" in {_hanging(result.file)}" if result.file else ""
+    return f"{result.status.upper()} {_hanging(result.case)}{place}{tags}\n{body}".rstrip()
 
 
 def _hanging(text: str | None) -> str:
@@ -73,7 +120,7 @@ def _failures(job: JobReport) -> Iterator[str]:
     """One failing case of each unit stands for the rest."""
     groups: dict[tuple[Status, str], list[CaseResult]] = defaultdict(list)
     for result in job.having(RED_STATUSES):
-        groups[result.status, _unit(result)].append(result)
+        groups[result.status, unit_of_case(result.case, result.op, result.dtype)].append(result)
     if groups:
         yield f"{job.id}:"
     for (_, unit), results in list(groups.items())[:_MOST_UNITS]:
@@ -84,12 +131,6 @@ def _failures(job: JobReport) -> Iterator[str]:
         yield f"and {counted(len(groups) - _MOST_UNITS, 'more unit')}: `ciflow report --json` lists all"
     if groups:
         yield ""
-
-
-def _unit(result: CaseResult) -> str:
-    """An id has its dtype last in its unit: after the op, or after a model and its tier."""
-    before, dtype, _ = f"{result.case}/".partition(f"/{result.dtype}/")
-    return f"{before}/{result.dtype}" if result.op and dtype else result.case
 
 
 def _summary(job: JobReport) -> Iterator[str]:

@@ -49,7 +49,11 @@ def subject(case: str, op: str | None) -> str:
 def precedence(result: CaseResult) -> tuple[bool, bool, float]:
     """Of like failures, the least is the one to show: a shrunk case, else the smallest that keeps its id."""
     size = result.elements or math.inf  # an empty tensor is seldom what the others are like
-    return "shrunk" not in (result.tags or ()), is_drawn(result.case), size
+    return not result.has("shrunk"), is_drawn(result.case), size
+
+
+def traceback_of(result: CaseResult) -> str | None:
+    return str(text) if (text := (result.detail or {}).get("traceback")) else None
 
 
 def library_of(job: JobReport) -> str | None:
@@ -73,7 +77,7 @@ def incomplete_jobs(report: Report) -> set[str]:
 
 def doubted_jobs(report: Report) -> set[str]:
     """Those that are incomplete, or have a problem such as a check that could not fail."""
-    return incomplete_jobs(report) | {_blamed(line) for line in report.problems}
+    return incomplete_jobs(report) | {_blamed(line) for line in [*report.problems, *report.lost]}
 
 
 def tally(counts: Counter[Status]) -> str:

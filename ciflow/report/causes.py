@@ -60,7 +60,7 @@ def causes_of(report: Report, statuses: Collection[Status] = RED_STATUSES) -> li
     causes: dict[tuple[object, ...], Cause] = {}
     for job in report.jobs:
         results, library = job.having(set(statuses)), library_of(job)
-        shrunk = {result.case: result for result in results if "shrunk" in (result.tags or ())}
+        shrunk = {result.case: result for result in results if result.has("shrunk")}
         for result in results:
             like = shrunk.get(str((result.detail or {}).get("shrunk")), result)
             key = _key(like if like.status is result.status else result, library)

@@ -36,29 +36,33 @@ def named(items: Collection[str]) -> str:
 
 def foreignness(header: Header, wanted: Wanted, commit: str | None) -> str | None:
     """Why these results do not belong in this report, if they do not."""
+    if header.plan != wanted.plan and header.partial:
+        return f"comes from another plan: a partial run, narrowed to the ops {' '.join(header.partial)}"
     if header.plan != wanted.plan or header.shards != len(wanted.shares):
         return f"comes from another plan ({header.plan}, expected {wanted.plan})"
     if header.commit != commit:
         return f"comes from another commit ({header.commit or 'none'}, expected {commit or 'none'})"
+    if header.not_started:
+        return f"gave no verdict: {header.not_started}"
     return "did not fuzz, as the plan says it must" if wanted.fuzzes and not header.fuzz else None
 
 
 def gaps(header: Header, contents: Contents, share: Share) -> Iterator[str]:
-    planned, seen = set(header.planned), contents.verdicts
+    planned, seen = Counter(header.planned), contents.verdicts
     fuzzed = contents.drawn.count if contents.drawn else 0
     if contents.end is None:
-        progress = f"{seen.total():,} of {counted(len(planned), 'case')}"
+        progress = f"{seen.total():,} of {counted(planned.total(), 'case')}"
         yield f"was cut short after {counted(fuzzed, 'fuzzed case') if fuzzed else progress}"
         return
     if contents.damaged_line:
         yield f"is damaged at line {contents.damaged_line}"
-    if lacking := planned - seen.keys():
+    if lacking := planned - seen:
         yield f"lacks the planned {named(lacking)}"
     elif contents.end.cases != (lines := seen.total() + fuzzed):
         yield f"has {counted(lines, 'case line')}, and its last line counts {contents.end.cases:,}"
-    if repeated := [case for case, count in seen.items() if count > 1]:
+    if repeated := [case for case, count in seen.items() if count > max(1, planned[case])]:
         yield f"has more than one verdict for {named(repeated)}"
-    if unplanned := seen.keys() - planned:
+    if unplanned := seen.keys() - planned.keys():
         yield f"has verdicts that were not planned: {named(unplanned)}"
     if header.fuzz:
         if str(contents.drawn) != contents.end.drawn:
@@ -75,16 +79,16 @@ def gaps(header: Header, contents: Contents, share: Share) -> Iterator[str]:
         yield "holds a part of a unit, and no census to show that the parts add up"
 
 
-def coverage_gaps(headers: Sequence[Header], skipped: Counter[str], shards: int) -> Iterator[str]:
+def sharding_gaps(headers: Sequence[Header], runs: Counter[tuple[str, str]], shards: int) -> Iterator[str]:
     """Whether the shards of a job hold each case exactly once between them.
 
-    A runner may list the tests of other shards as skipped, so a skip is no second verdict.
+    `runs` counts the shards that ran each. A runner may list other shards' tests as skipped, which is no run.
     """
     if len({header.collection for header in headers}) > 1:
         yield "its shards did not find the same cases to divide"
         return
     planned = Counter(case for header in headers for case in set(header.planned))
-    if repeated := [case for case, count in planned.items() if count - skipped[case] > 1]:
+    if repeated := {case for (case, _), count in runs.items() if count > 1}:
         yield f"more than one shard ran {named(repeated)}"
     size = census_size(headers[0].collection) if len(headers) == shards else None
     if size is not None and census(list(planned.elements())) != headers[0].collection:
@@ -94,9 +98,7 @@ def coverage_gaps(headers: Sequence[Header], skipped: Counter[str], shards: int)
 
 def _without_cases(units: Collection[str], cases: Collection[str]) -> set[str]:
     """A case's id is its unit, or starts with its unit and a slash."""
-    left = set(units)
-    for case in cases:
-        while left and case:
-            left.discard(case)
-            case = case.rpartition("/")[0]
+    left = set(units).difference(cases)
+    for parts in {unit.count("/") + 1 for unit in left} & {1, 2, 3}:
+        left -= {"/".join(case.split("/", parts)[:parts]) for case in cases}
     return left

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ciflow.plan.job import Job
-from ciflow.report.completeness import Wanted, coverage_gaps, foreignness, gaps
+from ciflow.report.completeness import Wanted, foreignness, gaps, sharding_gaps
+from ciflow.report.coverage import check_what_ran
 from ciflow.report.model import JobReport, Report
 from ciflow.report.reading import read_contents, read_header
-from ciflow.spec.results import Header, Status, as_xpass
+from ciflow.spec.files import OverLimit
+from ciflow.spec.results import MAX_SHARDS, Header, Status, as_xpass
 
 
 @dataclass(frozen=True)
@@ -85,17 +87,22 @@ def _claimed(found: Mapping[str, Mapping[int, Attempt]]) -> dict[str, Wanted]:
     latest = {
         job: max(files.values(), key=lambda file: file.header.attempt).header for job, files in found.items()
     }
+    if (shards := sum(header.shards for header in latest.values())) > MAX_SHARDS:
+        raise OverLimit(f"these results are of {shards:,} shards, and the limit is {MAX_SHARDS:,}")
     return {job: Wanted(plan=header.plan, shares=(None,) * header.shards) for job, header in latest.items()}
 
 
 def _add_job(
     report: Report, job_id: str, wanted: Wanted, files: Mapping[int, Attempt], commit: str | None
 ) -> JobReport:
-    job = JobReport(id=job_id, shards=len(wanted.shares))
+    job, missed = JobReport(id=job_id, shards=len(wanted.shares)), len(report.missing)
     report.jobs.append(job)
+    runs: Counter[tuple[str, str]] = Counter()
     for file in files.values():
         header = file.header
         name = f"{job_id} {header.shard}/{header.shards}"
+        if header.partial:
+            report.partial["ops"] = sorted({*report.partial.get("ops", ()), *header.partial})
         if reason := foreignness(header, wanted, commit):
             report.missing.append(f"{name}: {reason}")
             continue
@@ -107,13 +114,17 @@ def _add_job(
         job.files.append(file.path)
         job.passes += contents.passes
         job.notable += contents.notable
+        job.ran.update(contents.ran)
+        runs.update(contents.runs)
         if contents.end:
             job.ends[header.shard] = contents.end
             report.problems += [f"{name}: {problem}" for problem in contents.end.problems]
-    skipped = Counter(result.case for result in job.having({Status.SKIP}))
-    report.missing += [f"{job_id}: {gap}" for gap in coverage_gaps(job.headers, skipped, job.shards)]
+    report.missing += [f"{job_id}: {gap}" for gap in sharding_gaps(job.headers, runs, job.shards)]
     if len(job.ends) == job.shards and not job.counts.keys() & {Status.PASS, Status.FLAKY, Status.XPASS}:
         report.problems.append(f"{job_id}: nothing passed")
+    job.is_whole = len(job.ends) == job.shards and len(report.missing) == missed
+    if job.is_whole:
+        check_what_ran(report, job)
     return job
 
 

@@ -1,10 +1,11 @@
 """A merged report, which each output shows in its own way."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ciflow.spec.results import RED_STATUSES, CaseResult, End, Header, Status
+from ciflow.spec.results import BY_RULE, RED_STATUSES, UNJUDGED, CaseResult, End, Header, Status
 
 
 @dataclass(kw_only=True)
@@ -21,10 +22,21 @@ class JobReport:
     passes: int = 0
     notable: list[CaseResult] = field(default_factory=list)
     """Every result but the plain passes."""
+    ran: Counter[str] = field(default_factory=Counter)
+    """By unit, how many planned cases were tried. Empty tensors show no kernel, and do not count.
+
+    A unit of which only fuzzed cases were tried is here with 0.
+    """
+    is_whole: bool = False
+    """Whether each of its shards is here, with all its verdicts."""
 
     @property
     def counts(self) -> Counter[Status]:
         return Counter(result.status for result in self.notable) + Counter({Status.PASS: self.passes})
+
+    def unexplained_skips(self) -> Iterator[CaseResult]:
+        """Those that did not run, and that no rule accounts for."""
+        return (one for one in self.having({Status.SKIP}) if not (one.has(BY_RULE) or one.has(UNJUDGED)))
 
     def having(self, statuses: frozenset[Status] | set[Status]) -> list[CaseResult]:
         return [result for result in self.notable if result.status in statuses]
@@ -37,6 +49,14 @@ class Report:
     """Shards that are absent, incomplete or foreign."""
     problems: list[str] = field(default_factory=list)
     """What else makes the report red, though no single case is to blame."""
+    lost: list[str] = field(default_factory=list)
+    """What the coverage file says ran, and is now skipped. It is red too."""
+    warnings: list[str] = field(default_factory=list)
+    """What was not checked, though the report may be green."""
+    idle_dtypes: set[str] = field(default_factory=set)
+    """Those of which some job ran no case at all."""
+    partial: dict[str, list[str]] = field(default_factory=dict)
+    """The patterns of "ops" and "suites" that narrowed the run, if it is less than the matrix asks for."""
 
     @property
     def counts(self) -> Counter[Status]:
@@ -44,4 +64,4 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        return not (self.missing or self.problems or RED_STATUSES & self.counts.keys())
+        return not (self.missing or self.problems or self.lost or RED_STATUSES & self.counts.keys())

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from ciflow.spec.errors import BadInput
+from ciflow.spec.files import parse_json
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +40,7 @@ Baselines = dict[str, dict[str, Baseline]]
 def read_baselines(path: Path) -> Baselines:
     """A file that does not exist has none."""
     try:
-        jobs = json.loads(path.read_bytes())
+        jobs = parse_json(path.read_bytes())
         return {job: {case: Baseline(**row) for case, row in cases.items()} for job, cases in jobs.items()}
     except FileNotFoundError:
         return {}

@@ -1,5 +1,6 @@
 """Systems, GPUs and backends, and which of them can meet."""
 
+import re
 from enum import StrEnum
 
 from ciflow.spec.names import Vocabulary
@@ -99,3 +100,31 @@ TORCH_DEVICES = {
 
 def runs_on(backend: Backend, os: OS) -> bool:
     return os in _SYSTEMS_OF.get(backend, DESKTOPS)
+
+
+# In order: a software adapter may name the company that wrote it.
+_SIGNS = {
+    Gpu.SOFTWARE: r"swiftshader|llvmpipe|lavapipe|softpipe|basic render|\bwarp\b",
+    Gpu.NVIDIA: r"nvidia",
+    Gpu.AMD: r"\bamd\b|radeon|\bradv\b",
+    Gpu.INTEL: r"\bintel\b",
+    Gpu.APPLE: r"\bapple\b",
+    Gpu.QUALCOMM: r"qualcomm|adreno",
+    Gpu.ARM: r"\barm\b|\bmali\b",
+}
+
+
+def gpu_named(description: str, *, fallback: bool) -> Gpu | None:
+    """None if there is no description to go by."""
+    if fallback:
+        return Gpu.SOFTWARE
+    known = (gpu for gpu, signs in _SIGNS.items() if re.search(signs, description, re.IGNORECASE))
+    return next(known, Gpu.OTHER if description.strip() else None)
+
+
+def torch_vendor(device_type: str, model: str, *, is_rocm: bool) -> Gpu:
+    """ROCm answers to `cuda` too."""
+    if device_type == "cuda":
+        return Gpu.AMD if is_rocm else Gpu.NVIDIA
+    known = (gpu for gpu, device in TORCH_DEVICES.items() if device == device_type)
+    return next(known, None) or gpu_named(model, fallback=False) or Gpu.OTHER

@@ -12,11 +12,19 @@ from ciflow.spec.fuzzing import Fuzzing
 from ciflow.spec.names import quoted
 
 FORMAT = 1
+MAX_SHARDS = 20_000
+"""Of one plan, over all its flows."""
 
 EXIT_CODE_ONLY = "exit code only"
 """The one unit of a command that names no JUnit file."""
 EXCUSED_EXIT = "excused-exit"
 """The tag of a failure that a rule excuses, and that is taken to explain a command's exit status."""
+BY_RULE = "by-rule"
+"""The tag of a skip that a rule of the matrix accounts for."""
+NOT_RUN = "not-run"
+"""The tag of a case that was given up before it was tried."""
+UNJUDGED = "unjudged"
+"""The tag of a skip that did run, with values that cannot be compared."""
 
 
 class Status(StrEnum):
@@ -49,6 +57,8 @@ class Shard:
         match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
         if not match or not 1 <= int(match[1]) <= int(match[2]):
             raise BadInput(f"{quoted(text)} is not a shard", "write I/N, counted from 1, such as 2/4")
+        if int(match[2]) > MAX_SHARDS:
+            raise BadInput(f"{quoted(text)} is past the limit of {MAX_SHARDS:,} shards")
         return cls(int(match[1]), int(match[2]))
 
 
@@ -74,6 +84,14 @@ class Header:
     planned: Sequence[str]
     fuzz: Fuzzing | None = None
     """If given, fuzzed cases follow the planned ones, and the last line accounts for them."""
+    named: Sequence[str] | None = None
+    """The ops that were asked for by name. Each must run in some shard of the job."""
+    partial: Sequence[str] | None = None
+    """The patterns of ops that narrowed the job, if it is less than the matrix asks for."""
+    setup: bool | None = None
+    """Whether its suite has a `setup`, which repeating a case needs too."""
+    not_started: str | None = None
+    """Why there are no cases. Such a header stands in for the real one until the shard has started."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -82,6 +100,8 @@ class CaseResult:
     op: str | None = None
     dtype: str | None = None
     elements: int | None = None
+    file: str | None = None
+    """Where a JUnit file says that the test is. Tests in different files may share an id."""
     status: Status
     reason: str | None = None
     rule: str | None = None
@@ -92,6 +112,18 @@ class CaseResult:
     tags: Sequence[str] | None = None
     repro: str | None = None
     detail: Mapping[str, Any] | None = None
+
+    def has(self, tag: str) -> bool:
+        return tag in (self.tags or ())
+
+    def tagged(self, tag: str) -> "CaseResult":
+        return replace(self, tags=[*(self.tags or ()), tag])
+
+
+def unit_of_case(case: str, op: str | None, dtype: str | None) -> str:
+    """An id has its dtype last in its unit: after the op, or after a model and its tier. A test is a unit."""
+    before, found, _ = f"{case}/".partition(f"/{dtype}/")
+    return f"{before}/{dtype}" if op and found else case
 
 
 def case_facts(case: str, op: str | None, dtype: str | None) -> dict[str, str | None]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from ciflow.spec.names import glob_matches
+from ciflow.spec.results import CaseResult, case_facts
 
 Facts = Mapping[str, str | None]
 """What is known of a job, a unit or a case, by selector name. None: it has no such thing."""
@@ -44,6 +45,17 @@ AnyRule = TypeVar("AnyRule", bound=Rule)
 def winner(rules: Sequence[AnyRule], facts: Facts) -> AnyRule | None:
     """The last matching rule."""
     return next((rule for rule in reversed(rules) if rule.admits(facts)), None)
+
+
+def facts_of(result: CaseResult) -> list[Facts]:
+    """A test that shares its id with one in another file can be told from it as `FILE::ID`."""
+    ids = [result.case, *([f"{result.file}::{result.case}"] if result.file else [])]
+    return [case_facts(case, result.op, result.dtype) for case in ids]
+
+
+def rule_for(rules: Sequence[AnyRule], result: CaseResult) -> AnyRule | None:
+    facts = facts_of(result)
+    return next((rule for rule in reversed(rules) if any(map(rule.admits, facts))), None)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ciflow.spec.errors import BadInput
+from ciflow.spec.job_tables import jobs_in, jobs_text, read_document
 from ciflow.spec.names import quoted
 
 FORMAT = 1
@@ -48,31 +49,14 @@ class Timings:
 def read_timings(folder: Path, name: str) -> Timings:
     """Reads ciflow's own format and pytest-split's. A file that does not exist holds no timings."""
     try:
-        document = json.loads((folder / name).read_bytes())
-        return Timings(name=name, exists=True, jobs=_jobs(document, name))
+        document = read_document(folder / name, f"the timings file {name}", _REMEDY)
     except FileNotFoundError:
         return Timings(name=name)
-    except OSError as error:
-        raise BadInput(f"cannot read the timings file {name}: {error.strerror}") from error
-    except BadInput:
-        raise
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"the timings file {name} is not JSON: {error}", _REMEDY) from error
+    return Timings(name=name, exists=True, jobs=_jobs(document, name))
 
 
 def timings_text(jobs: Mapping[str, JobTimings]) -> str:
-    """One line a unit, in order, so that a refreshed file makes a readable diff."""
-
-    def line(unit: str, timing: Timing) -> str:
-        value = timing.seconds if timing.cases == 1 else [timing.seconds, timing.cases]
-        return f"      {json.dumps(unit)}: {json.dumps(value)}"
-
-    def block(job: str) -> str:
-        lines = ",\n".join(line(unit, jobs[job][unit]) for unit in sorted(jobs[job]))
-        return f"    {json.dumps(job)}: {{\n{lines}\n    }}"
-
-    blocks = ",\n".join(map(block, sorted(jobs)))
-    return f'{{\n  "format": {FORMAT},\n  "jobs": {{\n{blocks}\n  }}\n}}\n'
+    return jobs_text(jobs, FORMAT, lambda one: one.seconds if one.cases == 1 else [one.seconds, one.cases])
 
 
 def _jobs(document: Any, name: str) -> dict[str, JobTimings]:
@@ -82,15 +66,8 @@ def _jobs(document: Any, name: str) -> dict[str, JobTimings]:
         raise BadInput(f"the timings file {name} holds no table of durations", _REMEDY)
     if not document.keys() & {"format", "jobs"}:
         return {ANY_JOB: _units(document, name)} if document else {}
-    version, jobs = document.get("format"), document.get("jobs")
-    if type(version) is int and version > FORMAT:
-        message = f"the timings file {name} is in format {version}, and this ciflow reads {FORMAT}"
-        raise BadInput(message, "upgrade ciflow")
-    is_sound = isinstance(jobs, dict) and all(isinstance(units, dict) for units in jobs.values())
-    if version != FORMAT or not is_sound or len(document) > 2:
-        message = f'the timings file {name} must hold "format": {FORMAT} and "jobs", a table for each job'
-        raise BadInput(message, _REMEDY)
-    return {job: _units(units, name) for job, units in document["jobs"].items() if units}
+    jobs = jobs_in(document, FORMAT, f"the timings file {name}", _REMEDY)
+    return {job: _units(units, name) for job, units in jobs.items() if units}
 
 
 def _is_pair(value: Any) -> bool:

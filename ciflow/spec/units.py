@@ -1,6 +1,7 @@
 """Choosing ops, and the units `op/dtype` that they make."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from enum import StrEnum
 
 from ciflow.spec.dtypes import DTYPES, DType
@@ -53,6 +54,16 @@ def ops_named(pattern: str) -> frozenset[str]:
         return OP_NAMES.select(pattern)
     name = _OPS_AND_FAMILIES.parse(pattern)
     return frozenset(op.name for op in OPS.values() if name in (op.name, op.family))
+
+
+def named_outright(patterns: Sequence[str]) -> set[str]:
+    """The ops that stand in the list by their own names, and that it does not exclude."""
+    excluded = [rest for excludes, rest in map(split_exclusion, patterns) if excludes]
+    named = set(filter(None, map(OP_NAMES.find, patterns)))
+    for pattern in excluded:
+        with suppress(BadInput):  # it may be a model's
+            named -= ops_named(pattern)
+    return named
 
 
 def split_exclusion(pattern: str) -> tuple[bool, str]:

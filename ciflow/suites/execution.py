@@ -47,6 +47,8 @@ class Execution:
     adapter: Mapping[str, Any] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=dict)
     collection: str | None = None
+    named: Sequence[str] = ()
+    """The ops that must run in some shard of the job."""
     problems: list[str] = field(default_factory=list)
     """Filled in by the time that `results` ends."""
     durations: dict[str, float] = field(default_factory=dict)

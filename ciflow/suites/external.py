@@ -1,19 +1,20 @@
 """What the kinds that start a project's own test runner share."""
 
 import os
+import shutil
 import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
+from ciflow.processes import child, scratch_folder
 from ciflow.spec.errors import BadInput, CannotRun
-from ciflow.spec.results import FAILED, CaseResult, Status, case_facts
-from ciflow.spec.rules import Rule, winner
+from ciflow.spec.results import FAILED, CaseResult, Status
+from ciflow.spec.rules import rule_for
 from ciflow.spec.system import check_system
 from ciflow.suites.execution import Order, cannot_write, passed_on_retry
 
@@ -47,34 +48,32 @@ def prepare(order: Order, **own: str) -> dict[str, str]:
     return {**os.environ, **variables}
 
 
-@contextmanager
 def started(
-    command: Sequence[str], order: Order, environment: Mapping[str, str], retry: int, *, piped: bool = False
+    command: Sequence[str], order: Order, environment: Mapping[str, str], **options: Any
+) -> AbstractContextManager[subprocess.Popen[bytes]]:
+    """It prints where ciflow does, unless `options` say otherwise. What it leaves running is ended."""
+    options |= {"cwd": order.folder, "stdin": subprocess.DEVNULL}
+    return child(command, env=environment, grace_seconds=_GRACE_SECONDS, **options)
+
+
+@contextmanager
+def bash_started(
+    script: str, order: Order, environment: Mapping[str, str], **options: Any
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Unless `piped`, it prints where ciflow does. If ciflow stops first, all that it started ends."""
-    try:
-        process = subprocess.Popen(
-            command,
-            cwd=order.folder,
-            env={**environment, "CIFLOW_RETRY": str(retry)},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE if piped else None,
-            stderr=subprocess.STDOUT if piped else None,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise CannotRun(f"cannot start {command[0]}: {error.strerror}") from error
-    try:
-        yield process
-    finally:
-        if process.poll() is None:
-            _end(process)
+    """From a file, since no quoting carries every script through a Windows command line."""
+    if (bash := shutil.which("bash")) is None:
+        raise CannotRun(f"{order.job.id} runs a command in bash, which is not on PATH", "install bash")
+    with scratch_folder() as folder:
+        (path := folder / "run.sh").write_bytes(f"{script}\n".encode())
+        command = [bash, "-e", "-o", "pipefail", path.as_posix()]
+        with started(command, order, environment, scratch=folder, **options) as process:
+            yield process
 
 
 def run_logged(
-    command: Sequence[str], order: Order, environment: Mapping[str, str], log: Path, seconds: float
+    script: str, order: Order, environment: Mapping[str, str], log: Path, seconds: float | None = None
 ) -> int | None:
-    """Its exit status, unless it ran out of time. What it leaves running is ended."""
+    """Its exit status, unless it ran out of time. Its output also goes to `log`."""
     failures: list[OSError] = []
 
     def copy(pipe: IO[bytes]) -> None:
@@ -89,27 +88,20 @@ def run_logged(
             failures.append(error)
 
     status = None
-    with started(command, order, environment, 0, piped=True) as process:
+    with bash_started(script, order, environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as bash:
         # The pipe stays open for as long as any child lives, so its end is not the command's.
-        (copying := threading.Thread(target=copy, args=[process.stdout], daemon=True)).start()
+        (copying := threading.Thread(target=copy, args=[bash.stdout], daemon=True)).start()
         with suppress(subprocess.TimeoutExpired):
-            status = process.wait(seconds)
+            status = bash.wait(seconds)
             copying.join(_LAST_WORDS_SECONDS)
-        _end(process)
     copying.join(_GRACE_SECONDS)
     if failures:
         raise cannot_write(log, failures[0])
     return status
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
-    if sys.platform == "win32":
-        subprocess.run(["taskkill", "/T", "/F", "/PID", str(process.pid)], capture_output=True, check=False)
-    else:
-        for number in (signal.SIGTERM, signal.SIGKILL):
-            with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
-                os.killpg(process.pid, number)
-                process.wait(_GRACE_SECONDS)
+def on_retry(environment: Mapping[str, str], retry: int) -> dict[str, str]:
+    return {**environment, "CIFLOW_RETRY": str(retry)}
 
 
 def ending(status: int) -> str:
@@ -125,13 +117,9 @@ def verdict(case: str, status: Status, reason: str | None = None) -> CaseResult:
     return CaseResult(case=case, status=status, reason=reason)
 
 
-def rule_for(rules: Sequence[Rule], case: str) -> Rule | None:
-    return winner(rules, case_facts(case, None, None))
-
-
 def is_unexpected(order: Order, result: CaseResult) -> bool:
     """Whether it is a failure that no rule expects, and so worth a retry."""
-    return result.status in FAILED and rule_for(order.job.rules.xfail, result.case) is None
+    return result.status in FAILED and rule_for(order.job.rules.xfail, result) is None
 
 
 def as_flaky(failure: CaseResult, retry: int) -> CaseResult:

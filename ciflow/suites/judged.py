@@ -13,8 +13,8 @@ from ciflow.backends.host import Target
 from ciflow.backends.supervisor import Retried, Supervisor
 from ciflow.matrix.suites.ops import JudgedSuite
 from ciflow.spec.dtypes import DType
-from ciflow.spec.results import FAILED, CaseResult, Status, case_facts
-from ciflow.spec.rules import Tolerance, winner
+from ciflow.spec.results import BY_RULE, FAILED, CaseResult, Status, case_facts
+from ciflow.spec.rules import Tolerance, rule_for, winner
 from ciflow.spec.system import check_system
 from ciflow.suites.batches import Pace, batched
 from ciflow.suites.execution import Execution, Order, passed_on_retry
@@ -22,6 +22,7 @@ from ciflow.truth.calls import Call, NotComputed, Outcome, Task
 from ciflow.truth.tensors import Form
 
 _MOST_UNASKED_ELEMENTS = 1 << 22
+_NOT_JUDGED = NotComputed(Status.ERROR, "not judged")
 
 
 class Listed(Protocol):
@@ -152,9 +153,7 @@ class Runner(Generic[Case]):
 
     def is_alarming(self, result: CaseResult) -> bool:
         """Whether it failed with no xfail rule to expect that."""
-        if result.status not in FAILED:
-            return False
-        return not winner(self._rules.xfail, case_facts(result.case, result.op, result.dtype))
+        return result.status in FAILED and not rule_for(self._rules.xfail, result)
 
     def retried(self, failures: Iterable[tuple[Case, CaseResult]]) -> Iterator[tuple[Case, CaseResult]]:
         """The same, but flaky where one of the suite's retries passes."""
@@ -188,7 +187,7 @@ class Runner(Generic[Case]):
             return self._examiner.ask(case, call, None)
         facts = case_facts(case.id, case.op, case.dtype)
         if rule := winner(self._rules.skip, facts):
-            return NotComputed(Status.SKIP, rule.reason)
+            return NotComputed(Status.SKIP, rule.reason, BY_RULE)
         return self._examiner.ask(case, call, winner(self._rules.tolerance, facts))
 
     def _result(self, task: _Asked[Case], outcome: Outcome) -> CaseResult:
@@ -201,9 +200,14 @@ class Runner(Generic[Case]):
 
 
 def _line(case: Listed, call: Call, outcome: Outcome) -> CaseResult:
-    status, reason = (
-        (outcome.status, outcome.reason) if isinstance(outcome, NotComputed) else (Status.ERROR, "not judged")
-    )
+    found = outcome if isinstance(outcome, NotComputed) else _NOT_JUDGED
     return CaseResult(
-        case=case.id, op=case.op, dtype=case.dtype, elements=call.elements, status=status, reason=reason
+        case=case.id,
+        op=case.op,
+        dtype=case.dtype,
+        elements=call.elements,
+        status=found.status,
+        reason=found.reason,
+        tags=[found.tag] if found.tag else None,
+        detail={"traceback": found.traceback} if found.traceback else None,
     )

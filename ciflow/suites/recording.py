@@ -1,16 +1,17 @@
 """Running one shard into its results file."""
 
-import itertools
 import json
 import platform
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields, replace
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
 from ciflow import __version__
+from ciflow.spec.errors import BadInput, CiflowError
+from ciflow.spec.files import replace_file
 from ciflow.spec.fuzzing import is_drawn
 from ciflow.spec.results import CaseResult, End, Header, Status
 from ciflow.suites import open_suite
@@ -19,9 +20,11 @@ from ciflow.suites.xfail import with_xfails
 
 Line = Header | CaseResult | End
 
+STOPPED = "it was stopped or killed"
+IN_SETUP = "its setup failed, or was stopped"
+
 _MOST_HELD = 100
-_FUZZING_KEYS = ("fuzz", "drawn", "unfuzzed")
-_CASE_KEYS = [field.name for field in fields(CaseResult)]
+_KEPT_IF_NONE = ("commit", "library", "collection")
 
 
 class Observer(Protocol):
@@ -36,29 +39,90 @@ class Provenance:
     attempt: int = 1
 
 
-def record_shard(
-    order: Order, provenance: Provenance, local_rules: Collection[str], observer: Observer
-) -> Path:
+@dataclass(frozen=True)
+class Attempt:
+    """A shard's file, whose header says that it has not started."""
+
+    order: Order
+    path: Path
+    header: Header
+
+    def abandon(self, error: CiflowError) -> None:
+        """A slip in the flags of a run with no matrix makes a job of its own, and leaves no trace."""
+        with suppress(OSError):
+            if isinstance(error, BadInput) and self.order.job.machine is None and self.header.attempt == 1:
+                self.path.unlink()
+                self.path.parent.rmdir()
+            else:
+                replace_file(self.path, _text(replace(self.header, not_started=error.message)))
+
+
+def open_attempt(order: Order, provenance: Provenance, not_started: str = STOPPED) -> Attempt:
+    """It is on record before anything can go wrong, so that no earlier attempt stands in for it.
+
+    Earlier results are never overwritten. Only an attempt that was opened for the suite's setup is taken up.
+    """
+    job, shard = order.job, order.shard
+    stem = f"{job.id}.{shard.index}-of-"
+    try:
+        order.out.mkdir(parents=True, exist_ok=True)
+        numbers = (path.stem.rpartition("-")[2] for path in order.out.glob(f"{stem}*.attempt-*.jsonl"))
+        last = max((int(number) for number in numbers if number.isdecimal()), default=0)
+
+        def attempt(number: int, reason: str) -> Attempt:
+            header = Header(
+                job=job.id,
+                shard=shard.index,
+                shards=shard.count,
+                attempt=number,
+                commit=provenance.commit,
+                seed=order.seed,
+                plan=job.digest,
+                units=(),
+                planned=(),
+                partial=job.partial or None,
+                setup=bool(job.suite.setup) or None,
+                not_started=reason,
+            )
+            return Attempt(order, order.out / f"{stem}{shard.count}.attempt-{number}.jsonl", header)
+
+        if last >= provenance.attempt and _is_unchanged(attempt(last, IN_SETUP)):
+            opened = attempt(last, not_started)
+        else:
+            opened = attempt(max(last + 1, provenance.attempt), not_started)
+        replace_file(opened.path, _text(opened.header))
+    except OSError as error:
+        raise cannot_write(order.out, error) from error
+    return opened
+
+
+def _is_unchanged(attempt: Attempt) -> bool:
+    path, data = attempt.path, _text(attempt.header).encode()
+    return path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
+
+
+def record_shard(attempt: Attempt, local_rules: Collection[str], observer: Observer) -> None:
     """Lines are flushed as they come, and the last says that the shard ended: a file cut short shows."""
-    began = time.monotonic()
-    with open_suite(order) as execution, _new_file(order, provenance.attempt) as (path, attempt, write):
-        header = Header(
-            job=order.job.id,
-            shard=order.shard.index,
-            shards=order.shard.count,
-            attempt=attempt,
-            commit=provenance.commit,
-            seed=order.seed,
-            plan=order.job.digest,
+    order, began = attempt.order, time.monotonic()
+    with ExitStack() as stack:
+        try:
+            execution = stack.enter_context(open_suite(order))
+        except CiflowError as error:
+            attempt.abandon(error)
+            raise
+        header = replace(
+            attempt.header,
             versions={"ciflow": __version__, "python": platform.python_version(), **execution.versions},
             adapter=execution.adapter,
             library=execution.library,
             collection=execution.collection,
             units=execution.units,
             planned=execution.planned,
+            named=execution.named or None,
             fuzz=order.fuzzing,
+            not_started=None,
         )
-        write(header)
+        write = stack.enter_context(_lines_after(header, attempt.path))
         observer.begin(header)
         count = 0
         for result in with_xfails(execution.results, order.job.rules, local_rules):
@@ -71,28 +135,20 @@ def record_shard(
         write(
             replace(end, drawn=str(execution.drawn), unfuzzed=execution.unfuzzed) if execution.drawn else end
         )
-    return path
 
 
 @contextmanager
-def _new_file(order: Order, least_attempt: int) -> Iterator[tuple[Path, int, Callable[[Line], None]]]:
-    """Earlier results are never overwritten: running a shard again makes its next attempt."""
-    stem = f"{order.job.id}.{order.shard.index}-of-"
+def _lines_after(header: Header, path: Path) -> Iterator[Callable[[Line], None]]:
     try:
-        order.out.mkdir(parents=True, exist_ok=True)
-        numbers = (path.stem.rpartition("-")[2] for path in order.out.glob(f"{stem}*.attempt-*.jsonl"))
-        attempt = max(
-            itertools.chain([least_attempt], (int(number) + 1 for number in numbers if number.isdecimal()))
-        )
-        path = order.out / f"{stem}{order.shard.count}.attempt-{attempt}.jsonl"
-        file = path.open("xb", buffering=0)
+        replace_file(path, _text(header))
+        file = path.open("ab", buffering=0)
     except OSError as error:
-        raise cannot_write(order.out, error) from error
+        raise cannot_write(path, error) from error
 
     held: list[str] = []
 
     def write(line: Line) -> None:
-        held.append(f"{json.dumps(_record(line))}\n")
+        held.append(_text(line))
         if len(held) < _MOST_HELD and _can_wait(line):
             return
         data = memoryview("".join(held).encode())
@@ -104,7 +160,7 @@ def _new_file(order: Order, least_attempt: int) -> Iterator[tuple[Path, int, Cal
             raise cannot_write(path, error) from error
 
     with file:
-        yield path, attempt, write
+        yield write
 
 
 def _can_wait(line: Line) -> bool:
@@ -114,10 +170,10 @@ def _can_wait(line: Line) -> bool:
     )
 
 
-def _record(line: Line) -> dict[str, object]:
-    if isinstance(line, CaseResult):
-        return {key: value for key in _CASE_KEYS if (value := getattr(line, key)) is not None}
-    record = {field.name: getattr(line, field.name) for field in fields(line)}
-    if fuzz := record.get("fuzz"):
-        record["fuzz"] = asdict(fuzz)
-    return {key: value for key, value in record.items() if value is not None or key not in _FUZZING_KEYS}
+def _text(line: Line) -> str:
+    record = {
+        key: value
+        for key in line.__dataclass_fields__
+        if (value := getattr(line, key)) is not None or key in _KEPT_IF_NONE
+    }
+    return f"{json.dumps({**record, 'fuzz': asdict(record['fuzz'])} if 'fuzz' in record else record)}\n"

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from ciflow.spec.fuzzing import is_drawn
-from ciflow.spec.results import FAILED, CaseResult, Status, as_xpass, case_facts
-from ciflow.spec.rules import Rule, Rules, winner
+from ciflow.spec.results import BY_RULE, FAILED, NOT_RUN, CaseResult, Status, as_xpass
+from ciflow.spec.rules import Rule, Rules, rule_for
 
 
 def with_xfails(results: Iterable[CaseResult], rules: Rules, local: Collection[str]) -> Iterator[CaseResult]:
@@ -16,9 +16,11 @@ def with_xfails(results: Iterable[CaseResult], rules: Rules, local: Collection[s
     """
     held: dict[str, list[CaseResult]] = {name: [] for name in local}
     for result in results:
-        rule = winner(rules.xfail, case_facts(result.case, result.op, result.dtype)) if rules.xfail else None
+        rule = rule_for(rules.xfail, result) if rules.xfail else None
         if rule is None or result.status is Status.SKIP:
             yield result
+        elif result.has(NOT_RUN):  # the rule says why, but it is no evidence of the fault
+            yield replace(result.tagged(BY_RULE), status=Status.SKIP, repro=None)
         elif result.status in FAILED:
             yield from held.pop(rule.name, [])
             yield _expected(result, rule)

@@ -71,6 +71,9 @@ class Computed:
 class NotComputed:
     status: Status
     reason: str
+    tag: str | None = None
+    """One of those in spec/results.py."""
+    traceback: str | None = None
 
 
 Outcome = Computed | NotComputed

@@ -38,6 +38,8 @@ class Expected:
     """The error allowed in each element."""
     origin: str = "the op's own bound"
     """Where `allowed` comes from."""
+    is_stated: bool = False
+    """Whether the user chose it, in a rule or a fixture."""
     beyond_spec: bool = False
     """WGSL alone would excuse a wrong result here; a model would not."""
 
@@ -54,8 +56,12 @@ class Expected:
         if rule is None or not self.is_real:
             return self
         flat = flat_tolerance(self.values, rule.atol, rule.rtol)
+        allowed = flat if rule.strict else np.maximum(flat, self.allowed)
         return replace(
-            self, allowed=flat if rule.strict else np.maximum(flat, self.allowed), origin=rule.name
+            self,
+            allowed=allowed,
+            origin=rule.name,
+            is_stated=bool((flat > self.allowed).any()) or self.is_stated,
         )
 
 

@@ -1,10 +1,10 @@
 """Reading fixtures: cases stored as plain JSON. It needs no torch. docs/fixtures.md describes the format."""
 
 import base64
-import json
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +20,8 @@ from pydantic import (
 
 from ciflow.spec.dtypes import BLOCKS, DTYPES, FLOATS, INTEGERS, DType
 from ciflow.spec.errors import BadInput
+from ciflow.spec.files import files_under, parse_json
+from ciflow.spec.fuzzing import SHRUNK
 from ciflow.spec.names import quoted, suggestion
 from ciflow.spec.ops import OPS, Op
 from ciflow.spec.units import OP_NAMES
@@ -29,6 +31,8 @@ from ciflow.truth.expected import Expected, Standard, flat_tolerance
 from ciflow.truth.tensors import Doubles, Form, Tensor
 
 MAX_BYTES = 64 << 20
+MAX_KEYS = 1000
+_MOST_INPUTS = 1000
 _MOST_DIMENSIONS = 16
 MARK = "fixture:"
 """What the name of a fixture's case starts with, after its unit."""
@@ -42,7 +46,7 @@ _DEFAULT_F32_RTOL = 1.3e-6
 def _numbers(raw: Any) -> Doubles:
     items = raw if isinstance(raw, list) else [raw]
     try:
-        return np.array([float(item) for item in items], np.float64)
+        return np.fromiter(map(float, items), np.float64, len(items))
     except (TypeError, ValueError, OverflowError):
         raise BadInput('must be a flat list of numbers, "NaN", "Infinity" and "-Infinity"') from None
 
@@ -59,7 +63,7 @@ class _Entry(BaseModel):
 class _Tensor(_Entry):
     value: _Numbers
     dt: Annotated[DType, BeforeValidator(DTYPES.parse)]
-    shape: Annotated[tuple[_Side, ...], Field(max_length=_MOST_DIMENSIONS)] | None = None
+    shape: Annotated[tuple[_Side, ...], Field(max_length=_MOST_DIMENSIONS, fail_fast=True)] | None = None
     bytes: str | None = None
 
 
@@ -73,8 +77,8 @@ class _Output(_Tensor):
 
 class _Case(_Entry):
     name: str | None = None
-    inputs: list[_Input]
-    outputs: Annotated[list[_Output], Field(min_length=1, max_length=1)]
+    inputs: Annotated[list[_Input], Field(max_length=_MOST_INPUTS, fail_fast=True)]
+    outputs: Annotated[list[_Output], Field(min_length=1, max_length=1, fail_fast=True)]
     attrs: dict[str, Any] = {}
     atol: _Amount | None = None
     rtol: _Amount | None = None
@@ -111,7 +115,7 @@ def fixture_files(folder: Path, given: str) -> list[str]:
     path = folder / given
     if path.is_file():
         return [Path(given).as_posix()]
-    files = (file.relative_to(path) for file in path.rglob("*") if file.suffix.lower() == ".json")
+    files = (file.relative_to(path) for file in files_under(path) if _may_hold_cases(file))
     # An archive made on a Mac leaves a hidden twin, ._add.json, beside each file.
     found = sorted((given / file).as_posix() for file in files if not file.name.startswith("."))
     if not found:
@@ -119,6 +123,12 @@ def fixture_files(folder: Path, given: str) -> list[str]:
             f"{given} holds no .json file" if path.is_dir() else f"the fixtures {given} do not exist"
         )
     return found
+
+
+def _may_hold_cases(file: Path) -> bool:
+    if not file.exists() and not file.name.startswith("."):  # it may have been a folder of them
+        raise BadInput(f"the link {file} leads nowhere", "restore its target, or remove it")
+    return file.suffix.lower() == ".json"
 
 
 def file_of(case_id: str) -> str | None:
@@ -144,18 +154,20 @@ def read_fixtures(folder: Path, file: str) -> list[FixtureCase]:
 
 def _document(path: Path, file: str) -> Mapping[str, Any]:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        keys = [key for key, _ in pairs]
-        if repeated := [key for key in keys if keys.count(key) > 1]:
-            raise BadInput(f"the key {quoted(repeated[0])} stands twice; an op's cases go in one list")
-        return dict(pairs)
+        if len(pairs) > MAX_KEYS:
+            raise BadInput(f"an object has {len(pairs):,} keys, and the limit is {MAX_KEYS:,}")
+        if len(table := dict(pairs)) < len(pairs):
+            [(repeated, _)] = Counter(key for key, _ in pairs).most_common(1)
+            raise BadInput(f"the key {quoted(repeated)} stands twice; an op's cases go in one list")
+        return table
 
     try:
         if path.stat().st_size > MAX_BYTES:
             raise BadInput(f"the file is over the limit of {MAX_BYTES >> 20} MiB; split it")
-        document = json.loads(path.read_bytes(), object_pairs_hook=without_repeats)
+        document = parse_json(path.read_bytes(), object_pairs_hook=without_repeats)
     except OSError as error:
         raise BadInput(f"cannot read {file}: {error.strerror}") from error
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise BadInput(f"{file}: {'' if isinstance(error, BadInput) else 'invalid JSON: '}{error}") from error
     if not isinstance(document, dict):
         raise BadInput(f"{file} must hold an object whose keys are ops", 'such as {"add": {"inputs": ...}}')
@@ -188,7 +200,10 @@ def _case(op: Op, raw: Any, file: str, number: int) -> FixtureCase:
     if entry.twice and not (op.in_place and len({(x.shape, x.data.tobytes()) for x in inputs}) < len(inputs)):
         raise BadInput("twice: it takes an in-place op whose two inputs are equal")
     name = f"{op.name}/{call.dtype}/{MARK}{file}#{entry.name or number}"
-    return FixtureCase(name, call, _expected(call, entry, f"the fixture {file}"))
+    # An exported bound is the op's own, which is wide on some inputs, so a file's are judged together.
+    origin = f"the fixture {file}" + (f"#{entry.name or number}" if entry.outputs[0].bound is None else "")
+    expected = _expected(call, entry, origin)
+    return FixtureCase(name, call, replace(expected, is_stated=not str(entry.name).startswith(SHRUNK)))
 
 
 def _layouts(entry: _Case, inputs: tuple[Tensor, ...]) -> tuple[Layout, ...]:

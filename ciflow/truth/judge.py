@@ -29,6 +29,7 @@ class Verdict:
     used: float | None = None
     """The share of its allowed error that the worst element of a passing case took."""
     detail: Mapping[str, Any] | None = None
+    tag: str | None = None
 
     def onto(self, line: CaseResult, storage: str | None = None, tags: list[str] | None = None) -> CaseResult:
         """`line` says which case this is."""
@@ -41,7 +42,7 @@ class Verdict:
             reason=self.reason,
             used=self.used,
             storage=storage,
-            tags=tags,
+            tags=[self.tag] if self.tag else tags,
             detail=self.detail,
         )
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ciflow.spec.dtypes import DType
-from ciflow.spec.results import Status
+from ciflow.spec.results import UNJUDGED, Status
 from ciflow.spec.rules import Tolerance
 from ciflow.truth.expected import Expected, flat_tolerance
 from ciflow.truth.judge import Verdict, compare
@@ -72,9 +72,8 @@ def judge_sample(reference: Reference, got: Observed) -> Verdict:
                 return verdict
             used = max(used, verdict.used or 0)
     if reference.unjudged:
-        return Verdict(
-            status=Status.SKIP, reason=f"{reference.unjudged}: only types, shapes and aliasing agree"
-        )
+        reason = f"{reference.unjudged}: only types, shapes and aliasing agree"
+        return Verdict(status=Status.SKIP, reason=reason, tag=UNJUDGED)
     return Verdict(status=Status.PASS, used=used)
 
 

@@ -38,29 +38,39 @@ class _Unit:
 
 
 class Sharpness:
-    """Tries the decoys on each case that was judged, until the unit has refused them all."""
+    """Tries the decoys on each case that was judged, until the unit has refused them all.
+
+    A sharp case says nothing of another's tolerance, so each that the user states must refuse one by itself.
+    """
 
     def __init__(self) -> None:
         self._units: dict[str, _Unit] = {}
+        self._stated: dict[tuple[str, str], bool] = {}
+        """By unit and origin: whether it has refused any."""
 
     def observe(self, call: Call, expected: Expected) -> None:
         subject = f"{'the gradients of ' if call.backward else ''}{call.op}/{call.dtype}"
         unit = self._units.setdefault(subject, _Unit())
-        right = expected.values
+        right, source = expected.values, (subject, expected.origin)
         for name, make in _DECOYS.items():
-            if name in unit.refused or (decoy := make(call, right)) is None:
+            is_unproven = expected.is_stated and not self._stated.get(source)
+            if (name in unit.refused and not is_unproven) or (decoy := make(call, right)) is None:
                 continue
             # Any tolerance refuses a number in the place of a NaN, which says nothing of the tolerance.
             finite = np.isfinite(right) & np.isfinite(decoy)
             wrong = finite & (excess(decoy, right, _PLAINLY_WRONG * np.abs(right)) > 1)
-            if (wrong & (excess(decoy, right, expected.allowed) > 1)).any():
+            if is_refused := bool((wrong & (excess(decoy, right, expected.allowed) > 1)).any()):
                 unit.refused.add(name)
                 unit.accepted.pop(name, None)
-            elif wrong.any():
+            elif wrong.any() and name not in unit.refused:
                 unit.accepted.setdefault(name, set()).add(expected.origin)
+            if is_unproven and wrong.any():
+                self._stated[source] = is_refused
 
     def doubts(self, op: str, dtype: str) -> bool:
-        return any(unit.accepted for name, unit in self._units.items() if name.split()[-1] == f"{op}/{dtype}")
+        doubted = [name for name, unit in self._units.items() if unit.accepted]
+        doubted += [name for (name, _), has_refused in self._stated.items() if not has_refused]
+        return any(name.split()[-1] == f"{op}/{dtype}" for name in doubted)
 
     def problems(self) -> Iterator[str]:
         for name, unit in self._units.items():
@@ -70,3 +80,6 @@ class Sharpness:
                     f"vacuous check on {name}: the tolerance of {', '.join(origins)} would accept "
                     f"{' and '.join(unit.accepted)} on every case"
                 )
+        for (name, origin), has_refused in self._stated.items():
+            if not has_refused and not self._units[name].accepted:
+                yield f"vacuous check on {name}: the tolerance of {origin} would accept any wrong answer"

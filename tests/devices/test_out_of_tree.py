@@ -121,3 +121,21 @@ def test_opinfo_runs_on_it(library, tmp_path):
 def test_the_wrong_device_or_none_is_exit_3(library, tmp_path, keys, words):
     done = run(tmp_path, library, "ops", **keys)
     assert (done.returncode, words in done.stderr) == (3, True), done.stderr
+
+
+def test_a_pytest_job_proves_the_device_through_its_own_torch(tmp_path, library):
+    """An installed backend registers itself through this entry point, as torch loads."""
+    (tmp_path / "toy.py").write_text(ADAPTER.format(library=library))
+    (package := tmp_path / "toy-1.dist-info").mkdir()
+    (package / "METADATA").write_text("Name: toy\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[torch.backends]\ntoy = toy:setup\n")
+    (tmp_path / "test_it.py").write_text("def test_it(): pass")
+    machine = MATRIX.partition("[suites")[0]
+    suite = '[suites.own]\nkind = "pytest"\nenv.PYTHONPATH = "."\n[flows.f]\nsuites = "own"\nmachines = "toy"'
+    for gpu, status in (("other", 0), ("nvidia", 3)):
+        (tmp_path / "matrix.toml").write_text(machine.format(gpu=gpu) + suite)
+        done = ciflow("run", "own.toy", cwd=tmp_path)
+        assert done.returncode == status, done.stderr
+    assert "the tests' torch found toy (gpu other)" in done.stderr
+    adapter = result_lines(tmp_path)[0]["adapter"]
+    assert (adapter["name"], adapter["checked_by"]) == ("toy", f"torch {torch.__version__}")

@@ -24,12 +24,12 @@ class Project:
         (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(textwrap.dedent(text), encoding="utf-8")
 
-    def suite(self, kind, rest="", *, os=None, **keys):
+    def suite(self, kind, rest="", *, os=None, gpu="software", **keys):
         """`rest` follows the suite's own keys."""
         lines = "\n".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())
         self.write(
             "matrix.toml",
-            f'[machines.here]\nos = "{os or SYSTEMS.parse(sys.platform)}"\ngpu = "amd"\nrunner = "own"\n'
+            f'[machines.here]\nos = "{os or SYSTEMS.parse(sys.platform)}"\ngpu = "{gpu}"\nrunner = "own"\n'
             f'[flows.ci]\nsuites = ["own"]\nmachines = ["here"]\n'
             f'[suites.own]\nkind = "{kind}"\n{lines}\n{textwrap.dedent(rest)}',
         )

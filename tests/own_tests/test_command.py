@@ -26,7 +26,7 @@ def test_without_junit_each_shard_is_its_exit_code(project):
     script = f"""printenv {names} >"$CIFLOW_OUT/$CIFLOW_SHARD"\necho 'é "$(x)" `y` ${{{{ z }}}}' >text"""
     project.suite("command", run=script, shards=2)
     assert project.run().returncode == 0
-    assert (project.results / "1").read_text().split() == ["1", "2", "1", "2", "own", "here", "cuda"]
+    assert (project.results / "1").read_text().split() == ["1", "2", "1", "2", "own", "here", "cpu"]
     assert (project.folder / "text").read_text(encoding="utf-8") == 'é "$(x)" `y` ${{ z }}\n'
     assert "own.here: 2 pass (2 of 2 shards, exit code only)" in project.report().stdout
 
@@ -109,7 +109,7 @@ def test_rules_excuse_failures_and_the_report_says_what_that_hides(project):
 
 
 def test_a_skip_of_the_whole_job_runs_nothing(project):
-    project.suite("command", '[[skip]]\ngpu = "amd"\nreason = "known"', run="touch ran")
+    project.suite("command", '[[skip]]\ngpu = "software"\nreason = "known"', run="touch ran")
     done = project.run()
     assert (done.returncode, "nothing passed" in done.stdout) == (1, True)
     assert not (project.folder / "ran").exists()
@@ -162,3 +162,48 @@ def test_env_cannot_set_what_ciflow_sets(project):
     project.suite("command", 'env = { SHARD_NUMBER = "1" }', run="true")
     done = project.run()
     assert (done.returncode, "ciflow sets SHARD_NUMBER itself" in done.stderr) == (2, True)
+
+
+def test_an_exit_status_is_not_excused_where_the_output_names_another_cause(project):
+    script = writes(a=GOOD, known=BAD) + "echo \"b.test.js: cannot find module 'b'\" >&2; exit 1"
+    project.suite("command", rule("xfail", "known"), run=script, junit="out.xml")
+    done = project.run()
+    assert (done.returncode, "rules expect: b.test.js: cannot find module" in done.stdout) == (1, True)
+    own_words = writes(a=GOOD, known='<failure message="Cannot find module b"/>')
+    project.suite(
+        "command", rule("xfail", "known"), run=own_words + script.partition("\n")[2], junit="out.xml"
+    )
+    assert project.run().returncode == 0
+
+
+def test_one_title_in_two_files_is_two_tests(project):
+    def listing(*cases):
+        entries = (f'<testcase name="works" file="{file}">{body}</testcase>' for file, body in cases)
+        return f'echo "<testsuite>"{"".join(entries)!r}"</testsuite>" | sed s/N/$CIFLOW_SHARD/ >out.xml'
+
+    project.suite("command", run=listing(("N.js", GOOD)), junit="out.xml", shards=2)
+    assert project.run().stdout.endswith("green: 2 pass\n")
+    project.suite("command", run=listing(("a.js", GOOD)), junit="out.xml", shards=2)
+    assert "more than one shard ran works" in project.run().stdout
+    project.suite(
+        "command", rule("xfail", "a.js::works"), run=listing(("a.js", BAD), ("b.js", BAD)), junit="out.xml"
+    )
+    done = project.run()
+    assert ("FAIL works in b.js" in done.stdout, "red: 1 xfail, 1 fail" in done.stdout) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "expected"), [("run", 0, "flaky"), ("run", 1, "fail"), ("jest tests", 0, "fail")]
+)
+def test_a_pass_after_a_failure_is_flaky_only_if_it_is_one_test(project, name, status, expected):
+    twice = f'<testsuites name="{name}"><testcase name="a">{BAD}</testcase><testcase name="a"/></testsuites>'
+    project.suite("command", run=f"echo '{twice}' >out.xml; exit {status}", junit="out.xml")
+    assert (project.run().returncode, project.statuses) == (int(expected == "fail"), {"a": expected})
+
+
+def test_a_rule_that_matches_no_test_draws_a_warning(project):
+    rules = '[[xfail]]\ncase = "*typo*"\nreason = "x"\n' + rule("skip", "b")
+    project.suite("command", rules, run=writes(a=GOOD, b=GOOD), junit="out.xml")
+    for done in (project.run(), project.report()):
+        assert (done.returncode, done.stdout.count("matches no")) == (0, 1)
+        assert "warning: [[xfail]] 1 matches no collected test" in done.stdout

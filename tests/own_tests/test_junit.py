@@ -10,7 +10,7 @@ def read(tmp_path):
     def read(text, encoding="utf-8"):
         (tmp_path / "j.xml").write_bytes(text.encode(encoding))
         read_junit(tmp_path / "j.xml", "j.xml", findings := Findings())
-        return {case: result.status for case, result in findings.results.items()}, findings.problems
+        return {result.case: result.status for result in findings.results.values()}, findings.problems
 
     return read
 
@@ -59,3 +59,31 @@ def test_encodings(read, encoding):
 def test_problems(read, text, problem):
     [found] = read(text)[1]
     assert problem in found
+
+
+@pytest.mark.parametrize("log", ["\x1b[32mok\x00", "&#27;[32mok&#x0;", "\udcff"])
+def test_a_log_may_hold_what_xml_forbids(tmp_path, log):
+    text = f'<testsuite><testcase name="é"><failure>{log}</failure></testcase></testsuite>'
+    (tmp_path / "j.xml").write_bytes(text.encode(errors="surrogateescape"))
+    read_junit(tmp_path / "j.xml", "j.xml", findings := Findings())
+    assert ([(*test, found.status) for test, found in findings.results.items()], findings.problems) == (
+        [("é", None, "fail")],
+        [],
+    )
+
+
+@pytest.mark.parametrize(
+    ("totals", "problem"),
+    [
+        ('tests="2" failures="1"', None),
+        ('tests="3"', "counts tests that it does not list: 1 more"),
+        ('failures="1" errors="1"', "counts failures that it does not list: 1 more"),
+        ('tests="3" skipped="1"', None),
+        ('tests="40" failures="7" hostname="tbd"', None),
+        ('tests="40" name="pytest"', None),
+    ],
+)
+def test_totals_must_agree_with_the_tests(read, totals, problem):
+    cases = '<testcase name="a"/><testcase name="b"><failure/></testcase>'
+    problems = read(f"<testsuite {totals}>{cases}</testsuite>")[1]
+    assert [problem in found for found in problems] == [True] * bool(problem)

@@ -25,7 +25,7 @@ def bad_teardown():
 
 def test_exit(): os._exit(0)
 def test_environment():
-    assert [os.environ[f"CIFLOW_{key}"] for key in ("GPU", "DEVICE", "SHARD")] == ["amd", "cuda", "1"]
+    assert [os.environ[f"CIFLOW_{key}"] for key in ("GPU", "DEVICE", "SHARD")] == ["software", "cpu", "1"]
 def test_fail(): assert 1 == 2
 def test_setup(bad_setup): pass
 def test_teardown(bad_teardown): pass

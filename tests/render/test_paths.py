@@ -1,9 +1,17 @@
 """`paths`: the workflow always starts, so that its required check always reports."""
 
+import json
+import re
+
 import pytest
 
+from ciflow.matrix.load import load_matrix
+from ciflow.render.layout import Layout
+from ciflow.render.paths import PathFilter
+from ciflow.spec.errors import InvalidFile
 from tests.render.github import Event, manual, pull_request, push, walk
 from tests.render.projects import matrix_text
+from tests.support import ciflow
 
 PATHS = 'paths = ["src", "*.wgsl", "!src/**/*.md"]'
 
@@ -24,6 +32,7 @@ def changed(project, on, path, at="matrix.toml"):
         ("src/deep/add.rs", True),
         ("add.wgsl", True),
         ("matrix.toml", True),
+        ("ciflow-coverage.json", True),
         (".ci/test.sh", True),
         ("src/deep/notes.md", False),
         ("docs/add.wgsl", False),
@@ -69,3 +78,60 @@ def test_a_label_is_needed_only_for_these_files(project, expressions, path, gate
     assert (run.check, run.gate, run.shards) == ("ciflow/gpu", gate, {})
     assert ("add the label ciflow/gpu" in run.log) == (gate == "failure")
     assert walk(project, expressions, pull_request("labeled", "ciflow/gpu", base=base)).shards
+
+
+def selected(tmp_path, patterns, folder="."):
+    (path := tmp_path / folder / "matrix.toml").parent.mkdir(exist_ok=True)
+    path.write_text(matrix_text(flow=f"paths = {json.dumps(patterns)}"))
+    return PathFilter.of(matrix := load_matrix(path), Layout.of(matrix, tmp_path), "gpu").selects
+
+
+@pytest.mark.parametrize(
+    ("patterns", "chosen", "left"),
+    [
+        (["**.wgsl"], "a.wgsl src/gpu/a.wgsl .x/.a.wgsl", "a.wgsl.md awgsl"),
+        (["*.jsx?"], "a.js a.jsx", "a.j src/a.js"),
+        (["v?.wgsl"], "v1.wgsl", "v12.wgsl"),
+        (["**/README.md"], "README.md a/b/README.md", "OLD_README.md"),
+        (["docs/**/*.md"], "docs/a.md docs/a/b/c.md", "docs/a.txt a/docs/a.md"),
+        (["**/*-post.md"], "my-post.md a/b-post.md", "post.md"),
+        (["v[12].[0-9]+.txt"], "v1.0.txt v2.10.txt", "v3.0.txt v1..txt"),
+        (["src/c++"], "src/c++/a.cc", "src/d/a.cc"),
+        (["app/\\[id\\]"], "app/[id]/a.js", "app/i/a.js"),
+        (["src\\gpu\\*.wgsl", "./lib/"], "src/gpu/a.wgsl lib/a", "src/a.wgsl"),
+        (["*.md", "!README.md", "README*"], "a.md README.md README.doc", "a.txt"),
+        (["src", "!src/gen/**", "src/gen/keep.wgsl"], "src/a src/gen/keep.wgsl", "src/gen/a"),
+        (["**", "!docs/*"], "docs/gpu/a.wgsl", "docs/a.md"),
+        (["!**.md", "src"], "src/a.rs", "src/a.md"),
+        (["!docs/**", "docs/gpu/**"], "docs/gpu/a.wgsl", "docs/a.md"),
+        (["!docs"], "a", "docs/a"),
+        (["vendor/ggml/src/**.wgsl"], "vendor/ggml", "vendor/other"),
+    ],
+)
+def test_patterns_are_githubs(tmp_path, patterns, chosen, left):
+    assert list(filter(selected(tmp_path, patterns), f"{chosen} {left}".split())) == chosen.split()
+
+
+def test_a_projects_folder_is_no_pattern(tmp_path):
+    selects = selected(tmp_path, ["*.wgsl", "../shared/**.h"], "[a]+")
+    assert list(map(selects, ["[a]+/x.wgsl", "shared/b/x.h", "a/x.wgsl"])) == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    "pattern", ["*.{wgsl,rs}", "@(a|b)/**", "a[bc", "[[:alpha:]]", ":!docs", "!", "a*" * 13]
+)
+def test_another_tools_form_is_refused(tmp_path, pattern):
+    with pytest.raises(InvalidFile) as refusal:
+        selected(tmp_path, ["src", pattern])
+    [finding] = refusal.value.findings
+    assert finding.place.text[finding.place.column :].startswith(pattern)
+
+
+def test_a_pattern_that_matches_no_tracked_file_is_named(project):
+    project.write("src/gpu/add.wgsl", "")
+    project.write("matrix.toml", matrix_text(flow='paths = ["**.wgsl", "*.wgsl", "!docs"]'))
+    project.commit()
+    for command in ("plan", "render"):
+        done = ciflow(command, cwd=project.root)
+        named = re.findall(r'warning: the pattern "(.*)" matches no tracked file', done.stderr)
+        assert (done.returncode, named) == (0, ["*.wgsl", "!docs"])

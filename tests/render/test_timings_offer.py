@@ -20,7 +20,7 @@ cron = "29 8 * * *"
 """
 
 
-def test_a_cron_run_offers_timings_as_a_patch_that_applies(tmp_path):
+def test_a_cron_run_offers_timings_and_coverage_as_patches_that_apply_apart(tmp_path):
     (project := tmp_path / "project").mkdir()
     env = clean_environment(RUNNER_TEMP=str(tmp_path))
 
@@ -33,8 +33,9 @@ def test_a_cron_run_offers_timings_as_a_patch_that_applies(tmp_path):
     )
     assert ciflow("run", "own.linux", "--out", tmp_path / "ciflow-results", cwd=project).returncode == 0
     steps = yaml.safe_load((project / ".github/workflows/nightly.yml").read_text())["jobs"]["gate"]["steps"]
-    [step] = [step for step in steps if step.get("id") == "timings"]
-    shell(f"{step['run']}\ngit reset -q --hard")
-    assert not (project / "ciflow-timings.json").exists()
-    shell('git apply "$RUNNER_TEMP/ciflow-timings.patch"; ciflow render --check')
-    assert "own.linux" in (project / "ciflow-timings.json").read_text()
+    refreshing = [step["run"] for step in steps if step.get("id") in ("timings", "coverage")]
+    shell("\n".join([*refreshing, "git reset -q --hard"]))
+    for offer in ("coverage", "timings"):
+        assert not (project / f"ciflow-{offer}.json").exists()
+        shell(f'git apply "$RUNNER_TEMP/ciflow-{offer}.patch"; ciflow render --check')
+        assert "own.linux" in (project / f"ciflow-{offer}.json").read_text()

@@ -7,7 +7,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from ciflow.report.changes import compare
+from ciflow.report.coverage import check_coverage
 from ciflow.report.page import as_html, data
+from ciflow.spec.coverage import Covered
 from tests.report.results import HOSTILE, case, report_of, write_hostile, write_shard, wrong
 from tests.support import ciflow, verdicts
 
@@ -202,3 +204,14 @@ def test_its_size_follows_neither_passes_nor_a_flood_of_failures(show, tmp_path,
     expect(page.locator("#panel")).to_contain_text("And 2,981 more")
     cell(page, "neg", CHROMIUM).click()
     expect(page.locator(".case[open]")).to_contain_text("neg/f32/rare")
+
+
+def test_lost_coverage_warnings_and_a_traceback_are_shown(show, tmp_path):
+    threw = case("add/f32/a", "error", detail={"traceback": 'File "kernels.py", line 7'})
+    write_shard(tmp_path, CHROMIUM, [case("mul/f32/a"), case("mul/f16/a", "skip"), threw], partial=["mul"])
+    check_coverage(report := report_of(tmp_path), {CHROMIUM: {"mul/f16": Covered(1)}}, {CHROMIUM: ()})
+    page = show(as_html(report))
+    lost, warnings = page.locator(".alert").all_inner_texts()
+    assert re.search(r"Lost coverage.*mul/f16 ran before.*`ciflow coverage`", lost, re.DOTALL)
+    assert re.search(r"partial run.*no f16 case ran", warnings, re.DOTALL)
+    expect(page.locator("#panel")).to_contain_text('File "kernels.py", line 7')

@@ -95,7 +95,8 @@ class ScriptHost:
         if head["error"]:
             self._believed.add(head["error"])
         if "status" in head:
-            return NotComputed(Status(head["status"]), self._channel.readable(head["reason"]))
+            reason, stack = (self._channel.readable(head.get(key, "")) for key in ("reason", "stack"))
+            return NotComputed(Status(head["status"]), reason, traceback=stack or None)
         results = [_read(*pair, task.output) for pair in zip(head["outputs"], reply.blobs, strict=True)]
         computed = Computed(
             outputs=tuple(result for result in results if isinstance(result, Tensor)),

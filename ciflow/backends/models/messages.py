@@ -16,9 +16,9 @@ Named = Mapping[str, Array]
 class Unmet(Exception):
     """Ends a case with a verdict other than a pass."""
 
-    def __init__(self, status: Status, reason: str) -> None:
-        super().__init__(status, reason)
-        self.status, self.reason = status, reason
+    def __init__(self, status: Status, reason: str, traceback: str | None = None) -> None:
+        super().__init__(status, reason, traceback)
+        self.status, self.reason, self.traceback = status, reason, traceback
 
 
 @dataclass(frozen=True, kw_only=True)

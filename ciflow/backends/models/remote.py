@@ -6,7 +6,7 @@ from typing import Any
 
 from ciflow.backends.host import HostLost, Target
 from ciflow.backends.models.messages import Unmet
-from ciflow.backends.tracebacks import described
+from ciflow.backends.tracebacks import described, traceback_of
 from ciflow.backends.worker import Worker
 from ciflow.spec.errors import BadInput, CannotRun
 from ciflow.spec.results import Status
@@ -59,6 +59,6 @@ def answering(service: object, folder: Path) -> Callable[[Request], Any]:
         except BadInput as error:
             return Unmet(Status.ERROR, "; ".join(filter(None, (error.message, error.help))))
         except Exception as error:
-            return Unmet(Status.ERROR, described(error, folder, LONGEST_MESSAGE))
+            return Unmet(Status.ERROR, described(error, folder, LONGEST_MESSAGE), traceback_of(error, folder))
 
     return answer

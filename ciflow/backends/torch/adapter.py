@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ciflow.backends.host import Target
-from ciflow.backends.tracebacks import described
+from ciflow.backends.tracebacks import described, with_frames
 from ciflow.spec.errors import BadInput, CannotRun
 from ciflow.spec.libraries import Shipped, is_shipped
 
@@ -44,8 +44,8 @@ def load_adapter(target: Target, needed: str) -> ModuleType:
     try:
         getattr(module, "setup", lambda: None)()
     except Exception as error:
-        cause = described(error, file_of(module))
-        raise CannotRun(f"the setup of {target.library} failed: {cause}") from error
+        message = f"the setup of {target.library} failed: {described(error, file_of(module))}"
+        raise CannotRun(with_frames(message, error, file_of(module))) from error
     return module
 
 
@@ -59,5 +59,6 @@ def _load_file(target: Target) -> ModuleType:
     try:
         spec.loader.exec_module(module)
     except Exception as error:
-        raise BadInput(f"cannot load {target.library}: {described(error, file_of(module))}") from error
+        message = f"cannot load {target.library}: {described(error, file_of(module))}"
+        raise BadInput(with_frames(message, error, file_of(module))) from error
     return module

@@ -7,11 +7,8 @@ from dataclasses import dataclass, field
 import torch
 
 from ciflow.backends.host import Adapter, Target
-from ciflow.backends.identity import gpu_named
 from ciflow.spec.errors import CannotRun
-from ciflow.spec.platforms import Gpu
-
-_VENDORS = {"cpu": Gpu.SOFTWARE, "cuda": Gpu.NVIDIA, "xpu": Gpu.INTEL, "mps": Gpu.APPLE}
+from ciflow.spec.platforms import Gpu, torch_vendor
 
 # Switches under torch.backends that trade precision for speed. Some are on by default.
 _SHORTCUTS = (
@@ -66,9 +63,7 @@ def open_device(target: Target) -> tuple[torch.device, Adapter]:
 
 
 def _vendor(device: torch.device, model: str, promised: Gpu | None) -> Gpu:
-    if device.type == "cuda" and torch.version.hip:
-        return Gpu.AMD
-    vendor = _VENDORS.get(device.type) or gpu_named(model, fallback=False) or Gpu.OTHER
+    vendor = torch_vendor(device.type, model, is_rocm=bool(torch.version.hip))
     # A device of no known make may be a simulator, which a machine that promises no hardware can run.
     return Gpu.SOFTWARE if vendor is Gpu.OTHER and promised is Gpu.SOFTWARE else vendor
 

@@ -7,7 +7,7 @@ from ciflow.backends.torch import catalogue, samples
 from ciflow.backends.torch.adapter import file_of, load_adapter
 from ciflow.backends.torch.device import forbid_shortcuts, open_device, probe, synchronize, watching_fallbacks
 from ciflow.backends.torch.trial import Trial
-from ciflow.backends.tracebacks import described
+from ciflow.backends.tracebacks import described, traceback_of
 from ciflow.spec.results import Status
 from ciflow.truth.calls import NotComputed, OffDevice, Outcome, Task
 from ciflow.truth.opinfo import database
@@ -32,9 +32,10 @@ class Service:
         except OffDevice as reason:
             return NotComputed(Status.FALLBACK, str(reason))
         except Exception as error:
-            message = described(error, file_of(self._library))
+            own = file_of(self._library)
+            message, traceback = described(error, own), traceback_of(error, own)
         if self._still_works():
-            return NotComputed(Status.ERROR, message)
+            return NotComputed(Status.ERROR, message, traceback=traceback)
         return HostLost(f"{message}; the device needed a restart")
 
     def _run(self, task: Task) -> Outcome:

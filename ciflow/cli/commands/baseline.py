@@ -7,14 +7,15 @@ from typing import Annotated
 import typer
 
 from ciflow.cli.options import MatrixOption, open_matrix
-from ciflow.cli.output import say, say_finding
+from ciflow.cli.output import say, warn
+from ciflow.cli.saving import save
 from ciflow.matrix.suites.models import ModelsSuite
 from ciflow.plan.planner import make_plan
 from ciflow.report.merge import Attempt, latest_attempts
 from ciflow.report.model import Report
 from ciflow.report.reading import case_records, results_files
 from ciflow.spec.baselines import Baseline, Baselines, baselines_text, read_baselines
-from ciflow.spec.errors import BadInput, CannotRun, Finding
+from ciflow.spec.errors import BadInput
 
 
 def baseline(
@@ -50,16 +51,11 @@ def baseline(
             case: row for case, row in (before | measured).items() if case.rpartition("/")[0] in units
         }
     for line in reading.missing:
-        say_finding("warning", Finding(message=line))
+        warn(line)
     if not files:
         raise BadInput(f"{folder} holds no latencies to record", "name the folder that a speed job wrote to")
     for name, recorded in files.items():
-        try:
-            (loaded.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (loaded.folder / name).write_bytes(baselines_text(recorded).encode())
-        except OSError as error:
-            raise CannotRun(f"cannot write {name}: {error.strerror}") from error
-        say(f"{name} is written")
+        save(loaded.folder, name, baselines_text(recorded))
 
 
 def _latencies(attempt: Attempt) -> Iterator[tuple[str, Baseline]]:

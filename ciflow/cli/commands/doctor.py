@@ -13,6 +13,7 @@ from ciflow.cli.output import say, say_json
 from ciflow.matrix.suites.ops import JudgedSuite
 from ciflow.spec.errors import BadInput, CannotRun
 from ciflow.spec.results import Shard
+from ciflow.suites.environment import job_environment
 from ciflow.suites.execution import Order
 
 if TYPE_CHECKING:
@@ -51,10 +52,11 @@ def _job_targets(matrix: Path) -> Iterator[tuple[str, "Target"]]:
     loaded, plan = open_plan(matrix)
     for job in plan.jobs.values():
         if isinstance(job.suite, JudgedSuite):
-            yield (
-                job.id,
-                target_of(Order(job=job, shard=Shard(1, 1), folder=loaded.folder, out=loaded.folder)),
-            )
+            with job_environment(job):  # for as long as the caller is busy with this job
+                yield (
+                    job.id,
+                    target_of(Order(job=job, shard=Shard(1, 1), folder=loaded.folder, out=loaded.folder)),
+                )
 
 
 def _described(checkup: "Checkup") -> str:

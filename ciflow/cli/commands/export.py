@@ -11,6 +11,7 @@ from ciflow.cli.options import DtypeOption, MatrixOption, OpOption, tested_units
 from ciflow.cli.output import say
 from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
+from ciflow.spec.files import replace_file
 from ciflow.spec.names import counted
 from ciflow.spec.platforms import Backend
 from ciflow.spec.units import ARITHMETICS, Arithmetic, Depth
@@ -54,12 +55,9 @@ def export(
         for name, path in paths.items():
             if path.exists() and not force and not is_export(name, path.read_bytes()):
                 raise BadInput(f"{path} was not written by `ciflow export`", "move it, or pass --force")
-        out.mkdir(parents=True, exist_ok=True)
         for name, path in paths.items():
             cases = [case for unit in units if unit.startswith(f"{name}/") for case in cases_of(unit, scope)]
-            partial = path.with_name(f".{path.name}.partial")
-            partial.write_bytes(fixture_text(name, cases, standard, flat).encode())
-            partial.replace(path)
+            replace_file(path, fixture_text(name, cases, standard, flat))
             say(f"{path}: {counted(len(cases), 'case')}")
     except OSError as error:
         raise BadInput(f"cannot write to {out}: {error.strerror}") from error

@@ -1,6 +1,5 @@
 """`ciflow fuzz`."""
 
-import hashlib
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -19,9 +18,10 @@ from ciflow.cli.adhoc import (
     adhoc_job,
     flags,
     refuse,
+    renamed,
 )
 from ciflow.cli.options import DtypeOption, MatrixOption, OpOption, open_plan, selection_of, words
-from ciflow.cli.running import DEFAULT_OUT, OutOption, SeedOption, fuzz_seed, run_shards
+from ciflow.cli.running import DEFAULT_OUT, OutOption, SeedOption, fuzz_seed, job_flags, run_shards
 from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.spec.errors import BadInput
 from ciflow.spec.fuzzing import Fuzzing, limit_refusal
@@ -72,13 +72,19 @@ def fuzz(
         refuse("with a job, which the matrix file describes", **keys, **unused)
         loaded, plan = open_plan(matrix, selection_of(None, op))
         chosen, folder = plan.job(job), loaded.folder
-        repro_flags = flags(job=chosen.id, matrix=str(matrix) if matrix else None)
+        repro_flags = job_flags(chosen, loaded)
     elif backend is not None:
         refuse("with --backend, which needs no matrix file", matrix=matrix)
         selected = {"ops": words(op) or None, "dtypes": words(dtype) or None}
         chosen = adhoc_job(backend, device, **keys, **selected, case_timeout_seconds=case_timeout)
         folder = Path.cwd()
-        repro_flags = flags(backend=chosen.backend, library=library, device=device, arithmetic=arithmetic)
+        repro_flags = flags(
+            backend=chosen.backend,
+            library=library,
+            device=device,
+            arithmetic=arithmetic,
+            case_timeout=case_timeout,
+        )
     else:
         raise BadInput("name a job, or a backend with --backend", "`ciflow plan` lists the jobs")
     if not isinstance(suite := chosen.suite, OpsSuite) or not chosen.all_units:
@@ -90,8 +96,7 @@ def fuzz(
         seed=fuzz_seed(seed), minutes=minutes, cases=cases, max_elements=max_elements, alone=True
     )
     # A job of its own for each seed: a later run must hide no failure, nor stand in for the matrix's job.
-    mark = hashlib.sha256(f"{chosen.digest} {settings}".encode()).hexdigest()[:6]
-    own = replace(chosen.resharded(1), id=f"fuzz-{mark}.{chosen.id.partition('.')[2]}")
+    own = replace(renamed(chosen, settings, "fuzz"), shares=chosen.resharded(1).shares)
     order = Order(
         job=own,
         shard=Shard(1, 1),
@@ -102,4 +107,4 @@ def fuzz(
         repro_flags=repro_flags,
         fuzzing=settings,
     )
-    run_shards(order, None, [])
+    run_shards(order, None)

@@ -11,6 +11,7 @@ from ciflow.cli.options import (
     SuiteOption,
     open_plan,
     selection_of,
+    warn_of_paths,
 )
 from ciflow.cli.output import say, say_json, say_table
 from ciflow.plan.job import Job
@@ -33,11 +34,13 @@ def plan(
     ciflow plan --flow webgpu --json
     ciflow plan --suite browser --op matmul
     """
-    _, made = open_plan(matrix, selection_of(suite, op))
+    loaded, made = open_plan(matrix, selection := selection_of(suite, op))
+    warn_of_paths(loaded)
     flows = [made.flow_name(flow)] if flow else list(made.flows)
     if not any(made.flows[name] for name in flows):
         raise BadInput("the chosen suites and ops leave no job")
     estimates = {job.id: estimate(job) for name in flows for job in made.flows[name]}
+    partial = {key: patterns for key, patterns in vars(selection).items() if patterns}
     if as_json:
         rows = [
             row for name in flows for job in made.flows[name] for row in _rows(name, job, estimates[job.id])
@@ -47,13 +50,15 @@ def plan(
             for name in flows
             for job_id, reason in made.dropped[name].items()
         ]
-        say_json({"jobs": rows, "dropped": dropped})
+        say_json({"jobs": rows, "dropped": dropped, **({"partial": partial} if partial else {})})
         return
     for name in flows:
         _say_flow(name, made.flows[name], estimates)
         for job_id, reason in made.dropped[name].items():
             say(f"{job_id} drops out: {reason}")
         say()
+    if partial:
+        say(f"This is a partial plan, narrowed by {' and '.join(partial)}.")
     say(f"Minutes allow {SETUP_MINUTES} a shard for setting up, and leave out images and builds.")
     if not all(found.is_timed for found in estimates.values()):
         say("Without `ciflow timings`, ~ counts a second a unit and + counts no tests at all.")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ciflow.cli.options import MatrixOption, open_plan
+from ciflow.cli.options import MatrixOption, open_plan, warn_of_paths
 from ciflow.cli.output import say
 from ciflow.spec.errors import CiflowError
 from ciflow.spec.names import counted
@@ -38,6 +38,7 @@ def render(
     model, plan = open_plan(matrix)
     layout = Layout.of(model, root)
     files = generate(model, plan, layout)
+    warn_of_paths(model, root)
     changes = changes_for(layout, files)
     if not changes:
         say(f"{counted(len(files), 'generated file')}, all up to date")

@@ -15,16 +15,18 @@ from ciflow.cli.options import (
     open_plan,
     selection_of,
 )
-from ciflow.cli.output import say, say_finding
+from ciflow.cli.output import say, warn
 from ciflow.cli.provenance import commit_of
 from ciflow.cli.verdict import exit_with, say_verdict, show
 from ciflow.matrix.load import find_matrix
-from ciflow.plan.planner import make_plan
+from ciflow.plan.planner import EVERYTHING, make_plan
+from ciflow.report.against_matrix import check_against, check_selection
 from ciflow.report.changes import compare
 from ciflow.report.merge import merge
 from ciflow.report.model import Report
 from ciflow.report.reading import read_header, results_files
-from ciflow.spec.errors import BadInput, Finding
+from ciflow.spec.coverage import FILE_NAME as COVERAGE_FILE
+from ciflow.spec.errors import BadInput
 
 
 def report(
@@ -114,15 +116,24 @@ def _merged(
     paths: list[Path], flow: str | None, suite: list[str] | None, op: list[str] | None, matrix: Path | None
 ) -> Report:
     if not (flow or matrix or suite or op):
-        return merge(paths)
-    loaded, plan = open_plan(matrix, selection_of(suite, op))
+        merged = merge(paths)
+        if (nearest := find_matrix(Path.cwd())) and nearest.with_name(COVERAGE_FILE).exists():
+            check_against(merged, loaded := open_matrix(None), make_plan(loaded).jobs.values())
+        return merged
+    loaded, whole = open_plan(matrix)
+    selection = selection_of(suite, op)
+    plan = whole if selection == EVERYTHING else make_plan(loaded, selection)
     if flow:
-        jobs = plan.flows[plan.flow_name(flow)]
+        jobs = plan.flows[name := plan.flow_name(flow)]
         if not jobs:
             raise BadInput("the chosen suites and ops leave no job")
     else:
         jobs = tuple(map(plan.job, sorted({header.job for header in map(read_header, paths) if header})))
-    return merge(paths, jobs, commit_of(loaded.folder))
+    merged = merge(paths, jobs, commit_of(loaded.folder))
+    if flow:
+        check_selection(merged, selection, leaves_jobs_out=len(jobs) < len(whole.flows[name]))
+    check_against(merged, loaded, whole.jobs.values())
+    return merged
 
 
 def _suggest(merged: Report, matrix: Path | None) -> None:
@@ -134,7 +145,7 @@ def _suggest(merged: Report, matrix: Path | None) -> None:
     for line in lines:
         say(line)
     for message in beyond_rules(merged):
-        say_finding("warning", Finding(message=message))
+        warn(message)
     say_verdict(merged, err=True)
     if lines:
         say(

@@ -1,5 +1,6 @@
 """`ciflow repro`."""
 
+import textwrap
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -17,13 +18,15 @@ from ciflow.cli.adhoc import (
     refuse,
 )
 from ciflow.cli.options import MatrixOption, open_plan
-from ciflow.cli.output import say
+from ciflow.cli.output import say, warn
 from ciflow.plan.job import Job
 from ciflow.report.as_text import describe
 from ciflow.spec.errors import RED, BadInput
+from ciflow.spec.files import replace_file
 from ciflow.spec.results import CaseResult, Shard, Status
 from ciflow.spec.units import parse_unit
 from ciflow.suites import open_case
+from ciflow.suites.environment import job_environment
 from ciflow.suites.execution import Execution, Order
 
 
@@ -47,7 +50,7 @@ def repro(
 ) -> None:
     """Run one case again, in detail.
 
-    A job's tolerance rules apply; its skip and xfail rules do not.
+    A job's `env` and tolerance rules apply; its skip and xfail rules do not.
 
     \b
     ciflow repro softmax/f32/rows-apart --job browser.linux.chromium
@@ -69,9 +72,15 @@ def repro(
     if html:
         _check_page(html, chosen)
     order = Order(job=chosen, shard=Shard(1, 1), folder=folder, out=folder, device=device)
-    with open_case(order, case) as execution:
+    if chosen.suite.setup:
+        help = "if you have not yet, run it in this shell:\n" + textwrap.indent(
+            chosen.suite.setup.strip(), "    "
+        )
+        warn(f"{chosen.id} needs its suite's `setup`, which `ciflow repro` does not run", help)
+    with job_environment(chosen), open_case(order, case) as execution:
         result = next(execution.results)
-        say(f"{execution.library} on {chosen.backend}, {execution.adapter['name']}")
+        if chosen.backend:
+            say(f"{execution.library} on {chosen.backend}, {execution.adapter['name']}")
     for line in (result.detail or {}).get("listing", ()):
         say(line)
     say(describe(replace(result, repro=None)), color="green" if result.status is Status.PASS else "red")
@@ -94,8 +103,7 @@ def _write_page(path: Path, order: Order, execution: Execution, result: CaseResu
 
     text = page_for(order, execution, result, path)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, "utf-8", errors="replace", newline="\n")
+        replace_file(path, text)
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}") from error
     say(f"wrote {path}")

@@ -1,6 +1,7 @@
 """`ciflow run`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +19,7 @@ from ciflow.cli.adhoc import (
     adhoc_job,
     flags,
     refuse,
+    renamed,
 )
 from ciflow.cli.options import (
     DtypeOption,
@@ -28,14 +30,14 @@ from ciflow.cli.options import (
     selection_of,
     words,
 )
-from ciflow.cli.running import DEFAULT_OUT, OutOption, SeedOption, fuzz_seed, run_shards
+from ciflow.cli.running import DEFAULT_OUT, OutOption, SeedOption, fuzz_seed, job_flags, run_shards
 from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.plan.job import Job
 from ciflow.spec.dtypes import DTYPES, DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.fuzzing import Fuzzing
 from ciflow.spec.results import Shard
-from ciflow.spec.units import select_ops, units_of
+from ciflow.spec.units import named_outright, select_ops, units_of
 from ciflow.suites.execution import Order
 
 
@@ -96,9 +98,9 @@ def run(
             out=out,
             seed=seed or 0,
             fuzzing=_fuzzing(plan.job(job), seed),
-            repro_flags=flags(job=plan.job(job).id, matrix=str(matrix) if matrix else None),
+            repro_flags=job_flags(plan.job(job), loaded),
         )
-        run_shards(order, chosen, [other for other in plan.jobs.values() if other is not order.job])
+        run_shards(order, chosen, loaded)
         return
     if backend is None:
         raise BadInput("name a job, or a backend with --backend", "`ciflow plan` lists the jobs")
@@ -110,6 +112,10 @@ def run(
         fixture_units = units_of(select_ops(words(op)), map(DTYPES.parse, words(dtype) or DType))
         selected = {"ops": (), "fixtures": tuple(map(os.path.relpath, fixtures))}
     made = adhoc_job(backend, device, **keys, **selected, case_timeout_seconds=case_timeout)
+    if fixtures and (op or dtype):
+        made = renamed(
+            replace(made, partial=words(op), asked_ops=frozenset(named_outright(words(op)))), fixture_units
+        )
     order = Order(
         job=made,
         shard=Shard(1, 1),
@@ -118,9 +124,15 @@ def run(
         seed=seed or 0,
         device=device,
         fixture_units=fixture_units,
-        repro_flags=flags(backend=made.backend, library=library, device=device, arithmetic=arithmetic),
+        repro_flags=flags(
+            backend=made.backend,
+            library=library,
+            device=device,
+            arithmetic=arithmetic,
+            case_timeout=case_timeout,
+        ),
     )
-    run_shards(order, chosen, [])
+    run_shards(order, chosen)
 
 
 def _fuzzing(job: Job, seed: int | None) -> Fuzzing | None:

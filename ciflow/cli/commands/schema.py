@@ -8,6 +8,7 @@ import typer
 from ciflow.cli.options import MatrixOption, open_plan
 from ciflow.cli.output import say
 from ciflow.spec.errors import BadInput
+from ciflow.spec.files import replace_file
 
 
 def schema(
@@ -33,7 +34,7 @@ def schema(
     try:
         if out.is_file() and (old := out.read_bytes()) and f'"title": "{TITLE}"'.encode() not in old:
             raise BadInput(f"{out} was not written by ciflow", "move it, or name another file with --out")
-        out.write_bytes(text.encode())
+        replace_file(out, text)
     except OSError as error:
         raise BadInput(f"cannot write {out}: {error.strerror}") from error
     say(f"wrote {out}")

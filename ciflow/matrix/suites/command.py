@@ -1,12 +1,12 @@
 """A suite of kind `command`: any test runner, judged by its JUnit files or by its exit status."""
 
 from string import Template
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
 from ciflow.matrix.fields import NOT_EMPTY, RelativePath, Set, Text
-from ciflow.matrix.suites.base import Suite
+from ciflow.matrix.suites.external import ExternalSuite
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted
 from ciflow.spec.rules import Facts
@@ -22,11 +22,9 @@ def _pattern(text: str) -> str:
     return text
 
 
-class CommandSuite(Suite):
+class CommandSuite(ExternalSuite):
     run: Text = Field(description="give the command that runs the tests, in bash")
     junit: Annotated[Set[Annotated[RelativePath, AfterValidator(_pattern)]], NOT_EMPTY] = ()
-
-    takes_tolerance: ClassVar[bool] = False
 
     def facts(self) -> Facts:
         return {**super().facts(), **({} if self.junit else {"case": None})}

@@ -1,22 +1,24 @@
 """A suite of kind `pytest`: the project's own tests, which ciflow's plugin divides."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 from pydantic import AfterValidator
 
-from ciflow.matrix.fields import Line, Many
-from ciflow.matrix.suites.base import Suite
+from ciflow.matrix.fields import Line, Many, spelled
+from ciflow.matrix.suites.external import ExternalSuite
 from ciflow.spec.errors import BadInput
+from ciflow.spec.grouping import TOGETHER, Together
 from ciflow.spec.names import quoted
 
 
 def _argument(text: str) -> str:
     if text.startswith("--ciflow-"):
-        raise BadInput(f"ciflow sets {quoted(text)} itself", "use the suite's `shards` and `timings`")
+        raise BadInput(
+            f"ciflow sets {quoted(text)} itself", "use the suite's `shards`, `timings` and `keep_together`"
+        )
     return text
 
 
-class PytestSuite(Suite):
+class PytestSuite(ExternalSuite):
     args: Many[Annotated[Line, AfterValidator(_argument)]] = ()
-
-    takes_tolerance: ClassVar[bool] = False
+    keep_together: Annotated[Together, spelled(TOGETHER)] | None = None

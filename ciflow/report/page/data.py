@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ciflow import __version__
-from ciflow.report.as_text import notes
-from ciflow.report.cases import FAULTY, JobName, adapters_of, incomplete_jobs, library_of
+from ciflow.report.as_text import alerts, notes
+from ciflow.report.cases import FAULTY, JobName, adapters_of, incomplete_jobs, library_of, traceback_of
 from ciflow.report.causes import causes_of
 from ciflow.report.changes import Changes, transition
 from ciflow.report.escaping import visible
@@ -22,6 +22,7 @@ MOST_PLOTS = 4_000
 _MOST_POINTS = 200
 _MOST_LISTED = 1_000
 _MOST_EXAMPLES = 3
+_LONGEST_TRACEBACK = 4_000
 
 Json = dict[str, Any]
 
@@ -32,8 +33,7 @@ def page_data(report: Report, changes: Changes | None) -> Json:
     return {
         "version": __version__,
         "commit": next((text(header.commit) for header in headers if header.commit), None),
-        "missing": list(map(text, report.missing)),
-        "problems": list(map(text, report.problems)),
+        "alerts": [{**alert._asdict(), "lines": list(map(text, alert.lines))} for alert in alerts(report)],
         "notes": list(map(text, notes(report))),
         "jobs": [_job(job, job.id not in incomplete) for job in report.jobs],
         "edges": NEARNESS_EDGES,
@@ -146,6 +146,8 @@ def _case(result: CaseResult, with_plot: bool, is_new: bool) -> Iterator[tuple[s
     texts = {"case": result.case, "reason": result.reason, "storage": result.storage}
     texts |= {key: detail.get(key) for key in ("from", "fixture", "shrunk")}
     yield from ((key, text(value)) for key, value in texts.items() if value)
+    if with_plot and (traceback := traceback_of(result)):
+        yield "traceback", text(traceback, _LONGEST_TRACEBACK)
     if result.repro:
         yield "repro", visible(result.repro)  # whole, or it would not run
     yield from ((key, number(detail[key])) for key in ("got", "expected", "allowed") if key in detail)

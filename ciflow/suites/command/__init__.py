@@ -1,24 +1,37 @@
 """Suites of kind `command`: any test runner, judged by its JUnit files and its exit status."""
 
 import shutil
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from ciflow.matrix.suites.command import CommandSuite
-from ciflow.spec.errors import CannotRun
-from ciflow.spec.results import EXCUSED_EXIT, EXIT_CODE_ONLY, FAILED, CaseResult, Status
+from ciflow.processes import scratch_folder
+from ciflow.spec.results import BY_RULE, EXCUSED_EXIT, EXIT_CODE_ONLY, FAILED, CaseResult, Status
+from ciflow.spec.rules import rule_for
 from ciflow.spec.timings import WHOLE_COMMAND
 from ciflow.suites.command.files import Watched
 from ciflow.suites.command.junit import Findings, read_junit
+from ciflow.suites.command.output import sign_of_lost_tests
 from ciflow.suites.execution import Execution, Order
-from ciflow.suites.external import as_flaky, ending, is_unexpected, prepare, rule_for, started, verdict
+from ciflow.suites.external import (
+    as_flaky,
+    bash_started,
+    ending,
+    is_unexpected,
+    on_retry,
+    prepare,
+    run_logged,
+    verdict,
+)
+from ciflow.suites.gpu_check import checked_gpu
 
 _SHELL_STATUSES = range(126, 193)
 """What bash makes of a program that it cannot find or start, or that a signal killed."""
+
+# jest-junit otherwise leaves out a test file that failed to load, and which file each test is in.
+_FOR_JEST = {"JEST_JUNIT_REPORT_TEST_SUITE_ERRORS": "true", "JEST_JUNIT_ADD_FILE_ATTRIBUTE": "true"}
 
 
 @contextmanager
@@ -29,24 +42,28 @@ def open_shard(order: Order) -> Iterator[Execution]:
     environment = {
         "TEST_CONFIG": job.suite_name,
         "BUILD_ENVIRONMENT": job.machine_name,
+        **_FOR_JEST,
         **prepare(order, SHARD_NUMBER=str(order.shard.index), NUM_TEST_SHARDS=str(order.shard.count)),
     }
     if rules := [rule for rule in job.rules.skip if "case" not in rule.selectors]:
-        skipped = verdict(_shard_name(order), Status.SKIP, rules[-1].reason)
+        skipped = verdict(_shard_name(order), Status.SKIP, rules[-1].reason).tagged(BY_RULE)
         yield Execution(units=[skipped.case], planned=[skipped.case], results=iter([skipped]))
         return
-    last = _run(order, suite, environment, 0)
+    adapter = checked_gpu(order, environment, shutil.which("python") or shutil.which("python3"))
+    last = _run(order, suite, environment)
     results = dict(last.results)
     for retry in range(1, suite.retries + 1):
         if last.problems or not any(is_unexpected(order, result) for result in results.values()):
             break
-        last = _run(order, suite, environment, retry)
-        for case, result in last.results.items():
-            results[case] = _after_retry(order, results.get(case, result), result, retry)
+        last = _run(order, suite, on_retry(environment, retry))
+        for test, result in last.results.items():
+            results[test] = _after_retry(order, results.get(test, result), result, retry)
+    planned = [case for case, _ in results]
     yield Execution(
-        units=list(results) if suite.junit else [EXIT_CODE_ONLY],
-        planned=list(results),
+        units=list(dict.fromkeys(planned)) if suite.junit else [EXIT_CODE_ONLY],
+        planned=planned,
         results=iter(results.values()),
+        adapter=adapter,
         problems=last.problems,
         durations={WHOLE_COMMAND: last.seconds},
     )
@@ -65,49 +82,64 @@ def _after_retry(order: Order, earlier: CaseResult, later: CaseResult, retry: in
     return later if earlier.status is Status.SKIP else earlier
 
 
-def _run(order: Order, suite: CommandSuite, environment: Mapping[str, str], retry: int) -> Findings:
+def _run(order: Order, suite: CommandSuite, environment: Mapping[str, str]) -> Findings:
     watched = [Watched(pattern, order.folder, environment) for pattern in suite.junit]
-    began = time.monotonic()
-    status = _bash(suite.run, order, environment, retry)
-    seconds = time.monotonic() - began
-    end, is_abnormal = f"the command {ending(status)}", status < 0 or status in _SHELL_STATUSES
-    findings = Findings()
-    if not watched:
-        case = f"{EXIT_CODE_ONLY}/{_shard_name(order)}"
-        failure = Status.ERROR if is_abnormal else Status.FAIL
-        findings.add(verdict(case, failure, end) if status else verdict(case, Status.PASS))
-        findings.seconds = seconds
-        return findings
-    findings.problems += [files.absence() for files in watched if not files.written()]
-    for name in sorted({name for files in watched for name in files.written()}):
-        read_junit(order.folder / name, name, findings)
-    if not findings.results and not findings.problems:
-        advice = "; if it has fewer tests than shards, lower `shards`" if order.shard.count > 1 else ""
-        findings.problems.append(f"the command ran no tests{advice}")
-    if status and not any(result.status in FAILED for result in findings.results.values()):
-        findings.problems.append(f"{end}, and no test in a JUnit file failed")
-    elif is_abnormal:
-        findings.problems.append(f"{end}, so it may not have run every test")
-    findings.results = {case: _ruled(order, result, status) for case, result in findings.results.items()}
+    with scratch_folder() as folder:
+        began, log = time.monotonic(), folder / "output"
+        if watched and order.job.rules.all():
+            status = run_logged(suite.run, order, environment, log) or 0
+        else:
+            with bash_started(suite.run, order, environment) as bash:
+                status = bash.wait()
+        seconds = time.monotonic() - began
+        findings = _by_junit(order, watched, status) if watched else _by_status(order, status)
+        results = findings.results.values()
+        if any(result.has(EXCUSED_EXIT) for result in results) and (sign := sign_of_lost_tests(log, results)):
+            findings.problems.append(
+                f"the command {ending(status)}, and not only for the failures that rules expect: {sign}"
+            )
     # The tests' own times leave out compiling, which more shards do not shorten; but tests may run at once.
     findings.seconds = min(findings.seconds or seconds, seconds)
     return findings
 
 
+def _is_abnormal(status: int) -> bool:
+    return status < 0 or status in _SHELL_STATUSES
+
+
+def _by_status(order: Order, status: int) -> Findings:
+    case, findings = f"{EXIT_CODE_ONLY}/{_shard_name(order)}", Findings()
+    failure = Status.ERROR if _is_abnormal(status) else Status.FAIL
+    findings.add(
+        verdict(case, failure, f"the command {ending(status)}") if status else verdict(case, Status.PASS)
+    )
+    return findings
+
+
+def _by_junit(order: Order, watched: list[Watched], status: int) -> Findings:
+    findings, end = Findings(), f"the command {ending(status)}"
+    findings.problems += [files.absence() for files in watched if not files.written()]
+    for name in sorted({name for files in watched for name in files.written()}):
+        read_junit(order.folder / name, name, findings)
+    results = findings.results
+    if not results and not findings.problems:
+        advice = "; if it has fewer tests than shards, lower `shards`" if order.shard.count > 1 else ""
+        findings.problems.append(f"the command ran no tests{advice}")
+    for test, is_one_test in findings.passed_later.items():
+        if is_one_test or not status:  # else it may be two tests of one name, and the exit is for this one
+            reason = f"passed on the runner's own retry, after: {results[test].reason}"
+            results[test] = replace(results[test], status=Status.FLAKY, reason=reason)
+    if status and not any(result.status in FAILED for result in results.values()):
+        findings.problems.append(f"{end}, and no test in a JUnit file failed")
+    elif _is_abnormal(status):
+        findings.problems.append(f"{end}, so it may not have run every test")
+    findings.results = {test: _ruled(order, result, status) for test, result in results.items()}
+    return findings
+
+
 def _ruled(order: Order, result: CaseResult, status: int) -> CaseResult:
     """A skip rule cannot keep the runner from a test, so it sets the test's result aside."""
-    skip = rule_for(order.job.rules.skip, result.case)
+    skip = rule_for(order.job.rules.skip, result)
     if status and result.status in FAILED and (skip or not is_unexpected(order, result)):
-        result = replace(result, tags=[EXCUSED_EXIT])
-    return replace(result, status=Status.SKIP, reason=skip.reason) if skip else result
-
-
-def _bash(script: str, order: Order, environment: Mapping[str, str], retry: int) -> int:
-    """From a file, since no quoting carries every script through a Windows command line."""
-    if (bash := shutil.which("bash")) is None:
-        raise CannotRun(f"{order.job.id} runs its command in bash, which is not on PATH", "install bash")
-    with tempfile.TemporaryDirectory(prefix="ciflow-", ignore_cleanup_errors=True) as folder:
-        path = Path(folder, "run.sh")
-        path.write_bytes(f"{script}\n".encode())
-        with started([bash, "-e", "-o", "pipefail", path.as_posix()], order, environment, retry) as process:
-            return process.wait()
+        result = result.tagged(EXCUSED_EXIT)
+    return replace(result.tagged(BY_RULE), status=Status.SKIP, reason=skip.reason) if skip else result

@@ -11,11 +11,11 @@ from ciflow.backends.models.browser import BrowserSubject
 from ciflow.backends.models.messages import Unmet
 from ciflow.backends.models.remote import Remote
 from ciflow.backends.models.subject import TorchSubject
-from ciflow.backends.processes import scratch_folder
 from ciflow.matrix.suites.models import ModelsSuite
+from ciflow.processes import scratch_folder
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted, suggestion
-from ciflow.spec.results import FAILED, CaseResult, Status, case_facts
+from ciflow.spec.results import BY_RULE, FAILED, CaseResult, Status, case_facts
 from ciflow.spec.rules import Rule, winner
 from ciflow.spec.system import check_system
 from ciflow.spec.tiers import ModelUnit, Tier
@@ -124,7 +124,7 @@ def _results(bench: Bench, cases: Sequence[ModelCase], execution: Execution) -> 
 def _with_retries(bench: Bench, case: ModelCase) -> Verdict:
     rules = bench.order.job.rules
     if rule := _rule_for(rules.skip, case):
-        return Verdict(status=Status.SKIP, reason=rule.reason)
+        return Verdict(status=Status.SKIP, reason=rule.reason, tag=BY_RULE)
     first = _attempt(bench, case)
     if first.status in FAILED and not _rule_for(rules.xfail, case):
         for retry in range(1, bench.suite.retries + 1):
@@ -141,4 +141,5 @@ def _attempt(bench: Bench, case: ModelCase) -> Verdict:
     except Unmet as unmet:
         if unmet.status is Status.ERROR:
             bench.subject.recover()
-        return Verdict(status=unmet.status, reason=unmet.reason)
+        detail = {"traceback": unmet.traceback} if unmet.traceback else None
+        return Verdict(status=unmet.status, reason=unmet.reason, detail=detail)

@@ -9,13 +9,14 @@ from ciflow.plan.estimates import estimated
 from ciflow.plan.sharding import split
 from ciflow.spec.census import census
 from ciflow.spec.errors import BadInput
-from ciflow.spec.names import glob_matches, quoted, suggestion
+from ciflow.spec.names import glob_matches, is_glob, quoted, suggestion
 from ciflow.spec.ops import OPS
 from ciflow.spec.results import CaseResult, Status
-from ciflow.spec.rules import Tolerance
+from ciflow.spec.rules import Tolerance, winner
+from ciflow.spec.units import selected, split_exclusion
 from ciflow.suites.execution import Execution, Order
 from ciflow.suites.judged import Examiner, Question, open_judged, target_of
-from ciflow.suites.opinfo.listing import SampleCase, cases_of, select_units
+from ciflow.suites.opinfo.listing import SampleCase, cases_of, entries_named, select_units
 from ciflow.truth.calls import Call, NotComputed, Outcome
 from ciflow.truth.opinfo import database
 from ciflow.truth.pytorch import TORCH_DTYPES
@@ -37,6 +38,7 @@ def open_shard(order: Order) -> Iterator[Execution]:
     cases = (case for unit in share for case in cases_of(unit, order.seed))
     with _open_cases(order, [case for unit in share for case in ids[unit]], cases) as execution:
         execution.collection = census([case for unit in units for case in ids[unit]])
+        execution.named = _named(order)
         yield execution
 
 
@@ -53,6 +55,15 @@ def _units(order: Order) -> list[str]:
     suite = order.job.suite
     assert isinstance(suite, OpInfoSuite)
     return select_units(suite.ops, suite.dtypes)
+
+
+def _named(order: Order) -> list[str]:
+    suite = order.job.suite
+    assert isinstance(suite, OpInfoSuite)
+    names = [name for name in suite.ops if not is_glob(name) and not split_exclusion(name)[0]]
+    named = set().union(*map(entries_named, names)) & selected(suite.ops, entries_named, database())
+    rules = [rule for rule in order.job.rules.skip if rule.selectors.keys().isdisjoint({"case", "dtype"})]
+    return sorted(op for op in named if not winner(rules, {"op": op}))
 
 
 def _check_rules(order: Order) -> None:

@@ -29,7 +29,7 @@ def open_shard(order: Order) -> Iterator[Execution]:
         gc.freeze()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         execution = runner.execution([case.id for case in listing.cases], listing.cases)
-        execution.collection = listing.collection
+        execution.collection, execution.named = listing.collection, order.job.named_ops
         if order.fuzzing:
             from ciflow.suites.ops.fuzzing import Fuzzer
 

@@ -45,7 +45,8 @@ def examiner_for(order: Order, listing: Listing, verbose: bool = False) -> Exami
                 tags = ["beyond-spec"] if expected.beyond_spec else None
                 result = judge(call, expected, computed).onto(result, storage=computed.storage, tags=tags)
             if verbose:
-                return replace(result, detail={"listing": list(explain(call, expected, computed))})
+                listing = list(explain(call, expected, computed))
+                return replace(result, detail={**(result.detail or {}), "listing": listing})
             return result
 
         return Question(expected.form, grade)

@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ciflow.backends.supervisor import NOT_RUN
+from ciflow.spec.files import replace_file
 from ciflow.spec.fuzzing import SHRINKING_MINUTES, SHRUNK, Checksum
 from ciflow.spec.ops import OPS, REQUIRED
-from ciflow.spec.results import FAILED, CaseResult, Status
+from ciflow.spec.results import FAILED, NOT_RUN, CaseResult, Status
 from ciflow.suites.execution import Order, cannot_write
 from ciflow.suites.judged import Runner
 from ciflow.suites.ops.examining import runs_kernels, standard_of
@@ -60,7 +60,7 @@ class Faults:
         for case, result in sorted(
             failures, key=lambda failure: (not failure[1].elements, failure[1].elements)
         ):
-            if result.status not in FAILED or (result.reason or "").startswith(NOT_RUN):
+            if result.status not in FAILED or result.has(NOT_RUN):
                 yield result
                 continue
             assert isinstance(case, DrawnCase)
@@ -127,8 +127,7 @@ class Faults:
         text = one_fixture_text(name, case.drawn, case.expected(case.drawn, standard_of(self._order)))
         path = self._order.out / file
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, "utf-8", newline="\n")
+            replace_file(path, text)
         except OSError as error:
             raise cannot_write(path, error) from error
         return replace(result, detail={**(result.detail or {}), "fixture": file})

@@ -9,11 +9,10 @@ from dataclasses import replace
 
 import torch
 
-from ciflow.backends.supervisor import NOT_RUN
 from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import CiflowError
 from ciflow.spec.fuzzing import Checksum
-from ciflow.spec.results import FAILED, CaseResult, Status, case_facts
+from ciflow.spec.results import FAILED, NOT_RUN, CaseResult, Status, case_facts
 from ciflow.spec.rules import Tolerance, winner
 from ciflow.spec.units import Depth, parse_unit
 from ciflow.suites.batches import Pace
@@ -125,7 +124,7 @@ class Fuzzer:
 
     def _note(self, case: Case, result: CaseResult) -> None:
         self._counts[case.op, case.dtype][result.status] += 1
-        if result.status is Status.ERROR and (result.reason or "").startswith(NOT_RUN):
+        if result.has(NOT_RUN):
             self._given_up.add((case.op, case.dtype))
         if not self._has_compared and result.status is not Status.SKIP:
             self._has_compared = case.expected(case.call(), self._standard).values.size > 0

@@ -3,23 +3,26 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 
+from ciflow.matrix.suites.pytest import PytestSuite
+from ciflow.processes import scratch_folder
 from ciflow.pytest_plugin.exchange import Assignment
 from ciflow.spec.census import census_size
-from ciflow.spec.errors import CannotRun
-from ciflow.spec.rules import Rule
+from ciflow.spec.errors import BadInput, CannotRun
+from ciflow.spec.names import quoted
 from ciflow.suites.execution import Execution, Order
-from ciflow.suites.external import prepare
+from ciflow.suites.external import prepare, verdict
+from ciflow.suites.gpu_check import checked_gpu
 from ciflow.suites.pytest.process import launch
 from ciflow.suites.pytest.runner import Runner
 
 
 @contextmanager
 def open_shard(order: Order) -> Iterator[Execution]:
-    # Parameters taken from a set must come in one order, or `test[case0]` is another test in each shard.
-    environment = {"PYTHONHASHSEED": "0", **prepare(order)}
-    versions = {"pytest": _pytest_version()}
+    environment, versions = _environment(order), {"pytest": _pytest_version()}
+    adapter = checked_gpu(order, environment, sys.executable)
     with launch(order, environment, _assignment(order)) as process:
         if (collected := process.collected()) is None:
             ran = [f"pytest ran {outcome.test} without listing it first" for outcome in process.outcomes()]
@@ -34,11 +37,30 @@ def open_shard(order: Order) -> Iterator[Execution]:
             units=collected.share,
             planned=collected.share,
             results=runner.run(process),
+            adapter=adapter,
             versions=versions,
             collection=collected.census,
             problems=runner.problems,
             durations=runner.durations,
         )
+
+
+@contextmanager
+def open_case(order: Order, case_id: str) -> Iterator[Execution]:
+    with scratch_folder() as out:
+        environment = _environment(replace(order, out=out))
+        checked_gpu(order, environment, sys.executable)
+        with launch(order, environment, replace(_assignment(order), repeat=case_id)) as process:
+            outcomes = [outcome for outcome in process.outcomes() if outcome.test == case_id]
+    if not outcomes:
+        raise BadInput(f"pytest did not run {quoted(case_id)}", "its output above says what it collected")
+    results = [verdict(case_id, outcome.status, outcome.reason) for outcome in outcomes]
+    yield Execution(units=[case_id], planned=[case_id], results=iter(results))
+
+
+def _environment(order: Order) -> dict[str, str]:
+    # Parameters taken from a set must come in one order, or `test[case0]` is another test in each shard.
+    return {"PYTHONHASHSEED": "0", **prepare(order)}
 
 
 def _pytest_version() -> str:
@@ -51,21 +73,11 @@ def _pytest_version() -> str:
 
 def _assignment(order: Order) -> Assignment:
     job = order.job
+    assert isinstance(job.suite, PytestSuite)
     return Assignment(
         shard=str(order.shard),
         timings_file=job.suite.timings.name,
         seconds={test: timing.seconds for test, timing in job.recorded.items()},
         skip=[pattern for rule in job.rules.skip for pattern in rule.selectors.get("case", ["*"])],
-        aimed={
-            rule.name: list(rule.selectors["case"])
-            for rule in job.rules.all()
-            if "case" in rule.selectors and _is_aimed_here(rule, job.suite_name)
-        },
+        keep_together=job.suite.keep_together,
     )
-
-
-def _is_aimed_here(rule: Rule, suite: str) -> bool:
-    """A rule that names no suite may be meant for another one, unless its `case` names a Python file."""
-    if "suite" in rule.selectors:
-        return rule.selectors["suite"] == (suite,)
-    return any(".py" in pattern for pattern in rule.selectors["case"])

@@ -2,12 +2,11 @@
 
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from ciflow.matrix.suites.pytest import PytestSuite
+from ciflow.processes import scratch_folder
 from ciflow.pytest_plugin.exchange import (
     Assignment,
     Collected,
@@ -19,7 +18,7 @@ from ciflow.pytest_plugin.exchange import (
 )
 from ciflow.spec.results import RED_STATUSES, Status
 from ciflow.suites.execution import Order
-from ciflow.suites.external import ending, started
+from ciflow.suites.external import ending, on_retry, started
 
 _POLL_SECONDS = 0.1
 _TESTS_FAILED, _INTERRUPTED = 1, 2
@@ -89,8 +88,8 @@ def launch(
 ) -> Iterator[PytestProcess]:
     suite = order.job.suite
     assert isinstance(suite, PytestSuite)
-    with tempfile.TemporaryDirectory(prefix="ciflow-", ignore_cleanup_errors=True) as folder:
-        exchange = Exchange(Path(folder))
+    with scratch_folder() as folder:
+        exchange = Exchange(folder)
         exchange.assign(assignment)
         command = [
             sys.executable,
@@ -100,5 +99,5 @@ def launch(
             "--continue-on-collection-errors",
             *suite.args,
         ]
-        with started(command, order, environment, retry) as process:
+        with started(command, order, on_retry(environment, retry), scratch=folder) as process:
             yield PytestProcess(process, exchange)

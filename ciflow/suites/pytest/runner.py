@@ -4,12 +4,16 @@ import shlex
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
+from ciflow.matrix.suites.pytest import PytestSuite
 from ciflow.pytest_plugin.exchange import Assignment, Collected
 from ciflow.spec.names import counted
-from ciflow.spec.results import RED_STATUSES, CaseResult, Status
+from ciflow.spec.results import BY_RULE, NOT_RUN, RED_STATUSES, CaseResult, Status
+from ciflow.spec.rules import rule_for
 from ciflow.suites.execution import Order
-from ciflow.suites.external import as_flaky, is_unexpected, rule_for, verdict
+from ciflow.suites.external import as_flaky, is_unexpected, verdict
 from ciflow.suites.pytest.process import PytestProcess, launch
+
+_PASSED = (Status.PASS, Status.FLAKY)
 
 
 class Runner:
@@ -17,6 +21,8 @@ class Runner:
         self._order = order
         self._environment = environment
         self._collected = collected
+        self._groups = {test: group for group in collected.groups for test in group}
+        self._passed: set[str] = set()
         self._is_red = False
         self._blamed_for_teardown: set[str] = set()
         """A shared fixture's teardown falls to whichever test ran last, so that test would pass alone."""
@@ -27,52 +33,78 @@ class Runner:
         """After a crash the rest run in a new process. After -x they do too, if the failure was excused."""
         pending: set[str] = set()
         for test in self._collected.share:
-            if rule := rule_for(self._order.job.rules.skip, test):
-                yield verdict(test, Status.SKIP, rule.reason)
+            skip = verdict(test, Status.SKIP, self._collected.skipped.get(test))
+            if rule := rule_for(self._order.job.rules.skip, skip):
+                yield replace(skip.tagged(BY_RULE), reason=rule.reason)
             elif test in self._collected.skipped:
-                yield verdict(test, Status.SKIP, self._collected.skipped[test])
+                yield skip
             else:
                 pending.add(test)
         process = first
-        yield from self._settled(process, pending)
+        yield from self._settled(process, pending, set())
         while pending and process.has_failures and not (process.was_stopped and self._is_red):
-            with launch(self._order, self._environment, self._only(pending)) as process:
-                before = len(pending)
-                yield from self._settled(process, pending)
+            before, needed = len(pending), self._needed_by(pending)
+            with launch(self._order, self._environment, self._only(pending | needed)) as process:
+                yield from self._settled(process, pending, needed)
             if len(pending) == before:
                 break
         if pending:
-            # A problem as well, since an xfail rule would take these errors for expected ones.
+            # A problem as well, since an xfail rule would excuse these errors.
             why = "pytest stopped early" if process.was_stopped else "pytest ended without it"
             self.problems.append(f"{counted(len(pending), 'test')} did not run")
-            yield from (verdict(test, Status.ERROR, f"not run: {why}") for test in sorted(pending))
+            yield from (
+                verdict(test, Status.ERROR, f"not run: {why}").tagged(NOT_RUN) for test in sorted(pending)
+            )
 
-    def _settled(self, process: PytestProcess, pending: set[str]) -> Iterator[CaseResult]:
-        failures: dict[str, CaseResult] = {}
-        for result in self._results(process, pending):
-            may_retry = self._order.job.suite.retries and result.case not in self._blamed_for_teardown
-            if may_retry and is_unexpected(self._order, result):
-                failures[result.case] = result
+    def _settled(self, process: PytestProcess, pending: set[str], needed: set[str]) -> Iterator[CaseResult]:
+        """A test of a group may have been skipped because another failed, so it waits for the retries too."""
+        retries, held = self._order.job.suite.retries, {}
+        for result in self._results(process, pending, needed):
+            if retries and (
+                self._may_retry(result) or (result.status is Status.SKIP and result.case in self._groups)
+            ):
+                held[result.case] = result
             else:
-                self._is_red |= result.status is Status.XPASS or is_unexpected(self._order, result)
-                yield result
-        for retry in range(1, self._order.job.suite.retries + 1):
-            for result in self._again(set(failures), retry):
-                if result.status in (Status.PASS, Status.FLAKY):
-                    yield as_flaky(failures.pop(result.case), retry)
-        self._is_red |= bool(failures)
-        yield from failures.values()
+                yield self._final(result)
+        for retry in range(1, retries + 1):
+            failed = {test for test, result in held.items() if self._may_retry(result)}
+            firsts = {self._groups[test][0] for test in failed & self._groups.keys()}
+            skipped = {
+                test for test in held if held[test].status is Status.SKIP and self._groups[test][0] in firsts
+            }
+            for result in self._again(failed | skipped, retry):
+                if result.case in skipped:
+                    held[result.case] = result
+                elif result.status in _PASSED:
+                    yield as_flaky(held.pop(result.case), retry)
+        yield from map(self._final, held.values())
+
+    def _may_retry(self, result: CaseResult) -> bool:
+        return is_unexpected(self._order, result) and result.case not in self._blamed_for_teardown
+
+    def _final(self, result: CaseResult) -> CaseResult:
+        self._is_red |= result.status is Status.XPASS or is_unexpected(self._order, result)
+        return result
 
     def _again(self, pending: set[str], retry: int) -> Iterator[CaseResult]:
         while before := len(pending):
-            with launch(self._order, self._environment, self._only(pending), retry) as process:
-                yield from self._results(process, pending)
+            needed = self._needed_by(pending)
+            with launch(self._order, self._environment, self._only(pending | needed), retry) as process:
+                yield from self._results(process, pending, needed)
             if len(pending) == before:
                 return
 
-    def _results(self, process: PytestProcess, pending: set[str]) -> Iterator[CaseResult]:
+    def _needed_by(self, tests: set[str]) -> set[str]:
+        """The tests of their groups that have passed. A new process needs what those set up."""
+        groups = {self._groups[test][0]: self._groups[test] for test in tests & self._groups.keys()}
+        needed: set[str] = set()
+        for group in groups.values():
+            needed.update(group[: max(place for place, test in enumerate(group) if test in tests)])
+        return (needed & self._passed) - tests
+
+    def _results(self, process: PytestProcess, pending: set[str], needed: set[str]) -> Iterator[CaseResult]:
         """Takes each test out of `pending` as its result comes."""
-        asked, red, problems = set(pending), set(), []
+        asked, red, problems = pending | needed, set(), []
         for outcome in process.outcomes():
             test, is_red = outcome.test, outcome.status in RED_STATUSES
             if test in pending:
@@ -81,14 +113,25 @@ class Runner:
                     red.add(test)
                 if is_red and outcome.in_teardown:
                     self._blamed_for_teardown.add(test)
+                if outcome.status in _PASSED:
+                    self._passed.add(test)
                 self.durations[test] = outcome.seconds / self._collected.workers
                 result = verdict(test, outcome.status, outcome.reason)
-                yield replace(result, repro=shlex.join(["pytest", test])) if is_red else result
+                yield replace(result, repro=self._repro(test)) if is_red else result
             elif test not in asked:
                 problems.append(f"pytest ran {test}, which is not in this shard's share")
             elif is_red and test not in red:  # some of xdist's modes repeat a test that crashed
                 problems.append(f"pytest ran {test} more than once, and a later run failed: {outcome.reason}")
         self.problems += [line for line in (*problems, *process.problems) if line not in self.problems]
+
+    def _repro(self, test: str) -> str:
+        """Plain pytest, unless the test needs its group, or the job's variables or options."""
+        job = self._order.job
+        assert isinstance(job.suite, PytestSuite) and job.machine
+        has_options = any(argument.startswith("-") for argument in job.suite.args)
+        if test in self._groups or job.suite.env or job.machine.env or has_options or job.suite.build:
+            return self._order.repro(test)
+        return shlex.join(["pytest", test])
 
     def _only(self, tests: Collection[str]) -> Assignment:
         return Assignment(shard=str(self._order.shard), only=sorted(tests))

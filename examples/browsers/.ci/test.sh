@@ -22,9 +22,10 @@ shift
 if [[ $# != 0 && $1 != -* ]]; then
   set -- --shard "$@"
 fi
+ciflow_run=(ciflow run "$ciflow_job" --matrix "$ciflow_project"/matrix.toml "$@")
 
 if ! command -v ciflow >/dev/null; then
   echo "error: ciflow is not on PATH; install.sh, beside this script, installs it" >&2
   exit 3
 fi
-exec ciflow run "$ciflow_job" --matrix "$ciflow_project"/matrix.toml "$@"
+exec "${ciflow_run[@]}"

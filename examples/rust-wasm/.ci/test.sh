@@ -22,6 +22,7 @@ shift
 if [[ $# != 0 && $1 != -* ]]; then
   set -- --shard "$@"
 fi
+ciflow_run=(ciflow run "$ciflow_job" --matrix "$ciflow_project"/matrix.toml "$@")
 
 case $(cut -d . -f 1 <<<"$ciflow_job") in
   rust)
@@ -33,4 +34,4 @@ if ! command -v ciflow >/dev/null; then
   echo "error: ciflow is not on PATH; install.sh, beside this script, installs it" >&2
   exit 3
 fi
-exec ciflow run "$ciflow_job" --matrix "$ciflow_project"/matrix.toml "$@"
+exec "${ciflow_run[@]}"

@@ -4,6 +4,8 @@ import { watchGpu } from "./watch.mjs";
 
 const ARRAYS = { f32: Float32Array, f16: globalThis.Float16Array, bf16: Uint16Array, i32: Int32Array, u32: Uint32Array };
 
+const LONGEST_STACK = 8000;
+
 /** A failure to start. `stage` is "load" for a mistake in the adapter, and "setup" where it cannot run here. */
 const failure = (stage, message) => Object.assign(new Error(message), { stage });
 
@@ -15,6 +17,12 @@ function describe(thrown) {
   const place = places.find((found) => !found.includes("/node_modules/")) ?? places[0];
   const text = thrown instanceof Error ? thrown : (thrown?.message ?? thrown);
   return `${String(text).trim()}${place ? ` (at ${place})` : ""}`;
+}
+
+/** Its stack, less the frames of this page. */
+function ownFrames(thrown) {
+  const lines = String(thrown?.stack ?? "").split("\n");
+  return lines.filter((line) => /https?:\/\/\S+?\/files\//.test(line)).join("\n").slice(0, LONGEST_STACK);
 }
 
 /** `import()` does not say where a syntax error is, and a script element does. */
@@ -88,7 +96,7 @@ function replyTo({ value, threw, thrown, error, lost, destroyed, opened }) {
   if (thrown instanceof WebAssembly.RuntimeError) return { head: { lost: `WASM trapped: ${describe(thrown)}` } };
   if (error) return { head: { status: "error", reason: `WebGPU error: ${error.trim()}` } };
   if (declined) return { head: { status: "fallback", reason: String(thrown.message) } };
-  return threw ? { head: { status: "error", reason: describe(thrown) } } : value;
+  return threw ? { head: { status: "error", reason: describe(thrown), stack: ownFrames(thrown) } } : value;
 }
 
 export async function adapterRunner(url, request) {

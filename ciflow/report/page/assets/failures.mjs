@@ -53,6 +53,7 @@ function evidence(failure) {
       failure.points && errorPlot(failure.points, failure.axis),
     ),
     failure.reason && html("pre", { class: hasNumbers && "quiet" }, failure.reason),
+    failure.traceback && html("pre", { class: "quiet" }, failure.traceback),
     Object.entries(origins).map(([name, value]) => value && quiet(`${name} `, mono(value))),
     failure.repro && command(failure.repro),
   );

@@ -7,10 +7,11 @@ import { FILTERS, RED, choice, choose, countsOf, data, sum, watchChoice } from "
 
 const totals = countsOf(data.tallies);
 
-function alertOf(title, lines) {
+function alertOf({ title, lines, is_red: isRed, help }) {
   const list = html("ul");
   const more = paged(list, lines, (line) => html("li", {}, line), 6);
-  return lines.length > 0 && html("div", { class: "alert", role: "alert" }, html("h2", {}, title), list, more);
+  const parts = [html("h2", {}, title), list, more, help && html("p", {}, `Help: ${help}.`)];
+  return html("div", { class: isRed ? "alert" : "alert warning", role: "alert" }, parts);
 }
 
 function drawHead() {
@@ -39,7 +40,7 @@ function drawHead() {
     ),
     html("div", { class: "chips" }, [...totals].map(chip)),
   );
-  fill(byId("alerts"), alertOf("Missing results", data.missing), alertOf("Problems", data.problems));
+  fill(byId("alerts"), data.alerts.map(alertOf));
   fill(
     byId("notes"),
     data.notes.map((note) => quiet(`Note: ${note}.`)),

@@ -1,18 +1,14 @@
 """The tier training: the user's own command, judged by the figure that it prints."""
 
 import itertools
-import shutil
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ciflow.backends.models.messages import Unmet
-from ciflow.backends.processes import scratch_folder
 from ciflow.matrix.model_table import Training
-from ciflow.spec.errors import CannotRun
-from ciflow.spec.results import Status
+from ciflow.spec.results import NOT_RUN, Status
 from ciflow.suites.external import ending, prepare, run_logged
 from ciflow.suites.models.bench import Bench
 from ciflow.suites.models.listing import ModelCase
@@ -30,7 +26,8 @@ def check(bench: Bench, case: ModelCase) -> Verdict:
     assert training is not None
     bench.subject.stop()  # it has shown that the device is there, and now must not hold its memory
     if (seconds := _seconds_left(bench)) <= 0:
-        raise Unmet(Status.ERROR, f"the shard has no time left to start the command; {_MORE_TIME}")
+        reason = f"the shard has no time left to start the command; {_MORE_TIME}"
+        return Verdict(status=Status.ERROR, reason=reason, tag=NOT_RUN)
     log, status = _run(bench, case, training, seconds)
     with log.open(encoding="utf-8", errors="replace") as lines:
         figures = list(read_figures(lines, training))
@@ -68,21 +65,16 @@ def _seconds_left(bench: Bench) -> float:
 def _run(bench: Bench, case: ModelCase, training: Training, seconds: float) -> tuple[Path, int | None]:
     """Its log, and its exit status unless it ran out of time."""
     order = bench.order
-    if (bash := shutil.which("bash")) is None:
-        raise CannotRun(f"{order.job.id} trains in bash, which is not on PATH", "install bash")
     stem = f"{order.job.id}.{case.unit.model}.{case.unit.dtype}"
     logs = (order.out.absolute() / f"{stem}.{number}.log" for number in itertools.count(1))
     own = (log := next(path for path in logs if not path.exists())).with_suffix("")
     environment = {"PYTHONUNBUFFERED": "1"} | prepare(
         replace(order, out=own), CIFLOW_MODEL=case.unit.model, CIFLOW_DTYPE=case.unit.dtype
     )
-    with scratch_folder() as folder:
-        (script := folder / "run.sh").write_bytes(f"{training.run}\n".encode())
-        command = [bash, "-e", "-o", "pipefail", script.as_posix()]
-        try:
-            return log, run_logged(command, order, environment, log, seconds)
-        finally:
-            _set_apart(own)
+    try:
+        return log, run_logged(training.run, order, environment, log, seconds)
+    finally:
+        _set_apart(own)
 
 
 def _set_apart(folder: Path) -> None:

@@ -22,10 +22,13 @@ shift
 if [[ $# != 0 && $1 != -* ]]; then
   set -- --shard "$@"
 fi
+ciflow_run=(ciflow run "$ciflow_job" --matrix "$ciflow_project"/matrix.toml "$@")
 
 # In this shell, so that the tests see what it exports.
 run_setup() {
   local ciflow_caller=$PWD
+  # This only puts the attempt on record, so that an earlier one cannot stand in if the setup fails.
+  CIFLOW_SETUP=starting "${ciflow_run[@]}" >/dev/null 2>&1 || true
   trap 'echo "error: the setup of $ciflow_job failed or left early, so no test ran" >&2; exit 1' EXIT
   cd "$ciflow_project"
   set +u
@@ -44,4 +47,4 @@ if ! command -v ciflow >/dev/null; then
   echo "error: ciflow is not on PATH; install.sh, beside this script, installs it" >&2
   exit 3
 fi
-exec ciflow run "$ciflow_job" --matrix "$ciflow_project"/matrix.toml "$@"
+exec "${ciflow_run[@]}"

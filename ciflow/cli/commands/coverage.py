@@ -1,0 +1,56 @@
+"""`ciflow coverage`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ciflow.cli.options import MatrixOption, open_matrix
+from ciflow.cli.output import say, warn
+from ciflow.cli.saving import save
+from ciflow.plan.planner import make_plan
+from ciflow.report.coverage import covered_by, losses
+from ciflow.report.merge import latest_attempts, merge
+from ciflow.report.model import Report
+from ciflow.report.reading import results_files
+from ciflow.spec.coverage import FILE_NAME, coverage_text, read_coverage
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import counted
+
+
+def coverage(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The results, at any depth.")] = Path(
+        "ciflow-results"
+    ),
+    matrix: MatrixOption = None,
+) -> None:
+    """Record what ran, so that a later skip is red.
+
+    The file is ciflow-coverage.json, beside the matrix. Commit it. Recording again accepts what was lost.
+
+    \b
+    ciflow coverage ciflow-results
+    """
+    loaded, reading = open_matrix(matrix), Report()
+    planned, before = make_plan(loaded).jobs, read_coverage(loaded.folder) or {}
+    recorded = {}
+    for job_id, attempts in latest_attempts(results_files(folder), reading).items():
+        if job_id not in planned:
+            warn(f"{job_id} is no job of {loaded.path.name}, so it is not recorded")
+            continue
+        [job] = merge(attempt.path for attempt in attempts.values()).jobs
+        if not job.is_whole or any(end.problems for end in job.ends.values()):
+            warn(f"{job_id} is not recorded, since its run is incomplete", "`ciflow report` says why")
+            continue
+        known, covered = before.get(job_id, {}), covered_by(job)
+        # A partial run says nothing of the units that it left out.
+        recorded[job_id] = {**known, **covered} if job.headers[0].partial else covered
+        ran = sum(bool(unit.ran) for unit in covered.values())
+        say(f"{job_id}: {counted(ran, 'unit')} ran{' in a partial run' if job.headers[0].partial else ''}")
+        for unit, loss in losses(job, known, planned[job_id].rules.skip):
+            say(f"    accepted: {unit} {loss}")
+    for line in reading.missing:
+        warn(line)
+    if not recorded:
+        raise BadInput(f"{folder} holds no whole job to record", "name the folder that `ciflow run` wrote to")
+    save(loaded.folder, FILE_NAME, coverage_text({**before, **recorded}))

@@ -1,0 +1,73 @@
+"""Keys that are right in themselves, and that no job of the plan reads."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from ciflow.matrix.fields import Table
+from ciflow.matrix.model import Matrix
+from ciflow.matrix.source import KeyPath, Mistake
+from ciflow.matrix.suites.base import Suite
+from ciflow.matrix.suites.models import ModelsSuite
+from ciflow.matrix.suites.ops import JudgedSuite, OpsSuite
+from ciflow.plan.job import Job
+from ciflow.spec.platforms import Backend, Gpu
+from ciflow.spec.tiers import Tier
+
+_Idle = Mapping[str, str]
+"""By key, why it has no effect."""
+
+
+def idle_keys(matrix: Matrix, jobs: Sequence[Job]) -> Iterator[Mistake]:
+    by_machine, by_suite = defaultdict(list), defaultdict(list)
+    for job in jobs:
+        by_machine[job.machine_name].append(job)
+        by_suite[job.suite_name].append(job)
+    if not any(machine.docker for machine in matrix.machines.values()):
+        yield from _warnings(("project",), matrix.project, {"docker_dir": "no machine has `docker`"})
+    for name, own in by_machine.items():
+        machine = matrix.machines[name]
+        yield from _warnings(("machines", name), machine, _of_machine(matrix, own))
+    for name, own in by_suite.items():
+        suite = matrix.suites[name]
+        yield from _warnings(("suites", name), suite, _of_suite(suite, own))
+        yield from (replace(found, at=("suites", name, *found.at)) for found in idle_dtypes(suite))
+
+
+def idle_dtypes(suite: Suite) -> Iterator[Mistake]:
+    if isinstance(suite, OpsSuite) and (units := suite.units()):
+        for dtype in sorted(set(suite.dtypes) - {unit.partition("/")[2] for unit in units}):
+            message = f"no op that this suite selects has {dtype}, so {dtype} is not tested"
+            yield Mistake(("dtypes",), message, "`ciflow ops` lists the dtypes of each op")
+
+
+def _warnings(at: KeyPath, table: Table, idle: _Idle) -> Iterator[Mistake]:
+    for key in sorted(idle.keys() & table.model_fields_set):
+        yield Mistake((*at, key), f"`{key}` has no effect: {idle[key]}", on_key=True)
+
+
+def _of_machine(matrix: Matrix, jobs: Sequence[Job]) -> _Idle:
+    idle = {}
+    if not (matrix.project.torch or any(job.suite.needs_oracle for job in jobs)):
+        idle["torch_index"] = "ciflow installs no torch for this machine's jobs, unless [project] has `torch`"
+    if all(job.backend not in (None, Backend.TORCH) for job in jobs):
+        idle["device"] = "it names a torch device, and this machine's jobs all run on WebGPU"
+    return idle
+
+
+def _of_suite(suite: Suite, jobs: Sequence[Job]) -> _Idle:
+    idle = {}
+    if not isinstance(suite, JudgedSuite) and all(job.facts["gpu"] is Gpu.SOFTWARE for job in jobs):
+        idle["gpu_check"] = "this suite runs on no machine with a hardware `gpu`"
+    if isinstance(suite, OpsSuite) and suite.units() is None:
+        keys = ("dtypes", "depth", "nonfinite", "gradients", "arithmetic")
+        idle |= dict.fromkeys(keys, "this suite runs only fixtures, which hold their own cases and bounds")
+    elif (
+        isinstance(suite, OpsSuite)
+        and suite.gradients
+        and all(job.backend is not Backend.TORCH for job in jobs)
+    ):
+        idle["gradients"] = "no flow runs this suite on torch"
+    if isinstance(suite, ModelsSuite) and Tier.SPEED not in suite.tiers:
+        idle["baselines"] = "only the tier speed reads them"
+    return idle

@@ -1,0 +1,64 @@
+"""What merged results show only beside the matrix: lost coverage, idle rules, and a narrowed run."""
+
+from collections.abc import Collection, Iterator
+from itertools import chain
+
+from ciflow.matrix.model import Matrix
+from ciflow.plan.job import Job
+from ciflow.plan.planner import Selection
+from ciflow.report.cases import plain_passes
+from ciflow.report.coverage import check_coverage, ops_that_ran
+from ciflow.report.model import JobReport, Report
+from ciflow.spec.coverage import read_coverage
+from ciflow.spec.results import CaseResult, Status
+from ciflow.spec.rules import Facts, Rule, facts_of
+from ciflow.spec.units import named_outright
+
+
+def check_against(report: Report, matrix: Matrix, jobs: Collection[Job]) -> None:
+    """`jobs` are those of the whole plan."""
+    if (recorded := read_coverage(matrix.folder)) is not None:
+        check_coverage(report, recorded, {job.id: job.rules.skip for job in jobs})
+    if not report.partial:
+        report.warnings += [
+            f"{rule.name} matches no collected test or case: correct its `case`, or remove it"
+            for rule in _idle_rules(report, matrix, jobs)
+        ]
+
+
+def check_selection(report: Report, selection: Selection, leaves_jobs_out: bool) -> None:
+    """For a whole flow. A job that the selection narrowed says so itself."""
+    if leaves_jobs_out:
+        report.partial |= {key: sorted(patterns) for key, patterns in vars(selection).items() if patterns}
+    if not report.missing:
+        skipped = {result.op for job in report.jobs for result in job.having({Status.SKIP})}
+        blamed = {op for job in report.jobs for header in job.headers for op in header.named or ()}
+        ran = set().union(*map(ops_that_ran, report.jobs))
+        for op in sorted(named_outright(selection.ops) - ran - skipped - blamed):
+            report.problems.append(f"{op} is named, and no job of this flow tests it")
+
+
+def _idle_rules(report: Report, matrix: Matrix, jobs: Collection[Job]) -> Iterator[Rule]:
+    """A rule is judged once each suite that it may concern has a whole job here."""
+    whole = {job.id: job for job in report.jobs if job.is_whole}
+    used = {result.rule for job in report.jobs for result in job.notable}
+    for rule in matrix.rules.all():
+        if "case" not in rule.selectors or rule.name in used:
+            continue
+        concerned = [job for job in jobs if any(job.shards_under(rule))]
+        here = [job for job in concerned if job.id in whole]
+        is_seen = {job.suite_name for job in here} == {job.suite_name for job in concerned}
+        # Which cases an ops job has depends on its depth, so its shards ask the whole catalogue.
+        if not is_seen or all(job.suite.kind == "ops" for job in here):
+            continue
+        if not any(map(rule.admits, chain.from_iterable(_facts(whole[job.id]) for job in here))):
+            yield rule
+
+
+def _facts(found: JobReport) -> Iterator[Facts]:
+    """Of each case; first of those that are no plain pass, which is where a rule's cases mostly are."""
+    for result in found.notable:
+        yield from facts_of(result)
+    for record in plain_passes(found):
+        names = {key: record[key] for key in ("case", "op", "dtype", "file") if key in record}
+        yield from facts_of(CaseResult(status=Status.PASS, **names))

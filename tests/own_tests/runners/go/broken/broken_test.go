@@ -1,0 +1,5 @@
+package broken
+
+import "testing"
+
+func TestLost(t *testing.T) { noSuchKernel() }

@@ -1,0 +1,3 @@
+require("./no-such-kernel.js");
+
+test("lost", () => {});

@@ -1,0 +1,136 @@
+"""`ciflow coverage`, and what a later report makes of its file."""
+
+import json
+
+import pytest
+
+from ciflow.report.as_annotations import as_annotations
+from ciflow.report.as_json import as_json
+from ciflow.report.as_junit import as_junit
+from ciflow.report.as_summary import as_summary
+from ciflow.report.as_support import as_support
+from ciflow.report.as_text import as_text, verdict_line
+from ciflow.report.coverage import check_coverage, covered_by
+from ciflow.spec.coverage import FILE_NAME, read_coverage
+from ciflow.spec.errors import BadInput
+from tests.own_tests.project import JOB, Project, passing, rule
+from tests.report.results import case, report_of, write_shard
+
+OPS = "ops.box.chromium"
+
+
+def cases(text):
+    """From words such as `add/f32/a` for a pass, `-add/f32/a` for a skip and `=add/f32/a` for a rule's."""
+    keys = {"-": {"status": "skip"}, "=": {"status": "skip", "tags": ["by-rule"]}, "!": {"status": "fail"}}
+    return [case(word.lstrip("-=!"), **keys.get(word[0], {})) for word in text.split()]
+
+
+def compared(tmp_path, before, after):
+    for name, text in (("before", before), ("after", after)):
+        write_shard(tmp_path / name, OPS, cases(f"{text} neg/f32/a"))
+    recorded = {OPS: covered_by(report_of(tmp_path / "before").jobs[0])}
+    check_coverage(report := report_of(tmp_path / "after"), recorded, {OPS: ()})
+    return report
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "lost"),
+    [
+        ("add/f16/a add/f32/a", "-add/f16/a add/f32/a", "add/f16"),
+        ("add/f16/a add/f16/b", "add/f16/a -add/f16/b", "add/f16"),
+        ("!add/f16/a", "-add/f16/a", "add/f16"),
+        ("add/f16/a -add/f16/b -add/f16/c", "-add/f16/b", "add/f16"),
+        ("add/f16/a", "=add/f16/a", ""),
+        ("add/f16/a", "", ""),
+        ("add/f16/a", "add/f16/a -add/f16/new mul/f16/a -abs/f16/a", ""),
+        ("add/f16/a add/f16/b -add/f16/c", "add/f16/a -add/f16/c", ""),
+        ("t.py::a t.py::b", "t.py::a -t.py::b", "t.py::b"),
+        ("t.py::a t.py::C::b u.py::a", "-t.py", "t.py::C::b t.py::a"),
+        ("gpu/t.py::a", "-gpu", "gpu/t.py::a"),
+        ("t.py::a[cuda]", "-t.py::a[NOTSET]", "t.py::a[cuda]"),
+        ("t.py::a[1] t.py::a[2]", "t.py::a[1] -t.py::a[3]", ""),
+        ("t.py::a[1] -t.py::a[2]", "-t.py::a[2]", ""),
+        ("t.py::a t.py::ab", "t.py::ab -t.py::b", ""),
+        ("pkg::TestAdd/f16", "-pkg::TestAdd", "pkg::TestAdd/f16"),
+    ],
+)
+def test_only_a_skip_with_no_rule_is_a_loss(tmp_path, before, after, lost):
+    report = compared(tmp_path, before, after)
+    assert ([line.split()[1] for line in report.lost], report.ok) == (lost.split(), not lost)
+
+
+def test_each_output_names_the_loss_and_the_dtype_that_did_not_run(tmp_path):
+    report = compared(tmp_path, "add/f16/a", "-add/f16/a")
+    with_help = ["\n".join(as_text(report)), as_summary(report), "\n".join(as_annotations(report))]
+    for output in [*with_help, json.dumps(as_json(report)), "".join(as_junit(report))]:
+        assert "add/f16 ran before, and now does not: 1 skipped (a reason to skip)" in output
+        assert f"{OPS}: no f16 case ran" in output
+    assert all("`ciflow coverage`" in output for output in with_help)
+    assert verdict_line(report) == "red: 1 pass, 1 skip; coverage was lost; a job ran no f16 case"
+
+
+@pytest.mark.parametrize(
+    ("lines", "is_red"),
+    [
+        (cases("-add/f32/a add/f16/a"), False),
+        (cases("=add/f32/a"), False),
+        (cases("-add/f32/a"), True),
+        (cases("=add/f32/a -add/f16/a"), True),
+        ([], True),
+        ([case("add/f32/empty", elements=0), *cases("-add/f32/a")], True),
+        ([case("add/f32/sample-0", "skip", tags=["unjudged"])], False),
+    ],
+)
+def test_a_named_op_must_run_in_some_shard(tmp_path, lines, is_red):
+    write_shard(tmp_path, OPS, cases("neg/f32/a"), 1, 2, named=["add"])
+    assert report_of(tmp_path).problems == []
+    write_shard(tmp_path, OPS, lines, 2, 2, named=["add"])
+    assert ["add is named" in line for line in report_of(tmp_path).problems] == [True] * is_red
+
+
+def test_each_output_says_that_a_run_is_partial(tmp_path):
+    for partial in (None, ["neg"]):
+        write_shard(tmp_path, OPS, cases("neg/f32/a"), partial=partial)
+        report = report_of(tmp_path)
+        texts = [verdict_line(report), as_summary(report), as_support(report), json.dumps(as_json(report))]
+        texts += ["".join(lines(report)) for lines in (as_text, as_annotations, as_junit)]
+        assert ["partial" in text for text in texts] == [bool(partial)] * 7
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("<<<<<<< HEAD", "is not JSON"),
+        ("[]", 'must hold "format": 1'),
+        ('{"format": 2}', "is in format 2"),
+        ('{"format": 1, "jobs": {"a": {"add/f32": -1}}}', 'gives "add/f32" the count'),
+        ("[" * 100_000, "nests too deeply"),
+    ],
+)
+def test_a_damaged_file_is_refused_and_not_ignored(tmp_path, text, said):
+    (tmp_path / FILE_NAME).write_text(text)
+    with pytest.raises(BadInput, match=said):
+        read_coverage(tmp_path)
+
+
+def test_a_file_that_starts_to_skip_on_import_is_red_until_it_is_accepted(tmp_path):
+    project = Project(tmp_path)
+    project.write("test_it.py", passing("a"))
+    project.write("test_gpu.py", tests := "import pytest\npytest.importorskip('json')\n" + passing("b"))
+    project.suite("pytest", shards=2)
+    project.run("1/2")
+    assert (project.ciflow("coverage").returncode, (tmp_path / FILE_NAME).exists()) == (2, False)
+    project.run("2/2")
+    assert project.ciflow("coverage").stdout == f"{JOB}: 2 units ran\n{FILE_NAME} is written\n"
+    project.write("test_gpu.py", tests.replace("json", "triton"))
+    for done in (project.run(), project.report(), project.ciflow("report")):
+        assert done.returncode == 1
+        assert (
+            "test_gpu.py::test_b ran before, and now test_gpu.py is skipped: could not import" in done.stdout
+        )
+    project.suite("pytest", rule("skip", "test_gpu.py::*"), shards=2)
+    assert project.run().returncode == 0
+    project.suite("pytest", shards=2)
+    assert project.run().returncode == 1
+    assert "accepted: test_gpu.py::test_b" in project.ciflow("coverage").stdout
+    assert project.report().returncode == 0

@@ -1,0 +1,39 @@
+"""A key that no job reads draws a warning."""
+
+import pytest
+
+from tests.plan.matrices import OPS, PYTEST, planned
+
+WGPU = OPS.replace("torch", "wgpu")
+FIXTURES = 'library = "builtin"\nbackends = "wgpu"\nops = []\nfixtures = "cases"\n'
+
+
+def with_machine_key(tmp_path, suite, line, rest=""):
+    machine = (
+        f'[machines.c]\nos = "linux"\ngpu = "software"\n{line}\n[flows.c]\nsuites = "s"\nmachines = "c"\n'
+    )
+    return planned(tmp_path, {"s": suite}, rest=machine + rest)[1]
+
+
+@pytest.mark.parametrize(
+    ("suite", "line", "rest", "key"),
+    [
+        (PYTEST, 'torch_index = "cu126"', "", "torch_index"),
+        (PYTEST, 'torch_index = "cu126"', '[project]\ntorch = "2.13.0"', None),
+        (OPS, 'torch_index = "cu126"', "", None),
+        (WGPU, 'device = "npu"', "", "device"),
+        (PYTEST, 'device = "npu"', "", None),
+        (PYTEST, "", '[project]\ndocker_dir = "images"', "docker_dir"),
+        (PYTEST + 'gpu_check = "true"', "", "", "gpu_check"),
+        (FIXTURES + 'depth = "full"', "", "", "depth"),
+    ],
+)
+def test_a_key_with_no_effect_is_named(tmp_path, suite, line, rest, key):
+    found = [message.partition(":")[0] for message in with_machine_key(tmp_path, suite, line, rest)]
+    assert found == [f"`{key}` has no effect"] * bool(key)
+
+
+def test_a_dtype_that_no_op_has_is_named(tmp_path):
+    assert planned(tmp_path, {"s": OPS + 'dtypes = ["f32", "bool"]'})[1] == [
+        "no op that this suite selects has bool, so bool is not tested"
+    ]
