@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -134,6 +135,35 @@ def test_a_browser_that_is_missing_or_dies_at_once_is_exit_3(tmp_path, backend):
 def test_chromium_gets_the_flags_of_its_system_and_gpu(gpu, system, has_vulkan_gpu, software, vulkan):
     flags = chromium.flags(gpu, system, has_vulkan_gpu)
     assert ("--use-webgpu-adapter=swiftshader" in flags, "--use-angle=vulkan" in flags) == (software, vulkan)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "system", "warp"),
+    [(Gpu.SOFTWARE, "win32", True), (Gpu.NVIDIA, "win32", False), (Gpu.SOFTWARE, "linux", False)],
+)
+def test_chromium_draws_with_warp_only_on_windows_with_no_gpu(gpu, system, warp):
+    assert ("--use-angle=d3d11-warp" in chromium.flags(gpu, system, False)) == warp
+
+
+@pytest.mark.parametrize(
+    ("system", "flags"),
+    [("linux", ["--headless"]), ("darwin", []), ("win32", ["--wait-for-browser", "--no-deelevate"])],
+)
+def test_firefox_is_started_as_its_system_needs(tmp_path, monkeypatch, system, flags):
+    record = f"""echo "$*" >"{tmp_path}/flags"
+        while [ "$1" != --profile ]; do shift; done
+        cp "$2/user.js" "{tmp_path}/user.js"
+    """
+    monkeypatch.setenv("CIFLOW_FIREFOX", script(tmp_path / "firefox", record))
+    monkeypatch.setattr(firefox, "sys", SimpleNamespace(platform=system))
+    with firefox.launch("about:blank", target(Backend.FIREFOX)):
+        preferences = eventually(
+            lambda: (tmp_path / "user.js").exists() and (tmp_path / "user.js").read_text()
+        )
+    assert (tmp_path / "flags").read_text().partition("--no-remote")[0].split() == flags
+    assert 'user_pref("dom.webgpu.enabled", true);' in preferences
+    for name in ("dom.webgpu.allow-in-parent", "layers.gpu-process.allow-headless"):
+        assert (f'user_pref("{name}", true);' in preferences) == (system != "linux")
 
 
 def test_doctor_shows_what_runs_and_the_remedy_for_the_rest(tmp_path):

@@ -22,8 +22,14 @@ from ciflow.spec.platforms import OS, Backend
 
 _MANUAL_SECONDS = 1800
 _NO_ADAPTER = {
-    Backend.FIREFOX: "on Linux it needs a Vulkan driver (with no GPU: apt-get install mesa-vulkan-drivers)",
-    Backend.SAFARI: "Safari has WebGPU from macOS 26 and iOS 26",
+    Backend.FIREFOX: (
+        "on Linux it needs a Vulkan driver (with no GPU: apt-get install mesa-vulkan-drivers); "
+        "on Windows and macOS, a desktop session"
+    ),
+    Backend.SAFARI: (
+        "Safari has WebGPU from macOS 26 and iOS 26; in a virtual machine it may have none, "
+        "even after `defaults write -g WebKitAllowWebGPUOnVMs -bool YES`"
+    ),
 }
 
 

@@ -51,7 +51,9 @@ _LONGEST_TEMPORARY_PATH = 40
 def flags(gpu: Gpu | None, system: str, has_vulkan_gpu: bool) -> list[str]:
     if gpu is Gpu.SOFTWARE or (system == "linux" and not has_vulkan_gpu):
         # With no hardware driver, the Vulkan flags would hang the browser.
-        return [*_ALWAYS, "--use-webgpu-adapter=swiftshader"]
+        software = [*_ALWAYS, "--use-webgpu-adapter=swiftshader"]
+        # On Windows there is no adapter at all, not even SwiftShader, unless the browser draws with Direct3D.
+        return software + ["--use-angle=d3d11-warp"] * (system == "win32")
     hardware = [*_ALWAYS, "--enable-gpu", "--ignore-gpu-blocklist"]
     vulkan = ["--use-angle=vulkan", "--enable-features=Vulkan", "--disable-vulkan-surface"]
     return hardware + vulkan * (system == "linux")

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sys
 from collections.abc import Iterator
 
 from ciflow.backends.browser.launchers import webdriver
@@ -39,25 +40,45 @@ _PREFERENCES = {
     "network.connectivity-service.enabled": False,
     "termsofuse.bypassNotification": True,
 }
+_OFF_LINUX = {
+    # There, WebGPU runs only in the GPU process, which a virtual machine or MOZ_HEADLESS may switch off.
+    "dom.webgpu.allow-in-parent": True,
+    "layers.gpu-process.allow-headless": True,
+    # A window that another one covers would be slowed down like a background tab.
+    "widget.windows.window_occlusion_tracking.enabled": False,
+}
 _ENVIRONMENT = {"MOZ_CRASHREPORTER_DISABLE": "1"}
+
+
+def settings(system: str) -> tuple[list[str], dict[str, object]]:
+    """The flags and the preferences.
+
+    Only Linux is headless. On Windows, Firefox offers no GPU but the one that draws its window.
+    """
+    if system == "linux":
+        return ["--headless"], _PREFERENCES
+    # Otherwise firefox.exe exits at once, and starts the browser without the rights that made its profile.
+    flags = ["--wait-for-browser", "--no-deelevate"] if system == "win32" else []
+    return flags, _PREFERENCES | _OFF_LINUX
 
 
 @contextlib.contextmanager
 def launch(url: str, target: Target) -> Iterator[Program]:
     binary = FIREFOX.require()
+    flags, preferences = settings(sys.platform)
     if driver := GECKODRIVER.chosen():
-        options = {"args": ["--headless"], "prefs": _PREFERENCES, "env": _ENVIRONMENT}
+        options = {"args": flags, "prefs": preferences, "env": _ENVIRONMENT}
         named = {"binary": binary} if FIREFOX.chosen() else {}  # else its own search knows a snap from a stub
         capabilities = {"moz:firefoxOptions": options | named}
         with webdriver.session(driver, capabilities, url, FIREFOX.remedy) as program:
             yield program
         return
     with scratch_folder() as folder:
-        lines = (f'user_pref("{name}", {json.dumps(value)});\n' for name, value in _PREFERENCES.items())
+        lines = (f'user_pref("{name}", {json.dumps(value)});\n' for name, value in preferences.items())
         try:
             (folder / "user.js").write_text("".join(lines))
         except OSError as error:
             raise no_room(error) from error
-        command = [binary, "--headless", "--no-remote", "--profile", str(folder), url]
+        command = [binary, *flags, "--no-remote", "--profile", str(folder), url]
         with running(command, folder, _ENVIRONMENT) as program:
             yield program
