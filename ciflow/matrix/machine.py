@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from ciflow.matrix.docker import Docker
 from ciflow.matrix.fields import Line, spelled
-from ciflow.matrix.runners import HOSTED, Runner
+from ciflow.matrix.runners import HOSTED, Runner, is_hosted_intel_mac
 from ciflow.matrix.source import Mistake
 from ciflow.matrix.stage import Stage
 from ciflow.spec.errors import BadInput
@@ -56,6 +56,10 @@ class Machine(Stage):
     @property
     def labels(self) -> Runner:
         return self.runner or (str(self.hosted_runner),)
+
+    @property
+    def is_intel_mac(self) -> bool:
+        return self.os is OS.MACOS and (self.architecture is Arch.X86_64 or is_hosted_intel_mac(self.labels))
 
     def mistakes(self) -> Iterator[Mistake]:
         if self.runner is None and self.hosted_runner is None:

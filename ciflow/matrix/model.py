@@ -1,5 +1,6 @@
 """The whole of matrix.toml, and the combinations that its flows ask for."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +10,53 @@ from ciflow.matrix.flow import Flow
 from ciflow.matrix.machine import Machine
 from ciflow.matrix.model_table import ModelTable
 from ciflow.matrix.project import Project
-from ciflow.matrix.source import Source
+from ciflow.matrix.runners import is_hosted
+from ciflow.matrix.source import Mistake, Source
 from ciflow.matrix.suites.base import Suite
 from ciflow.spec.names import glob_matches
-from ciflow.spec.platforms import Backend
+from ciflow.spec.platforms import OS, Arch, Backend, Gpu
 from ciflow.spec.rules import Rules
 
 VERSION = 1
+
+_LAST_TORCH_FOR_INTEL_MACS = (2, 2)
+
+
+def installs_torch(project: Project, suite: Suite, backend: Backend | None) -> bool:
+    """Beyond ciflow's own need, the project's `torch` goes to each job that runs commands of the project."""
+    runs_own_code = not suite.needs_oracle or suite.setup is not None
+    return project.torch is not False and (
+        suite.needs_torch(backend) or (bool(project.torch) and runs_own_code)
+    )
+
+
+def _has_torch(project: Project, machine: Machine) -> bool:
+    """False only where pip is sure to find none."""
+    if not machine.is_intel_mac or machine.own_python or "://" in (machine.torch_index or ""):
+        return True
+    if not isinstance(project.torch, str):
+        return False
+    floors = re.findall(r"(?:==|>=?|~=) *([0-9]+)\.([0-9]+)", project.torch)
+    return all((int(major), int(minor)) <= _LAST_TORCH_FOR_INTEL_MACS for major, minor in floors)
+
+
+def _lack(project: Project, suite: Suite, machine: Machine, backend: Backend | None) -> Mistake | None:
+    """What a machine lacks for a combination that could exist on its system."""
+    is_software_mac = machine.os is OS.MACOS and machine.gpu is Gpu.SOFTWARE
+    if is_software_mac and backend in (Backend.FIREFOX, Backend.SAFARI, Backend.WGPU):
+        help = 'use Apple silicon with gpu = "apple", or chromium, which brings its own'
+        return Mistake(("gpu",), f"{backend} has no software adapter on macOS", help)
+    is_hosted_arm = (
+        machine.os is OS.LINUX and machine.architecture is Arch.ARM64 and is_hosted(machine.labels)
+    )
+    if is_hosted_arm and backend is Backend.EDGE:
+        return Mistake(("arch",), "edge has no build for Linux on arm64", "use chromium")
+    if installs_torch(project, suite, backend) and not _has_torch(project, machine):
+        help = (
+            "replay fixtures there, or bring a torch of your own with `own_python` or project.torch = false"
+        )
+        return Mistake((), "PyTorch has no wheel for Intel Macs after 2.2.2", help, on_key=True)
+    return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,14 +67,19 @@ class Combination:
     machine: str
     backend: Backend | None
     obstacle: str | None
+    lack: Mistake | None
+    """An obstacle that is in the machine's table, and that few would expect."""
 
     @property
     def id(self) -> str:
         return ".".join(filter(None, (self.suite, self.machine, self.backend)))
 
+    def is_excluded_from(self, flow: Flow) -> bool:
+        return any(glob_matches(pattern, self.id) for pattern in flow.exclude)
+
     def dropped_from(self, flow: Flow) -> str | None:
-        excluded = any(glob_matches(pattern, self.id) for pattern in flow.exclude)
-        return self.obstacle or ("the flow excludes it" if excluded else None)
+        excluded = "the flow excludes it" if self.is_excluded_from(flow) else None
+        return self.obstacle or excluded or (self.lack and f"{self.lack.message} ({self.lack.help})")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +103,11 @@ class Matrix:
     def combinations(self, flow: Flow) -> Iterator[Combination]:
         for suite_name in flow.suites:
             suite = self.suites[suite_name]
-            for machine in flow.machines:
+            for name in flow.machines:
+                machine = self.machines[name]
                 for backend in suite.backend_choices():
-                    obstacle = suite.obstacle(self.machines[machine], backend)
-                    yield Combination(suite=suite_name, machine=machine, backend=backend, obstacle=obstacle)
+                    obstacle = suite.obstacle(machine, backend)
+                    lack = None if obstacle else _lack(self.project, suite, machine, backend)
+                    yield Combination(
+                        suite=suite_name, machine=name, backend=backend, obstacle=obstacle, lack=lack
+                    )

@@ -24,3 +24,7 @@ _HOSTED_LABEL = re.compile(r"(ubuntu|windows|macos)-(latest|[0-9.]+)(-(arm|intel
 def is_hosted(runner: Runner) -> bool:
     """A label that an owner chose counts as self-hosted, which is the careful reading."""
     return len(runner) == 1 and _HOSTED_LABEL.fullmatch(runner[0].lower()) is not None
+
+
+def is_hosted_intel_mac(runner: Runner) -> bool:
+    return is_hosted(runner) and re.fullmatch(r"macos-.*-(intel|large)", runner[0].lower()) is not None

@@ -7,6 +7,7 @@ from ciflow.matrix.model import Matrix
 from ciflow.matrix.source import Mistake
 from ciflow.matrix.suites.base import Suite
 from ciflow.plan.job import Job
+from ciflow.plan.platform_warnings import platform_warnings
 from ciflow.plan.shares import longest_piece
 from ciflow.spec.names import quoted
 from ciflow.spec.tiers import ModelUnit, Tier
@@ -28,6 +29,7 @@ def warnings_of(matrix: Matrix, jobs: Sequence[Job]) -> Iterator[Mistake]:
     for name, suite in matrix.suites.items():
         for warning in suite.warnings():
             yield replace(warning, at=("suites", name, *warning.at))
+    yield from platform_warnings(matrix, jobs)
     yield from _model_warnings(matrix, jobs)
     for section in ("tolerance", "skip", "xfail"):
         for index, rule in enumerate(getattr(matrix.rules, section)):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ciflow.matrix.machine import Machine
+from ciflow.matrix.model import installs_torch
 from ciflow.matrix.project import Project
 from ciflow.plan.job import Job
 from ciflow.spec.platforms import OS, Backend, Gpu
@@ -56,14 +57,14 @@ def needs_of_build(project: Project, machine: Machine) -> Needs:
 
 def needs_of_job(project: Project, machine: Machine, job: Job) -> Needs:
     oracle = job.suite.needs_oracle or bool(project.torch)
-    installs_torch = oracle and project.torch is not False
+    with_torch = installs_torch(project, job.suite, job.backend)
     browser = job.backend if job.backend and job.backend.is_browser else None
     # The Chromium family carries its own software Vulkan.
     swiftshader = machine.gpu is Gpu.SOFTWARE and job.backend not in (Backend.FIREFOX, Backend.WGPU)
     needs_vulkan = machine.os is OS.LINUX and uses_webgpu(job) and not swiftshader
     return Needs(
         oracle=oracle,
-        torch_index=torch_index(machine, on_device=not uses_webgpu(job)) if installs_torch else None,
+        torch_index=torch_index(machine, on_device=not uses_webgpu(job)) if with_torch else None,
         pytest=job.suite.kind == "pytest",
         models=job.suite.kind == "models",
         browser="android" if browser and machine.os is OS.ANDROID else browser and browser.value,

@@ -87,6 +87,10 @@ class Suite(Stage):
         """Why this combination cannot exist, if it cannot."""
         return None
 
+    def needs_torch(self, backend: Backend | None) -> bool:
+        """Whether ciflow itself imports torch to run it there."""
+        return self.needs_oracle
+
     def units(self, ops: Sequence[str] = ()) -> tuple[str, ...] | None:
         """What is sharded, cut down to the `ops` patterns if any; None where only collection can tell."""
         return None

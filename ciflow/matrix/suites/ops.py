@@ -101,6 +101,10 @@ class OpsSuite(JudgedSuite):
     def shapes_workflow(self) -> bool:
         return super().shapes_workflow or bool(self.fuzz_minutes)
 
+    def needs_torch(self, backend: Backend | None) -> bool:
+        """Fixtures hold their expected values."""
+        return backend is Backend.TORCH or bool(self.ops)
+
     def units(self, ops: Sequence[str] = ()) -> tuple[str, ...] | None:
         if not self.ops and self.fixtures:
             return None
