@@ -1,6 +1,5 @@
 """What `init` can be asked for."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -56,10 +55,6 @@ class Sample:
     kernel: str
     """The file that holds the arithmetic."""
     backends: tuple[Backend, ...]
-
-    def backends_on(self, machines: Collection[MachinePreset]) -> tuple[Backend, ...]:
-        has_safari = MachinePreset.MAC in machines and Backend.CHROMIUM in self.backends
-        return (*self.backends, Backend.SAFARI) if has_safari else self.backends
 
 
 _WGSL = Sample(

@@ -88,14 +88,14 @@ def test_the_xpu_pipeline():
     assert workflow["on"]["schedule"] == [{"cron": "29 8 * * *"}]
 
 
-def test_three_browsers_on_three_systems_make_seven_jobs():
-    assert len(workflows(REPO / "examples/browsers")["webgpu"]["jobs"]["gate"]["needs"]) == 1 + 7
+def test_two_browsers_on_three_systems_make_six_jobs():
+    assert len(workflows(REPO / "examples/browsers")["webgpu"]["jobs"]["gate"]["needs"]) == 1 + 6
 
 
 def test_a_build_on_another_machine_runs_once():
     jobs = workflows(REPO / "examples/rust-wasm")["kernels"]["jobs"]
     assert [id for id in jobs if id.startswith("build")] == ["build_wasm_linux"]
-    assert "build_wasm_linux" in jobs["test_browser_mac_safari"]["needs"]
+    assert "build_wasm_linux" in jobs["test_browser_mac_firefox"]["needs"]
 
 
 def test_our_own_pushes_and_crons_need_only_free_runners():

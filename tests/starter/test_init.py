@@ -64,7 +64,21 @@ def test_every_machine_gives_sound_workflows(project):
     lint(project.root)
     run("check-jsonschema", "--schemafile", "matrix.schema.json", "matrix.toml", cwd=project.root, check=True)
     assert "pull_request" not in written(project)["flows"]["kernels"]["on"]
-    assert "sample-js.mac.safari" in project.read(".ci/install.sh")
+
+
+@pytest.mark.parametrize(
+    ("presets", "jobs"),
+    [
+        ("js", {"sample-js.mac.chromium": "apple"}),
+        ("torch", {"sample-torch.mac.torch": "software"}),
+        ("js,torch", {"sample-js.mac.chromium": "apple", "sample-torch.mac-cpu.torch": "software"}),
+    ],
+)
+def test_a_hosted_mac_gets_neither_safari_nor_mps(project, presets, jobs):
+    init(project, "--preset", presets, "--machine", "mac")
+    render(project)
+    planned = make_plan(load_matrix(project.root / "matrix.toml")).jobs
+    assert {id: job.machine.gpu for id, job in planned.items()} == jobs
 
 
 def test_each_sample_is_green_until_its_arithmetic_is_wrong(project):

@@ -69,11 +69,6 @@ case ${1-} in
     install_torch ''
     "$here/webgpu.sh" firefox
     ;;
-  browser.mac.safari)
-    install_extra run
-    install_torch ''
-    "$here/webgpu.sh" safari
-    ;;
   browser.windows.firefox)
     install_extra run
     install_torch https://download.pytorch.org/whl/cpu

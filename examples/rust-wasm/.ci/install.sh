@@ -52,15 +52,21 @@ case ${1-} in
     install_torch https://download.pytorch.org/whl/cpu
     "$here/webgpu.sh" chromium
     ;;
+  browser.linux.firefox)
+    install_extra run
+    install_torch https://download.pytorch.org/whl/cpu
+    "$here/webgpu.sh" packages libvulkan1 mesa-vulkan-drivers
+    "$here/webgpu.sh" firefox
+    ;;
   browser.mac.chromium)
     install_extra run
     install_torch ''
     "$here/webgpu.sh" chromium
     ;;
-  browser.mac.safari)
+  browser.mac.firefox)
     install_extra run
     install_torch ''
-    "$here/webgpu.sh" safari
+    "$here/webgpu.sh" firefox
     ;;
   rust.mac | \
     build:wasm.linux)

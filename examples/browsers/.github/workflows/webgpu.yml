@@ -58,7 +58,6 @@ jobs:
       test_browser_linux_firefox: ${{ steps.select.outputs.test_browser_linux_firefox }}
       test_browser_mac_chromium: ${{ steps.select.outputs.test_browser_mac_chromium }}
       test_browser_mac_firefox: ${{ steps.select.outputs.test_browser_mac_firefox }}
-      test_browser_mac_safari: ${{ steps.select.outputs.test_browser_mac_safari }}
       test_browser_windows_chromium: ${{ steps.select.outputs.test_browser_windows_chromium }}
       test_browser_windows_firefox: ${{ steps.select.outputs.test_browser_windows_firefox }}
     steps:
@@ -151,24 +150,6 @@ jobs:
       ops: ${{ inputs.ops }}
       seed: ${{ inputs.seed }}
 
-  test_browser_mac_safari:
-    name: browser.mac.safari ${{ matrix.shard }}
-    needs: [plan]
-    if: needs.plan.outputs.test_browser_mac_safari != ''
-    strategy:
-      fail-fast: false
-      matrix:
-        # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_browser_mac_safari || '[]') }}
-    permissions:
-      contents: read
-    uses: ./.github/workflows/_test.mac.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
-    with:
-      job: browser.mac.safari
-      shard: ${{ matrix.shard }}
-      ops: ${{ inputs.ops }}
-      seed: ${{ inputs.seed }}
-
   test_browser_windows_chromium:
     name: browser.windows.chromium ${{ matrix.shard }}
     needs: [plan]
@@ -217,7 +198,6 @@ jobs:
       - test_browser_linux_firefox
       - test_browser_mac_chromium
       - test_browser_mac_firefox
-      - test_browser_mac_safari
       - test_browser_windows_chromium
       - test_browser_windows_firefox
     if: always() && needs.plan.result != 'skipped'

@@ -53,8 +53,9 @@ jobs:
       partial: ${{ steps.select.outputs.partial }}
       build_wasm_linux: ${{ steps.select.outputs.build_wasm_linux }}
       test_browser_linux_chromium: ${{ steps.select.outputs.test_browser_linux_chromium }}
+      test_browser_linux_firefox: ${{ steps.select.outputs.test_browser_linux_firefox }}
       test_browser_mac_chromium: ${{ steps.select.outputs.test_browser_mac_chromium }}
-      test_browser_mac_safari: ${{ steps.select.outputs.test_browser_mac_safari }}
+      test_browser_mac_firefox: ${{ steps.select.outputs.test_browser_mac_firefox }}
       test_rust_mac: ${{ steps.select.outputs.test_rust_mac }}
     steps:
       - name: Check out
@@ -101,6 +102,25 @@ jobs:
       ops: ${{ inputs.ops }}
       seed: ${{ inputs.seed }}
 
+  test_browser_linux_firefox:
+    name: browser.linux.firefox ${{ matrix.shard }}
+    needs: [plan, build_wasm_linux]
+    if: needs.plan.outputs.test_browser_linux_firefox != ''
+    strategy:
+      fail-fast: false
+      matrix:
+        # 1/2 to 2/2, unless a manual run chooses fewer ops
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_browser_linux_firefox || '[]') }}
+    permissions:
+      contents: read
+    uses: ./.github/workflows/_test.linux.browser.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
+    with:
+      build-artifact: ${{ needs.build_wasm_linux.outputs.artifact }}
+      job: browser.linux.firefox
+      shard: ${{ matrix.shard }}
+      ops: ${{ inputs.ops }}
+      seed: ${{ inputs.seed }}
+
   test_browser_mac_chromium:
     name: browser.mac.chromium ${{ matrix.shard }}
     needs: [plan, build_wasm_linux]
@@ -120,21 +140,21 @@ jobs:
       ops: ${{ inputs.ops }}
       seed: ${{ inputs.seed }}
 
-  test_browser_mac_safari:
-    name: browser.mac.safari ${{ matrix.shard }}
+  test_browser_mac_firefox:
+    name: browser.mac.firefox ${{ matrix.shard }}
     needs: [plan, build_wasm_linux]
-    if: needs.plan.outputs.test_browser_mac_safari != ''
+    if: needs.plan.outputs.test_browser_mac_firefox != ''
     strategy:
       fail-fast: false
       matrix:
         # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_browser_mac_safari || '[]') }}
+        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_browser_mac_firefox || '[]') }}
     permissions:
       contents: read
     uses: ./.github/workflows/_test.mac.browser.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
     with:
       build-artifact: ${{ needs.build_wasm_linux.outputs.artifact }}
-      job: browser.mac.safari
+      job: browser.mac.firefox
       shard: ${{ matrix.shard }}
       ops: ${{ inputs.ops }}
       seed: ${{ inputs.seed }}
@@ -167,8 +187,9 @@ jobs:
       - plan
       - build_wasm_linux
       - test_browser_linux_chromium
+      - test_browser_linux_firefox
       - test_browser_mac_chromium
-      - test_browser_mac_safari
+      - test_browser_mac_firefox
       - test_rust_mac
     if: always() && needs.plan.result != 'skipped'
     runs-on: ubuntu-24.04
