@@ -105,6 +105,10 @@ case ${1-}/$system in
     have firefox "/c/Program Files/Mozilla Firefox/firefox.exe" || choco install --yes --no-progress firefox
     ;;
   safari/macos)
+    # WebKit gives no adapter in a virtual machine, such as GitHub's, unless it is told to.
+    if [[ $(sysctl -n kern.hv_vmm_present 2>/dev/null) == 1 ]]; then
+      defaults write -g WebKitAllowWebGPUOnVMs -bool YES
+    fi
     if can_be_root; then
       as_root safaridriver --enable
     else

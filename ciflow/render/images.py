@@ -78,6 +78,8 @@ def dockerfiles(
         native = name in builders or not all(map(uses_webgpu, jobs))
         vulkan = any(job.backend is None or uses_webgpu(job) for job in jobs)
         compiles = name in builders or any(job.facts["library"] in (None, "inductor") for job in jobs)
+        # Even eager torch has ops written in Triton, which compiles a launcher in C when it first runs.
+        compiles |= native and machine.gpu is not Gpu.SOFTWARE
         intel = machine.gpu is Gpu.INTEL
         minor = ".".join(project.python.split(".")[:2])
         yield templates.fill(

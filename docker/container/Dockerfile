@@ -12,13 +12,15 @@ RUN apt-get update \
  && apt-get install --yes --no-install-recommends ca-certificates curl git libatomic1 libvulkan1 mesa-vulkan-drivers \
  && rm -rf /var/lib/apt/lists/*
 
-# The environment sees the base's packages, so a torch that the base brings stays in use.
-RUN if ! python3 -c 'import ensurepip' 2>/dev/null; then \
+# Triton needs Python's headers.
+RUN if ! python3 -c 'import ensurepip, sysconfig; open(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null; then \
       apt-get update \
       && apt-get install --yes --no-install-recommends python3-dev python3-venv \
       && rm -rf /var/lib/apt/lists/*; \
-    fi \
- && python3 -m venv /opt/ciflow \
+    fi
+
+# The environment sees the base's packages, so a torch that the base brings stays in use.
+RUN python3 -m venv /opt/ciflow \
  && python3 -c 'import site; print(*(f"import site; site.addsitedir({d!r})" for d in site.getsitepackages()), sep="\n")' \
       >"$(/opt/ciflow/bin/python -c 'import site; print(site.getsitepackages()[0])')/base.pth"
 ENV PATH=/opt/ciflow/bin:$PATH

@@ -9,14 +9,15 @@ USER root
 ARG DEBIAN_FRONTEND=noninteractive
 
 RUN apt-get update \
- && apt-get install --yes --no-install-recommends ca-certificates curl git libatomic1 libvulkan1 mesa-vulkan-drivers \
+ && apt-get install --yes --no-install-recommends build-essential ca-certificates curl git libatomic1 libvulkan1 mesa-vulkan-drivers \
  && rm -rf /var/lib/apt/lists/*
 
-# Ubuntu's own compute driver is too old for torch.
+# Ubuntu's own compute driver is too old for torch. Triton needs libze-dev and intel-ocloc.
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends gpg-agent software-properties-common \
  && add-apt-repository --yes ppa:kobuk-team/intel-graphics \
- && apt-get install --yes --no-install-recommends intel-opencl-icd libze-intel-gpu1 libze1 python3.12-dev python3.12-venv \
+ && apt-get install --yes --no-install-recommends intel-ocloc intel-opencl-icd libze-dev libze-intel-gpu1 libze1 \
+ && apt-get install --yes --no-install-recommends python3.12-dev python3.12-venv \
  && rm -rf /var/lib/apt/lists/* \
  && python3.12 -m venv /opt/ciflow
 ENV PATH=/opt/ciflow/bin:$PATH

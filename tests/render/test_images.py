@@ -1,5 +1,8 @@
 """Dockerfiles, and the image and container scripts against a stand-in for Docker."""
 
+import re
+import sys
+
 import pytest
 
 from tests.render.github import Event, pull_request, push
@@ -11,7 +14,9 @@ def script(project, tmp_path):
     """Runs a script of the project, and gives its output and what it asked of Docker."""
     env = {
         "PATH": fake_programs(
-            tmp_path / "bin", docker=f'exec "{HERE}/bin/docker" "$@"', getent="echo g:x:44:"
+            tmp_path / "bin",
+            docker=f'if [[ $1 == info ]]; then echo "$RUNTIMES"; else exec "{HERE}/bin/docker" "$@"; fi',
+            getent="echo g:x:44:",
         ),
         "DOCKER_STATE": str(tmp_path / "docker"),
         "GITHUB_REPOSITORY": "Example/Kernels",
@@ -45,6 +50,58 @@ def test_an_image_has_browsers_only_where_a_suite_needs_them(project):
 def test_an_image_has_no_torch_where_the_build_brings_it(project):
     text = matrix_text(project="torch = false", machine="docker = true")
     assert "pip install" not in project.render(text).read("docker/box/Dockerfile")
+
+
+@pytest.mark.parametrize(
+    ("gpu", "backend", "compiler"),
+    [
+        ("nvidia", "torch", True),
+        ("amd", "torch", True),
+        ("intel", "torch", True),
+        ("nvidia", "wgpu", False),
+        ("software", "torch", False),
+    ],
+)
+def test_torch_on_a_gpu_gets_what_triton_compiles_with(project, gpu, backend, compiler):
+    text = matrix_text(
+        machine=f'gpu = "{gpu}"\nrunner = "own"\ndocker = true', suite=f'backends = "{backend}"'
+    )
+    packages = project.render(text).read("docker/box/Dockerfile").split()
+    assert ("build-essential" in packages) == compiler
+    assert ({"intel-ocloc", "libze-dev"} <= set(packages)) == (gpu == "intel")
+
+
+@pytest.mark.parametrize(
+    ("is_old", "has_torch", "system", "outcome"),
+    [
+        (False, True, "ubuntu", "kept"),
+        (True, False, "ubuntu", "replaced"),
+        (True, True, "ubuntu", "refused"),
+        (True, False, "debian", "refused"),
+    ],
+)
+def test_the_python_of_a_base(project, tmp_path, is_old, has_torch, system, outcome):
+    """Runs the instruction that makes the environment, with a folder in the place of the image."""
+    dockerfile = project.render(matrix_text(machine='docker.base = "a/b:1"')).read("docker/box/Dockerfile")
+    [command] = (
+        one for one in re.findall(r"(?m)^RUN (.*)", dockerfile.replace("\\\n", "")) if "-m venv" in one
+    )
+    (tmp_path / "os-release").write_text(f"ID={system}\n")
+    python3 = f"""case "$*" in
+        *version_info*) exit {int(is_old)} ;;
+        *find_spec*) exit {int(not has_torch)} ;;
+        -V) echo Python 3.10.12 ;;
+        *) exec "{sys.executable}" "$@" ;;
+    esac"""
+    echoing = dict.fromkeys(["apt-get", "add-apt-repository", "python3.12"], 'echo "${0##*/} $*"')
+    path = fake_programs(tmp_path / "bin", python3=python3, **echoing)
+    done = run(
+        "sh", "-c", re.sub("/(opt|etc|var)/", f"{tmp_path}/", command), cwd=tmp_path, env={"PATH": path}
+    )
+    assert (done.returncode != 0) == ("has Python 3.10.12" in done.stderr) == (outcome == "refused")
+    assert ("python3.12 -m venv" in done.stdout) == (outcome == "replaced")
+    if outcome == "kept":
+        run(tmp_path / "ciflow/bin/python", "-c", "import yaml", cwd=tmp_path, check=True)
 
 
 def test_the_tag_follows_the_contents(project, script):
@@ -118,6 +175,17 @@ def test_a_container_gets_its_gpu(project, script, gpu, flags):
     *cleanup, elsewhere = script("container.sh", "start", "box", "--no-gpu", CIFLOW_IMAGE=image)[1]
     assert verbs(cleanup) == ["ps", "restart", "exec", "rm"] and "chown" in cleanup[2]
     assert not any(flag in elsewhere for flag in flags)
+
+
+@pytest.mark.parametrize(("runtimes", "used"), [('{"nvidia":{},"runc":{}}', True), ('{"runc":{}}', False)])
+def test_the_runtime_that_mounts_nvidias_vulkan_driver_is_used_if_docker_has_it(
+    project, script, runtimes, used
+):
+    project.render(matrix_text(machine='gpu = "nvidia"\nrunner = "own"\ndocker = true'))
+    image = script("image.sh", "name", "box")[0].strip()
+    script("image.sh", "build", "box")
+    started = script("container.sh", "start", "box", CIFLOW_IMAGE=image, RUNTIMES=runtimes)[1][-1]
+    assert "--gpus all" in started and ("--runtime nvidia" in started) == used
 
 
 def test_only_named_variables_enter_and_no_value_is_on_the_command_line(project, script):

@@ -1,6 +1,7 @@
 """The generated scripts, run by bash. Programs that need hardware or an account are stand-ins."""
 
 import os
+import re
 import sys
 import tomllib
 
@@ -130,6 +131,26 @@ def test_pip_never_hears_of_a_torch_that_the_user_brings(project, tmp_path, sett
     assert "numpy" in calls and "torch" not in calls and "[run]" not in calls
 
 
+@pytest.mark.parametrize(
+    ("setting", "suite", "installed"),
+    [
+        ("", 'backends = "wgpu"', False),
+        ("", 'backends = "wgpu"\nsetup = "make"', False),
+        ('torch = "2.13.0"', 'backends = "wgpu"', False),
+        ('torch = "2.13.0"', 'backends = "wgpu"\nsetup = "make"', True),
+        ("", 'backends = "torch"', True),
+    ],
+)
+def test_fixtures_on_webgpu_install_no_torch(project, tmp_path, setting, suite, installed):
+    text = matrix_text(project=setting, machine='os = "windows"', suite=f'{suite}\nfixtures = "cases.json"')
+    text = text.replace('["add", "mul"]', "[]")
+    job = "ops.box.torch" if "torch" in suite else "ops.box.wgpu"
+    calls = " ".join(pip_calls(project, tmp_path, text, job))
+    assert "numpy" in calls and ("torch" in calls) == installed
+    project.render(text.replace('os = "windows"', 'os = "linux"\ndocker = true'))
+    assert ("TORCH_INDEX" in project.read("docker/box/Dockerfile")) == installed
+
+
 def test_with_no_setting_runner_and_image_get_the_range_of_the_package(project, tmp_path):
     extra = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]["optional-dependencies"]["run"]
     installed = pip_calls(project, tmp_path, matrix_text(), "ops.box.torch")[-1].split()[-1]
@@ -160,6 +181,36 @@ def test_a_bare_machine_gets_its_browser(project, tmp_path, system, browser, com
     fake_programs(tmp_path / "bin", uname=f"echo {system}", id="echo 0", grep="exit 1", **echoing, **real)
     arguments = (f"PATH={tmp_path / 'bin'}", "/bin/bash", ".ci/webgpu.sh", *browser.split())
     assert run("env", *arguments, cwd=project.root, check=True).stdout.splitlines()[-1] == command
+
+
+@pytest.mark.parametrize("is_virtual", [True, False])
+def test_safari_is_allowed_a_gpu_in_a_virtual_mac(project, tmp_path, is_virtual):
+    project.render(matrix_text(suite='backends = "chromium"'))
+    programs = {"uname": "echo Darwin", "id": "echo 0", "safaridriver": "true", "defaults": 'echo "$*"'}
+    path = fake_programs(tmp_path / "bin", sysctl=f"echo {int(is_virtual)}", **programs)
+    done = run(".ci/webgpu.sh", "safari", cwd=project.root, env={"PATH": path}, check=True)
+    assert done.stdout == "write -g WebKitAllowWebGPUOnVMs -bool YES\n" * is_virtual
+
+
+@pytest.mark.parametrize(
+    ("keys", "driver", "capability", "warned"),
+    [
+        ("", "580.65.06", "7.5", []),
+        ("", "615.10", "12.0", []),
+        ("", "570.86.15", "9.0", ["driver_version is 570.86.15"]),
+        ("", "580.65.06", "7.0", ["compute_cap is 7.0"]),
+        ("", "470.82", "", ["driver_version is 470.82"]),  # too old to know the second question
+        ('torch_index = "cu126"', "570.86.15", "7.0", []),
+    ],
+)
+def test_a_gpu_too_old_for_the_default_torch_is_told_the_remedy(
+    project, tmp_path, keys, driver, capability, warned
+):
+    project.render(matrix_text(machine=f'{OWN}gpu = "nvidia"\n{keys}'))
+    answers = f'case $1 in *driver*) echo {driver} ;; *cap) echo {capability}; [[ "{capability}" ]] ;; esac'
+    path = fake_programs(tmp_path / "bin", **{"nvidia-smi": answers})
+    said = run(".ci/health.sh", "nvidia", cwd=project.root, env={"PATH": path}, check=True).stdout
+    assert re.findall(r"::warning::This GPU's (.*), and .*cu126", said) == warned
 
 
 @pytest.mark.parametrize(

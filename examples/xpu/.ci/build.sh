@@ -23,8 +23,11 @@ case ${1-} in
     exit
     ;;
   wheel.xpu)
+    export TORCH_XPU_ARCH_LIST=pvc
     export USE_XPU=1
-    run_build 'pip install -r requirements.txt build && python -m build --wheel --no-isolation'
+    run_build 'source /opt/intel/oneapi/setvars.sh --force
+pip install -r requirements.txt build
+python -m build --wheel --no-isolation'
     ciflow_patterns=('dist/*.whl')
     ;;
   *)

@@ -40,7 +40,9 @@ run_setup() {
 case $(cut -d . -f 1 <<<"$ciflow_job") in
   default)
     export PYTHONSAFEPATH=1
-    run_setup 'pip install dist/*.whl expecttest hypothesis'
+    run_setup 'source /opt/intel/oneapi/setvars.sh --force
+pip install -r requirements.txt dist/*.whl
+python -c '"'"'import torch; assert torch.xpu.is_available()'"'"''
     ;;
 esac
 

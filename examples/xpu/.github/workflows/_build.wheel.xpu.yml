@@ -37,6 +37,7 @@ jobs:
       artifact: build.wheel.xpu.attempt-${{ github.run_attempt }}
     env:
       CIFLOW_IMAGE: ${{ inputs.image }}
+      TORCH_XPU_ARCH_LIST: pvc
       USE_XPU: "1"
     steps:
       - name: Check out
@@ -65,10 +66,10 @@ jobs:
         run: .ci/container.sh start xpu
       - name: Install ciflow and what the build needs
         timeout-minutes: 25
-        run: .ci/container.sh exec --env USE_XPU .ci/install.sh build:wheel.xpu
+        run: .ci/container.sh exec --env 'TORCH_XPU_ARCH_LIST USE_XPU' .ci/install.sh build:wheel.xpu
       - name: Build
         timeout-minutes: 240
-        run: .ci/container.sh exec --env USE_XPU .ci/build.sh wheel.xpu "$RUNNER_TEMP/ciflow-build"
+        run: .ci/container.sh exec --env 'TORCH_XPU_ARCH_LIST USE_XPU' .ci/build.sh wheel.xpu "$RUNNER_TEMP/ciflow-build"
       - name: Upload the outputs
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:

@@ -2,7 +2,7 @@
 # change the matrix and run `ciflow render`.
 #
 # The image of the machine xpu. Each job installs ciflow, so a new ciflow needs no new image.
-ARG BASE=ubuntu:24.04
+ARG BASE=intel/deep-learning-essentials:2026.0.0-devel-ubuntu24.04
 FROM ${BASE}
 
 USER root
@@ -12,15 +12,32 @@ RUN apt-get update \
  && apt-get install --yes --no-install-recommends build-essential ca-certificates curl git libatomic1 libvulkan1 mesa-vulkan-drivers \
  && rm -rf /var/lib/apt/lists/*
 
-# Ubuntu's own compute driver is too old for torch.
-RUN apt-get update \
- && apt-get install --yes --no-install-recommends gpg-agent software-properties-common \
- && add-apt-repository --yes ppa:kobuk-team/intel-graphics \
- && apt-get install --yes --no-install-recommends intel-opencl-icd libze-intel-gpu1 libze1 python3.12-dev python3.12-venv \
- && rm -rf /var/lib/apt/lists/* \
- && python3.12 -m venv /opt/ciflow
+# Triton needs Python's headers.
+RUN if ! python3 -c 'import ensurepip, sysconfig; open(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null; then \
+      apt-get update \
+      && apt-get install --yes --no-install-recommends python3-dev python3-venv \
+      && rm -rf /var/lib/apt/lists/*; \
+    fi
+
+# The environment sees the base's packages, so a torch that the base brings stays in use.
+# A Python that is too old for ciflow is passed over, unless that would lose such a torch.
+RUN if python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then \
+      python3 -m venv /opt/ciflow \
+      && python3 -c 'import site; print(*(f"import site; site.addsitedir({d!r})" for d in site.getsitepackages()), sep="\n")' \
+           >"$(/opt/ciflow/bin/python -c 'import site; print(site.getsitepackages()[0])')/base.pth"; \
+    elif grep -q '^ID=ubuntu' /etc/os-release && ! python3 -c 'import importlib.util as util, sys; sys.exit(not util.find_spec("torch"))'; then \
+      apt-get update \
+      && apt-get install --yes --no-install-recommends gpg-agent software-properties-common \
+      && add-apt-repository --yes ppa:deadsnakes/ppa \
+      && apt-get install --yes --no-install-recommends python3.12-dev python3.12-venv \
+      && rm -rf /var/lib/apt/lists/* \
+      && python3.12 -m venv /opt/ciflow; \
+    else \
+      echo "error: the base has $(python3 -V), and ciflow needs 3.11 or later; name a newer docker.base" >&2; \
+      exit 1; \
+    fi
 ENV PATH=/opt/ciflow/bin:$PATH
 
 RUN apt-get update \
- && apt-get install --yes --no-install-recommends cmake ninja-build \
+ && apt-get install --yes --no-install-recommends cmake intel-ocloc libze-dev ninja-build \
  && rm -rf /var/lib/apt/lists/*

@@ -46,7 +46,9 @@ start() {
       gpu+=(--env ROCR_VISIBLE_DEVICES --env HIP_VISIBLE_DEVICES)
       ;;
     "nvidia")
-      gpu=(--gpus all --env NVIDIA_DRIVER_CAPABILITIES=compute,utility,graphics)
+      gpu=(--gpus all --env NVIDIA_DRIVER_CAPABILITIES=compute,utility,graphics --env CUDA_VISIBLE_DEVICES)
+      # --gpus alone may mount CUDA and not the Vulkan driver, which NVIDIA's own runtime does.
+      if [[ $(docker info --format '{{json .Runtimes}}') == *'"nvidia":'* ]]; then gpu+=(--runtime nvidia); fi
       ;;
     *)
       echo "error: $1 is not a Docker machine; those are: amd, nvidia" >&2

@@ -41,3 +41,14 @@ case $vendor/$(uname -s) in
       grep -Ei "$name"
     ;;
 esac
+
+# Only a warning, since an image or a runner that brings its own torch keeps it.
+if [[ $vendor == nvidia ]] && grep -q '/cu13[0-9]' "$(dirname -- "$0")/install.sh"; then
+  for least in driver_version=580 compute_cap=7.5; do
+    found=$(nvidia-smi "--query-gpu=${least%=*}" --format=csv,noheader 2>/dev/null | sed -n 1p | tr -d '\r') || continue
+    if awk -v found="$found" -v least="${least#*=}" 'BEGIN { exit !(found + 0 > 0 && found + 0 < least + 0) }'; then
+      echo "::warning::This GPU's ${least%=*} is $found, and torch for CUDA 13 needs ${least#*=}." \
+        "If torch finds no device, give this machine torch_index = \"cu126\"."
+    fi
+  done
+fi
