@@ -79,7 +79,8 @@ class Combination:
 
     def dropped_from(self, flow: Flow) -> str | None:
         excluded = "the flow excludes it" if self.is_excluded_from(flow) else None
-        return self.obstacle or excluded or (self.lack and f"{self.lack.message} ({self.lack.help})")
+        lack = f"{self.lack.message} ({self.lack.help})" if self.lack else None
+        return self.obstacle or excluded or lack
 
 
 @dataclass(frozen=True, kw_only=True)
