@@ -47,6 +47,8 @@ start() {
       ;;
     "container")
       ;;
+    "debian")
+      ;;
     "intel")
       add_render_devices
       gpu+=(--env ZE_AFFINITY_MASK)
@@ -57,7 +59,7 @@ start() {
       if [[ $(docker info --format '{{json .Runtimes}}') == *'"nvidia":'* ]]; then gpu+=(--runtime nvidia); fi
       ;;
     *)
-      echo "error: $1 is not a Docker machine; those are: amd, container, intel, nvidia" >&2
+      echo "error: $1 is not a Docker machine; those are: amd, container, debian, intel, nvidia" >&2
       exit 2
       ;;
   esac

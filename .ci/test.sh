@@ -22,6 +22,11 @@ shift
 if [[ $# != 0 && $1 != -* ]]; then
   set -- --shard "$@"
 fi
+
+# A step of the project's may have put another Python first. A command keeps that one.
+if [[ -n ${CIFLOW_BIN-} && $ciflow_job != lint.* ]]; then
+  PATH=$(cd "$CIFLOW_BIN" && pwd):$PATH
+fi
 ciflow_run=(ciflow run "$ciflow_job" --matrix "$ciflow_project"/matrix.toml "$@")
 
 # In this shell, so that the tests see what it exports.
@@ -41,11 +46,24 @@ case $(cut -d . -f 1 <<<"$ciflow_job") in
   exported)
     run_setup 'pip install --quiet scikit-learn'
     ;;
+  lint)
+    run_setup 'pip install --quiet --editable '"'"'.[models]'"'"' --requirement requirements-dev.txt'
+    ;;
   models)
     run_setup 'pip install --quiet scikit-learn'
     ;;
+  portable)
+    export PYTHONUTF8=1
+    run_setup 'pip install --quiet --requirement requirements-dev.txt'
+    ;;
   pretrained)
     run_setup 'pip install --quiet scikit-learn'
+    ;;
+  tests)
+    export OMP_WAIT_POLICY=PASSIVE
+    run_setup 'pip install --quiet --editable '"'"'.[models]'"'"' --requirement requirements-dev.txt
+tools/setup-browser-checks
+export PATH=$PWD/.tools/bin:$PATH'
     ;;
   training)
     run_setup 'pip install --quiet scikit-learn'

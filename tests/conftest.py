@@ -18,7 +18,6 @@ SLOWEST = (
 
 # These run only with --long. With them, CI would come too near to its 20 minutes.
 LONG = (
-    "test_a_fork_goes_through_image_build_and_test",
     "test_speed_in_a_browser_on_the_other_engine",
     "test_halves_pass_and_a_retry_is_flaky",
     "test_webdriver_opens_firefox_and_again_after_a_lost_device",

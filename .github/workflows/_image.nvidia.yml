@@ -4,13 +4,14 @@ name: image nvidia
 
 "on":
   workflow_call:
+    # GitHub drops an output that holds a secret, as an image's name may hold the registry's user.
     outputs:
-      image:
-        description: The image, tagged with the hash of what it is built from
-        value: ${{ jobs.image.outputs.image }}
-      artifact:
-        description: The artifact that holds the image, if it could not be pushed
-        value: ${{ jobs.image.outputs.artifact }}
+      tag:
+        description: The hash of what the image is built from
+        value: ${{ jobs.image.outputs.tag }}
+      attempt:
+        description: Which attempt left the image in an artifact, if it could not be pushed
+        value: ${{ jobs.image.outputs.attempt }}
 
 permissions: {}
 
@@ -27,8 +28,8 @@ jobs:
       contents: read
       packages: write # to push the image
     outputs:
-      image: ${{ steps.image.outputs.image }}
-      artifact: ${{ steps.image.outputs.artifact }}
+      tag: ${{ steps.image.outputs.tag }}
+      attempt: ${{ steps.image.outputs.attempt }}
     steps:
       - name: Check out
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
@@ -48,12 +49,12 @@ jobs:
           DELIVERY: >-
             ${{ (github.actor == 'dependabot[bot]' || github.event_name == 'pull_request'
             && github.event.pull_request.head.repo.full_name != github.repository) && 'save' || 'push' }}
-        run: .ci/image.sh "$DELIVERY" nvidia
+        run: bash .ci/image.sh "$DELIVERY" nvidia
       - name: Upload the image
-        if: steps.image.outputs.artifact != ''
+        if: steps.image.outputs.attempt != ''
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
-          name: ${{ steps.image.outputs.artifact }}
+          name: image.nvidia.attempt-${{ steps.image.outputs.attempt }}
           path: ${{ runner.temp }}/ciflow-image
           if-no-files-found: error
           compression-level: 0

@@ -5,10 +5,10 @@ name: test container.pretrained
 "on":
   workflow_call:
     inputs:
-      image:
+      image-tag:
         type: string
         required: true
-      image-artifact:
+      image-attempt:
         description: Set where the image could not be pushed
         type: string
       job:
@@ -41,7 +41,6 @@ jobs:
       CIFLOW_JOB: ${{ inputs.job }}
       CIFLOW_OPS: ${{ inputs.ops }}
       CIFLOW_SEED: ${{ inputs.seed }}
-      CIFLOW_IMAGE: ${{ inputs.image }}
     steps:
       - name: Check out
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
@@ -60,15 +59,22 @@ jobs:
           registry: ghcr.io
           username: ${{ github.actor }}
           password: ${{ github.token }}
+      - name: Name the image
+        env:
+          CIFLOW_IMAGE_TAG: ${{ inputs.image-tag }}
+        # The name comes from the matrix, and the tag is a hash that the image job computed.
+        run: | # zizmor: ignore[github-env]
+          image=$(bash .ci/image.sh name container)
+          echo "CIFLOW_IMAGE=$image" >>"$GITHUB_ENV"
       - name: Download the image
-        if: inputs.image-artifact != ''
+        if: inputs.image-attempt != ''
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          name: ${{ inputs.image-artifact }}
+          name: image.container.attempt-${{ inputs.image-attempt }}
           path: ${{ runner.temp }}/ciflow-image
       - name: Start the container
         timeout-minutes: 30
-        run: .ci/container.sh start container
+        run: bash .ci/container.sh start container
       # The key follows the pinned revisions. A shard saves what it needed, and starts from any other's.
       - name: Cache the checkpoints
         uses: actions/cache@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
@@ -78,13 +84,13 @@ jobs:
           restore-keys: ciflow-models-5b34b4f8ce6db3b8-
       - name: Install ciflow and what the job needs
         timeout-minutes: 25
-        run: .ci/container.sh exec .ci/install.sh "$CIFLOW_JOB"
+        run: bash .ci/container.sh exec bash .ci/install.sh "$CIFLOW_JOB"
       - name: Test
         timeout-minutes: 60
         env:
           CIFLOW_SHARD: ${{ inputs.shard }}
           CIFLOW_MODEL_CACHE: ${{ runner.temp }}/ciflow-models
-        run: .ci/container.sh exec .ci/test.sh "$CIFLOW_JOB" "$CIFLOW_SHARD" --out "$RUNNER_TEMP/ciflow-results"
+        run: bash .ci/container.sh exec bash .ci/test.sh "$CIFLOW_JOB" "$CIFLOW_SHARD" --out "$RUNNER_TEMP/ciflow-results"
       - name: Upload the results
         if: always() && steps.ciflow-results.outcome == 'success'
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
@@ -95,4 +101,4 @@ jobs:
       - name: Remove the container
         if: always()
         timeout-minutes: 10
-        run: .ci/container.sh stop
+        run: bash .ci/container.sh stop

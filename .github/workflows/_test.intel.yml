@@ -8,10 +8,10 @@ name: test intel
       runner:
         type: string
         required: true
-      image:
+      image-tag:
         type: string
         required: true
-      image-artifact:
+      image-attempt:
         description: Set where the image could not be pushed
         type: string
       job:
@@ -44,7 +44,6 @@ jobs:
       CIFLOW_JOB: ${{ inputs.job }}
       CIFLOW_OPS: ${{ inputs.ops }}
       CIFLOW_SEED: ${{ inputs.seed }}
-      CIFLOW_IMAGE: ${{ inputs.image }}
     steps:
       - name: Check out
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
@@ -59,30 +58,37 @@ jobs:
         run: echo "name=results.$CIFLOW_JOB.${SHARD/\//-of-}.attempt-$GITHUB_RUN_ATTEMPT" >>"$GITHUB_OUTPUT"
       - name: Check the GPU
         timeout-minutes: 5
-        run: .ci/health.sh intel
+        run: bash .ci/health.sh intel
       - name: Log in to ghcr.io
         uses: docker/login-action@dbcb813823bdd20940b903addbd779551569679f # v4.6.0
         with:
           registry: ghcr.io
           username: ${{ github.actor }}
           password: ${{ github.token }}
+      - name: Name the image
+        env:
+          CIFLOW_IMAGE_TAG: ${{ inputs.image-tag }}
+        # The name comes from the matrix, and the tag is a hash that the image job computed.
+        run: | # zizmor: ignore[github-env]
+          image=$(bash .ci/image.sh name intel)
+          echo "CIFLOW_IMAGE=$image" >>"$GITHUB_ENV"
       - name: Download the image
-        if: inputs.image-artifact != ''
+        if: inputs.image-attempt != ''
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          name: ${{ inputs.image-artifact }}
+          name: image.intel.attempt-${{ inputs.image-attempt }}
           path: ${{ runner.temp }}/ciflow-image
       - name: Start the container
         timeout-minutes: 30
-        run: .ci/container.sh start intel
+        run: bash .ci/container.sh start intel
       - name: Install ciflow and what the job needs
         timeout-minutes: 25
-        run: .ci/container.sh exec .ci/install.sh "$CIFLOW_JOB"
+        run: bash .ci/container.sh exec bash .ci/install.sh "$CIFLOW_JOB"
       - name: Test
         timeout-minutes: 60
         env:
           CIFLOW_SHARD: ${{ inputs.shard }}
-        run: .ci/container.sh exec .ci/test.sh "$CIFLOW_JOB" "$CIFLOW_SHARD" --out "$RUNNER_TEMP/ciflow-results"
+        run: bash .ci/container.sh exec bash .ci/test.sh "$CIFLOW_JOB" "$CIFLOW_SHARD" --out "$RUNNER_TEMP/ciflow-results"
       - name: Upload the results
         if: always() && steps.ciflow-results.outcome == 'success'
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
@@ -93,4 +99,4 @@ jobs:
       - name: Remove the container
         if: always()
         timeout-minutes: 10
-        run: .ci/container.sh stop
+        run: bash .ci/container.sh stop

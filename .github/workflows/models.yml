@@ -60,7 +60,7 @@ jobs:
       - name: Set up Python
         uses: ./.github/actions/ciflow.python # zizmor: ignore[self-repository] act and actionlint cannot read $/
       - name: Install ciflow
-        run: .ci/install.sh
+        run: bash .ci/install.sh
       - name: Choose the jobs
         id: select
         env:
@@ -105,7 +105,7 @@ jobs:
       ops: ${{ inputs.ops }}
       seed: ${{ inputs.seed }}
 
-  # The check to require. A skipped job counts as a success, so only a run of the whole flow takes its name.
+  # The check to require. A skipped job counts as a success, so only a verdict on the whole flow takes its name.
   gate:
     name: >-
       ${{ needs.plan.result == 'skipped' && 'ciflow/models (not requested)'
@@ -127,9 +127,11 @@ jobs:
           ref: ${{ github.sha }}
           persist-credentials: false
       - name: Set up Python
+        if: needs.plan.result == 'success'
         uses: ./.github/actions/ciflow.python # zizmor: ignore[self-repository] act and actionlint cannot read $/
       - name: Install ciflow
-        run: .ci/install.sh
+        if: needs.plan.result == 'success'
+        run: bash .ci/install.sh
       - name: Download the results
         if: needs.plan.result == 'success' && needs.plan.outputs.count != '0'
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
@@ -173,4 +175,4 @@ jobs:
         env:
           CHOSEN: ${{ needs.plan.outputs.count }}
           RESULTS: ${{ join(needs.*.result, ' ') }}
-        run: .ci/gate.sh "$CHOSEN" "$RESULTS"
+        run: bash .ci/gate.sh "$CHOSEN" "$RESULTS"

@@ -72,7 +72,7 @@ jobs:
       - name: Set up Python
         uses: ./.github/actions/ciflow.python # zizmor: ignore[self-repository] act and actionlint cannot read $/
       - name: Install ciflow
-        run: .ci/install.sh
+        run: bash .ci/install.sh
       - name: Choose the jobs
         id: select
         env:
@@ -104,8 +104,8 @@ jobs:
       packages: read # to pull the image
     uses: ./.github/workflows/_test.container.full.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
     with:
-      image: ${{ needs.image_container.outputs.image }}
-      image-artifact: ${{ needs.image_container.outputs.artifact }}
+      image-tag: ${{ needs.image_container.outputs.tag }}
+      image-attempt: ${{ needs.image_container.outputs.attempt }}
       job: full.container.chromium
       shard: ${{ matrix.shard }}
       ops: ${{ inputs.ops }}
@@ -125,8 +125,8 @@ jobs:
       packages: read # to pull the image
     uses: ./.github/workflows/_test.container.full.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
     with:
-      image: ${{ needs.image_container.outputs.image }}
-      image-artifact: ${{ needs.image_container.outputs.artifact }}
+      image-tag: ${{ needs.image_container.outputs.tag }}
+      image-attempt: ${{ needs.image_container.outputs.attempt }}
       job: full.container.firefox
       shard: ${{ matrix.shard }}
       ops: ${{ inputs.ops }}
@@ -146,8 +146,8 @@ jobs:
       packages: read # to pull the image
     uses: ./.github/workflows/_test.container.full.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
     with:
-      image: ${{ needs.image_container.outputs.image }}
-      image-artifact: ${{ needs.image_container.outputs.artifact }}
+      image-tag: ${{ needs.image_container.outputs.tag }}
+      image-attempt: ${{ needs.image_container.outputs.attempt }}
       job: full.container.torch
       shard: ${{ matrix.shard }}
       ops: ${{ inputs.ops }}
@@ -167,8 +167,8 @@ jobs:
       packages: read # to pull the image
     uses: ./.github/workflows/_test.container.full.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
     with:
-      image: ${{ needs.image_container.outputs.image }}
-      image-artifact: ${{ needs.image_container.outputs.artifact }}
+      image-tag: ${{ needs.image_container.outputs.tag }}
+      image-attempt: ${{ needs.image_container.outputs.attempt }}
       job: full.container.wgpu
       shard: ${{ matrix.shard }}
       ops: ${{ inputs.ops }}
@@ -188,8 +188,8 @@ jobs:
       packages: read # to pull the image
     uses: ./.github/workflows/_test.container.pretrained.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
     with:
-      image: ${{ needs.image_container.outputs.image }}
-      image-artifact: ${{ needs.image_container.outputs.artifact }}
+      image-tag: ${{ needs.image_container.outputs.tag }}
+      image-attempt: ${{ needs.image_container.outputs.attempt }}
       job: pretrained.container.torch
       shard: ${{ matrix.shard }}
       ops: ${{ inputs.ops }}
@@ -209,8 +209,8 @@ jobs:
       packages: read # to pull the image
     uses: ./.github/workflows/_test.container.speed.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
     with:
-      image: ${{ needs.image_container.outputs.image }}
-      image-artifact: ${{ needs.image_container.outputs.artifact }}
+      image-tag: ${{ needs.image_container.outputs.tag }}
+      image-attempt: ${{ needs.image_container.outputs.attempt }}
       job: speed.container.torch
       shard: ${{ matrix.shard }}
       ops: ${{ inputs.ops }}
@@ -230,17 +230,75 @@ jobs:
       packages: read # to pull the image
     uses: ./.github/workflows/_test.container.training.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
     with:
-      image: ${{ needs.image_container.outputs.image }}
-      image-artifact: ${{ needs.image_container.outputs.artifact }}
+      image-tag: ${{ needs.image_container.outputs.tag }}
+      image-attempt: ${{ needs.image_container.outputs.attempt }}
       job: training.container.torch
       shard: ${{ matrix.shard }}
       ops: ${{ inputs.ops }}
       seed: ${{ inputs.seed }}
 
-  # The check to require. A skipped job counts as a success, so only a run of the whole flow takes its name.
+  # Any label starts a run, and only a commit's newest run counts. So one that tests nothing repeats the verdict.
+  earlier:
+    name: earlier verdict
+    needs: [plan]
+    if: >-
+      always() && needs.plan.result == 'skipped'
+      && (github.event.action == 'labeled' || github.event.action == 'reopened')
+    runs-on: ubuntu-24.04
+    timeout-minutes: 360
+    permissions:
+      actions: read # to list this commit's runs
+      checks: read # to read how they ended
+    outputs:
+      verdict: ${{ steps.earlier.outputs.verdict }}
+    steps:
+      - name: Wait for the run that tested this commit
+        id: earlier
+        working-directory: .
+        env:
+          TOKEN: ${{ github.token }}
+          WORKFLOW: nightly.yml
+          CHECK: ciflow/nightly
+          COMMIT: ${{ github.event.pull_request.head.sha }}
+        run: |
+          api() {
+            curl --silent --show-error --fail --max-time 60 --retry 3 --get "${@:2}" \
+              --header "Authorization: Bearer $TOKEN" "$GITHUB_API_URL/repos/$GITHUB_REPOSITORY/$1"
+          }
+
+          conclusion() {
+            api "check-suites/$suite/check-runs" --data-urlencode "check_name=$1" | jq -r '.check_runs[0].conclusion // ""'
+          }
+
+          runs=$(api "actions/workflows/$WORKFLOW/runs" --data "head_sha=$COMMIT" --data per_page=100 |
+            jq -r --argjson own "$GITHUB_RUN_ID" \
+              '.workflow_runs | sort_by(-.run_number)[] | select(.id != $own) | "\(.id):\(.check_suite_id)"')
+
+          for run in $runs; do
+            suite=${run#*:}
+            # The newest run that has a plan is the one to repeat. It may still be at work.
+            while status=$(api "actions/runs/${run%:*}" | jq -r .status); do
+              plan=$(conclusion plan)
+              if [[ $plan == skipped ]]; then
+                continue 2
+              elif [[ $status == completed ]]; then
+                verdict=$(conclusion "$CHECK")
+                echo "verdict=${verdict:-partial}" >>"$GITHUB_OUTPUT"
+                echo "Run ${run%:*} has the verdict on this commit: ${verdict:-partial}."
+                exit
+              fi
+              sleep 60
+            done
+            exit 1
+          done
+          echo "verdict=none" >>"$GITHUB_OUTPUT"
+
+  # The check to require. A skipped job counts as a success, so only a verdict on the whole flow takes its name.
   gate:
     name: >-
-      ${{ needs.plan.result == 'skipped' && 'ciflow/nightly (not requested)'
+      ${{ needs.plan.result == 'skipped'
+      && (needs.earlier.result == 'skipped' || needs.earlier.outputs.verdict == 'none'
+      && !contains(github.event.pull_request.labels.*.name, 'ciflow/nightly')) && 'ciflow/nightly (not requested)'
       || needs.plan.outputs.partial == 'true' && 'ciflow/nightly (partial)'
       || 'ciflow/nightly' }}
     needs:
@@ -253,7 +311,11 @@ jobs:
       - test_pretrained_container_torch
       - test_speed_container_torch
       - test_training_container_torch
-    if: always() && needs.plan.result != 'skipped'
+      - earlier
+    if: >-
+      always() && !(needs.plan.result == 'skipped'
+      && (needs.earlier.result == 'skipped' || needs.earlier.outputs.verdict == 'none'
+      && !contains(github.event.pull_request.labels.*.name, 'ciflow/nightly')))
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     permissions:
@@ -265,9 +327,11 @@ jobs:
           ref: ${{ github.sha }}
           persist-credentials: false
       - name: Set up Python
+        if: needs.plan.result == 'success'
         uses: ./.github/actions/ciflow.python # zizmor: ignore[self-repository] act and actionlint cannot read $/
       - name: Install ciflow
-        run: .ci/install.sh
+        if: needs.plan.result == 'success'
+        run: bash .ci/install.sh
       - name: Download the results
         if: needs.plan.result == 'success' && needs.plan.outputs.count != '0'
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
@@ -344,4 +408,5 @@ jobs:
         env:
           CHOSEN: ${{ needs.plan.outputs.count }}
           RESULTS: ${{ join(needs.*.result, ' ') }}
-        run: .ci/gate.sh "$CHOSEN" "$RESULTS"
+          EARLIER: ${{ needs.earlier.outputs.verdict || needs.earlier.result != 'skipped' && 'unknown' || '' }}
+        run: bash .ci/gate.sh "$CHOSEN" "$RESULTS" "$EARLIER"

@@ -58,7 +58,6 @@ jobs:
       test_browser_linux_firefox: ${{ steps.select.outputs.test_browser_linux_firefox }}
       test_browser_mac_chromium: ${{ steps.select.outputs.test_browser_mac_chromium }}
       test_browser_mac_firefox: ${{ steps.select.outputs.test_browser_mac_firefox }}
-      test_browser_mac_safari: ${{ steps.select.outputs.test_browser_mac_safari }}
       test_browser_windows_chromium: ${{ steps.select.outputs.test_browser_windows_chromium }}
       test_browser_windows_firefox: ${{ steps.select.outputs.test_browser_windows_firefox }}
     steps:
@@ -70,7 +69,7 @@ jobs:
       - name: Set up Python
         uses: ./.github/actions/ciflow.python # zizmor: ignore[self-repository] act and actionlint cannot read $/
       - name: Install ciflow
-        run: .ci/install.sh
+        run: bash .ci/install.sh
       - name: Choose the jobs
         id: select
         env:
@@ -151,24 +150,6 @@ jobs:
       ops: ${{ inputs.ops }}
       seed: ${{ inputs.seed }}
 
-  test_browser_mac_safari:
-    name: browser.mac.safari ${{ matrix.shard }}
-    needs: [plan]
-    if: needs.plan.outputs.test_browser_mac_safari != ''
-    strategy:
-      fail-fast: false
-      matrix:
-        # 1/2 to 2/2, unless a manual run chooses fewer ops
-        shard: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.test_browser_mac_safari || '[]') }}
-    permissions:
-      contents: read
-    uses: ./.github/workflows/_test.mac.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
-    with:
-      job: browser.mac.safari
-      shard: ${{ matrix.shard }}
-      ops: ${{ inputs.ops }}
-      seed: ${{ inputs.seed }}
-
   test_browser_windows_chromium:
     name: browser.windows.chromium ${{ matrix.shard }}
     needs: [plan]
@@ -205,10 +186,68 @@ jobs:
       ops: ${{ inputs.ops }}
       seed: ${{ inputs.seed }}
 
-  # The check to require. A skipped job counts as a success, so only a run of the whole flow takes its name.
+  # Any label starts a run, and only a commit's newest run counts. So one that tests nothing repeats the verdict.
+  earlier:
+    name: earlier verdict
+    needs: [plan]
+    if: >-
+      always() && needs.plan.result == 'skipped'
+      && (github.event.action == 'labeled' || github.event.action == 'reopened')
+    runs-on: ubuntu-24.04
+    timeout-minutes: 360
+    permissions:
+      actions: read # to list this commit's runs
+      checks: read # to read how they ended
+    outputs:
+      verdict: ${{ steps.earlier.outputs.verdict }}
+    steps:
+      - name: Wait for the run that tested this commit
+        id: earlier
+        working-directory: .
+        env:
+          TOKEN: ${{ github.token }}
+          WORKFLOW: webgpu.yml
+          CHECK: ciflow/webgpu
+          COMMIT: ${{ github.event.pull_request.head.sha }}
+        run: |
+          api() {
+            curl --silent --show-error --fail --max-time 60 --retry 3 --get "${@:2}" \
+              --header "Authorization: Bearer $TOKEN" "$GITHUB_API_URL/repos/$GITHUB_REPOSITORY/$1"
+          }
+
+          conclusion() {
+            api "check-suites/$suite/check-runs" --data-urlencode "check_name=$1" | jq -r '.check_runs[0].conclusion // ""'
+          }
+
+          runs=$(api "actions/workflows/$WORKFLOW/runs" --data "head_sha=$COMMIT" --data per_page=100 |
+            jq -r --argjson own "$GITHUB_RUN_ID" \
+              '.workflow_runs | sort_by(-.run_number)[] | select(.id != $own) | "\(.id):\(.check_suite_id)"')
+
+          for run in $runs; do
+            suite=${run#*:}
+            # The newest run that has a plan is the one to repeat. It may still be at work.
+            while status=$(api "actions/runs/${run%:*}" | jq -r .status); do
+              plan=$(conclusion plan)
+              if [[ $plan == skipped ]]; then
+                continue 2
+              elif [[ $status == completed ]]; then
+                verdict=$(conclusion "$CHECK")
+                echo "verdict=${verdict:-partial}" >>"$GITHUB_OUTPUT"
+                echo "Run ${run%:*} has the verdict on this commit: ${verdict:-partial}."
+                exit
+              fi
+              sleep 60
+            done
+            exit 1
+          done
+          echo "verdict=none" >>"$GITHUB_OUTPUT"
+
+  # The check to require. A skipped job counts as a success, so only a verdict on the whole flow takes its name.
   gate:
     name: >-
-      ${{ needs.plan.result == 'skipped' && 'ciflow/webgpu (not requested)'
+      ${{ needs.plan.result == 'skipped'
+      && (needs.earlier.result == 'skipped' || needs.earlier.outputs.verdict == 'none'
+      && !contains(github.event.pull_request.labels.*.name, 'ciflow/webgpu')) && 'ciflow/webgpu (not requested)'
       || needs.plan.outputs.partial == 'true' && 'ciflow/webgpu (partial)'
       || 'ciflow/webgpu' }}
     needs:
@@ -217,10 +256,13 @@ jobs:
       - test_browser_linux_firefox
       - test_browser_mac_chromium
       - test_browser_mac_firefox
-      - test_browser_mac_safari
       - test_browser_windows_chromium
       - test_browser_windows_firefox
-    if: always() && needs.plan.result != 'skipped'
+      - earlier
+    if: >-
+      always() && !(needs.plan.result == 'skipped'
+      && (needs.earlier.result == 'skipped' || needs.earlier.outputs.verdict == 'none'
+      && !contains(github.event.pull_request.labels.*.name, 'ciflow/webgpu')))
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     permissions:
@@ -232,9 +274,11 @@ jobs:
           ref: ${{ github.sha }}
           persist-credentials: false
       - name: Set up Python
+        if: needs.plan.result == 'success'
         uses: ./.github/actions/ciflow.python # zizmor: ignore[self-repository] act and actionlint cannot read $/
       - name: Install ciflow
-        run: .ci/install.sh
+        if: needs.plan.result == 'success'
+        run: bash .ci/install.sh
       - name: Download the results
         if: needs.plan.result == 'success' && needs.plan.outputs.count != '0'
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
@@ -278,4 +322,5 @@ jobs:
         env:
           CHOSEN: ${{ needs.plan.outputs.count }}
           RESULTS: ${{ join(needs.*.result, ' ') }}
-        run: .ci/gate.sh "$CHOSEN" "$RESULTS"
+          EARLIER: ${{ needs.earlier.outputs.verdict || needs.earlier.result != 'skipped' && 'unknown' || '' }}
+        run: bash .ci/gate.sh "$CHOSEN" "$RESULTS" "$EARLIER"

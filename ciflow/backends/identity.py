@@ -4,9 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from ciflow.backends.host import Adapter
 from ciflow.spec.errors import CannotRun
-from ciflow.spec.platforms import Gpu, gpu_named
-
-__all__ = ["check_gpu", "gpu_named", "preferred", "sole_gpu"]
+from ciflow.spec.platforms import Gpu
 
 
 def sole_gpu(adapters: Mapping[str, Sequence[Adapter]]) -> Adapter | None:

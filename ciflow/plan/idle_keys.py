@@ -28,10 +28,23 @@ def idle_keys(matrix: Matrix, jobs: Sequence[Job]) -> Iterator[Mistake]:
     for name, own in by_machine.items():
         machine = matrix.machines[name]
         yield from _warnings(("machines", name), machine, _of_machine(matrix, own))
+    yield from dict.fromkeys(found for job in jobs for found in _other_pythons(matrix, job))
     for name, own in by_suite.items():
         suite = matrix.suites[name]
         yield from _warnings(("suites", name), suite, _of_suite(suite, own))
         yield from (replace(found, at=("suites", name, *found.at)) for found in idle_dtypes(suite))
+
+
+def _other_pythons(matrix: Matrix, job: Job) -> Iterator[Mistake]:
+    stages = {
+        ("machines", job.machine_name): matrix.machines[job.machine_name],
+        ("suites", job.suite_name): job.suite,
+    }
+    for table, stage in stages.items() if job.suite.kind != "command" else ():
+        for index, step in enumerate(stage.steps):
+            if step.get("uses", "").lower().startswith("actions/setup-python"):
+                message = f"this step does not change the Python that the tests of {job.suite_name} run in"
+                yield Mistake((*table, "steps", index), message, "set `python` under [project]")
 
 
 def idle_dtypes(suite: Suite) -> Iterator[Mistake]:
@@ -69,5 +82,5 @@ def _of_suite(suite: Suite, jobs: Sequence[Job]) -> _Idle:
     ):
         idle["gradients"] = "no flow runs this suite on torch"
     if isinstance(suite, ModelsSuite) and Tier.SPEED not in suite.tiers:
-        idle["baselines"] = "only the tier speed reads them"
+        idle |= dict.fromkeys(("baselines", "require_baseline"), "this suite lacks the tier speed")
     return idle

@@ -86,5 +86,5 @@ class Layout:
         return posixpath.relpath(f"/{target}", f"/{start}")
 
     def script(self, name: str) -> str:
-        """A script, as a command in the matrix file's folder."""
-        return f"{self.between(self.folder, self.scripts)}/{name}"
+        """A command for the matrix file's folder. A script that was committed on Windows has no run bit."""
+        return f"bash {self.between(self.folder, self.scripts)}/{name}"

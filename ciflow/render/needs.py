@@ -25,6 +25,8 @@ class Needs:
     """The packages of the extra `run`, torch aside."""
     torch_index: str | None
     """None where torch is not ours to install; empty for pip's own index."""
+    torch_on_path: bool = False
+    """Whether torch is for a command, which finds its Python on PATH, and not for ciflow's."""
     pytest: bool = False
     models: bool = False
     """The packages of the extra `models`."""
@@ -52,7 +54,7 @@ def uses_webgpu(job: Job) -> bool:
 
 def needs_of_build(project: Project, machine: Machine) -> Needs:
     index = torch_index(machine, on_device=True) if project.torch else None
-    return Needs(oracle=bool(project.torch), torch_index=index)
+    return Needs(oracle=bool(project.torch), torch_index=index, torch_on_path=index is not None)
 
 
 def needs_of_job(project: Project, machine: Machine, job: Job) -> Needs:
@@ -65,6 +67,7 @@ def needs_of_job(project: Project, machine: Machine, job: Job) -> Needs:
     return Needs(
         oracle=oracle,
         torch_index=torch_index(machine, on_device=not uses_webgpu(job)) if with_torch else None,
+        torch_on_path=with_torch and job.suite.kind == "command",
         pytest=job.suite.kind == "pytest",
         models=job.suite.kind == "models",
         browser="android" if browser and machine.os is OS.ANDROID else browser and browser.value,

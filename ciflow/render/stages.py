@@ -33,7 +33,8 @@ class Callee:
     runner: Runner
     stages: tuple[Stage, ...] = ()
     """The machine, then the suite or build, whose settings win."""
-    takes_build: bool = False
+    takes_build: str | None = None
+    """BUILD.MACHINE."""
     downloads: tuple[str, ...] = ()
 
     @property
@@ -166,7 +167,7 @@ def _test_calls(matrix: Matrix, job: Job) -> Iterator[Call]:
         machine=machine,
         runner=machine.labels,
         stages=(machine, suite),
-        takes_build=bool(builds),
+        takes_build=".".join(builds[-1].callee.names) if builds else None,
         downloads=tuple(suite.downloads),
     )
     shards = job.shards

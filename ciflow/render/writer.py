@@ -30,9 +30,6 @@ class Change:
         return self.new is not None and self.old == self.new.text
 
     def diff(self) -> Iterator[str]:
-        if self.only_mode:
-            yield f"{self.path} has lost its executable bit"
-            return
         yield from difflib.unified_diff(
             (self.old or "").removesuffix("\n").split("\n") if self.old else [],
             self.new.text.removesuffix("\n").split("\n") if self.new else [],

@@ -12,7 +12,8 @@ from ciflow.report.coverage import check_what_ran
 from ciflow.report.model import JobReport, Report
 from ciflow.report.reading import read_contents, read_header
 from ciflow.spec.files import OverLimit
-from ciflow.spec.results import MAX_SHARDS, Header, Status, as_xpass
+from ciflow.spec.names import counted
+from ciflow.spec.results import MAX_SHARDS, NO_BASELINE, Header, Status, as_xpass
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,12 @@ def _add_job(
             job.ends[header.shard] = contents.end
             report.problems += [f"{name}: {problem}" for problem in contents.end.problems]
     report.missing += [f"{job_id}: {gap}" for gap in sharding_gaps(job.headers, runs, job.shards)]
-    if len(job.ends) == job.shards and not job.counts.keys() & {Status.PASS, Status.FLAKY, Status.XPASS}:
+    if untimed := sum(result.has(NO_BASELINE) for result in job.notable):
+        report.warnings.append(
+            f"{job_id}: the speed of {counted(untimed, 'case')} was not checked, for want of a baseline: "
+            "run `ciflow baseline` on these results, and commit the file"
+        )
+    elif len(job.ends) == job.shards and not job.counts.keys() & {Status.PASS, Status.FLAKY, Status.XPASS}:
         report.problems.append(f"{job_id}: nothing passed")
     job.is_whole = len(job.ends) == job.shards and len(report.missing) == missed
     if job.is_whole:

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ciflow.spec.results import BY_RULE, RED_STATUSES, UNJUDGED, CaseResult, End, Header, Status
+from ciflow.spec.results import BY_RULE, NO_BASELINE, RED_STATUSES, UNJUDGED, CaseResult, End, Header, Status
+
+_EXPLAINED = {BY_RULE, NO_BASELINE, UNJUDGED}
 
 
 @dataclass(kw_only=True)
@@ -36,7 +38,7 @@ class JobReport:
 
     def unexplained_skips(self) -> Iterator[CaseResult]:
         """Those that did not run, and that no rule accounts for."""
-        return (one for one in self.having({Status.SKIP}) if not (one.has(BY_RULE) or one.has(UNJUDGED)))
+        return (one for one in self.having({Status.SKIP}) if _EXPLAINED.isdisjoint(one.tags or ()))
 
     def having(self, statuses: frozenset[Status] | set[Status]) -> list[CaseResult]:
         return [result for result in self.notable if result.status in statuses]

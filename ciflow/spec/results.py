@@ -23,6 +23,8 @@ BY_RULE = "by-rule"
 """The tag of a skip that a rule of the matrix accounts for."""
 NOT_RUN = "not-run"
 """The tag of a case that was given up before it was tried."""
+NO_BASELINE = "no-baseline"
+"""The tag of a skip that was timed, with nothing to hold the time against."""
 UNJUDGED = "unjudged"
 """The tag of a skip that did run, with values that cannot be compared."""
 

@@ -1,8 +1,9 @@
-"""The few routes of GitHub's REST API that labels and tags need, on loopback."""
+"""The few routes of GitHub's REST API that labels, tags and the gate need, on loopback."""
 
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import parse_qsl, urlsplit
 
 from tests.render.github import REPOSITORY
 
@@ -12,6 +13,8 @@ class Api(HTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.pull_request = None
         self.tags = {}
+        self.runs = []
+        """Of the commit, oldest first: how each one's checks ended, by name. `later` holds those to come."""
         self.permission = "write"
         self.read_only = False
         self.after_write = lambda: None
@@ -25,8 +28,24 @@ class Api(HTTPServer):
         self.shutdown()
         self.server_close()
 
+    def _of_runs(self, parts, query):
+        if self.runs is None:
+            return 403, {}
+        if parts[1:] == ["workflows", "gpu.yml", "runs"] and query["head_sha"] == "1" * 40:
+            runs = [{"id": 900 - n, "run_number": n, "check_suite_id": n} for n in range(len(self.runs) + 1)]
+            return 200, {"workflow_runs": [*runs[:-1], runs[-1] | {"id": 1}]}  # the last is the one that asks
+        if parts[1] == "runs":
+            checks = self.runs[900 - int(parts[2])]
+            status = "in_progress" if "later" in checks else "completed"
+            checks |= checks.pop("later", {})
+            return 200, {"status": status}
+        found = self.runs[int(parts[1])].get(query["check_name"])
+        return 200, {"check_runs": [{"conclusion": found}] if found else []}
+
     def answer(self, method, path, body):
         if method == "GET":
+            if path.startswith(("actions/", "check-suites/")):
+                return self._of_runs(urlsplit(path).path.split("/"), dict(parse_qsl(urlsplit(path).query)))
             if path == "pulls/7" and self.pull_request:
                 return 200, self.pull_request
             if path == "collaborators/someone/permission":

@@ -61,6 +61,7 @@ class Event:
             "actor": self.actor,
             "repository": REPOSITORY,
             "run_id": str(run_id),
+            "token": "token",
         }
         return {"github": github, "inputs": self.payload.get("inputs", {})}
 
@@ -141,7 +142,9 @@ def walk(project, expressions, event, *, failing=None, env=None):
         variables = {
             key: expressions.text(value, context | {"steps": {}}) for key, value in step["env"].items()
         } | (env or {})
-        if id == "gate":
+        if id == "earlier":
+            needs[id] = _earlier(project, step["run"], variables)
+        elif id == "gate":
             done = run("bash", "-ec", step["run"], cwd=project.root, env=variables)
             needs[id]["result"], log = "failure" if done.returncode else "success", log + done.stdout
         elif needs[id]["result"] == "success":
@@ -149,6 +152,17 @@ def walk(project, expressions, event, *, failing=None, env=None):
     return Run(
         expressions.text(workflow["jobs"]["gate"]["name"], context), needs["gate"]["result"], shards, log
     )
+
+
+def _earlier(project, script, variables):
+    (output := project.root.parent / "output").write_text("")
+    variables |= {"GITHUB_OUTPUT": str(output), "GITHUB_REPOSITORY": REPOSITORY, "GITHUB_RUN_ID": "1"}
+    assert variables["GITHUB_API_URL"].startswith("http://127.0.0.1:")
+    done = run(
+        "bash", "-eo", "pipefail", "-c", f"sleep() {{ :; }}\n{script}", cwd=project.root, env=variables
+    )
+    outputs = dict(line.split("=", 1) for line in output.read_text().splitlines())
+    return {"result": "failure" if done.returncode else "success", "outputs": outputs}
 
 
 def _select(project, event, job, variables, expressions):

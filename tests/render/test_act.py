@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from ciflow.matrix.project import default_pins
+from tests.render.api import Api
 from tests.render.github import REPOSITORY, pull_request
 from tests.render.projects import HERE, matrix_text, run
 from tests.support import REPO, result_lines
@@ -139,10 +140,14 @@ def test_red_with_a_lost_shard_and_green_after_a_rerun(project, act, wheel):
     assert names == ["1-of-2.attempt-1", "2-of-2.attempt-2"]
 
 
-def test_an_unrelated_label_runs_no_job(project, act, wheel):
+@pytest.mark.parametrize("verdict", ["success", "failure"])
+def test_an_unrelated_label_tests_nothing_and_repeats_the_verdict(project, act, wheel, verdict):
     project.render(matrix_text(source=wheel))
-    outcome = act(pull_request("labeled", "bug", labels=["ciflow/gpu"]))
-    assert (outcome.jobs, outcome.status) == ({}, 0)
+    with Api() as api:
+        api.runs = [{"plan": "success", "ciflow/gpu": verdict}]
+        options = ("--env", f"GITHUB_API_URL={api.url}", "--secret", "GITHUB_TOKEN=token")
+        outcome = act(pull_request("labeled", "bug", labels=["ciflow/gpu"]), *options)
+    assert outcome.jobs == {"earlier verdict": "success", "ciflow/gpu": verdict}
 
 
 def test_a_fork_goes_through_image_build_and_test(project, act, wheel, tmp_path, monkeypatch):
@@ -165,7 +170,8 @@ def test_a_fork_goes_through_image_build_and_test(project, act, wheel, tmp_path,
             outputs = ".built/*.py"
         """,
     )
-    project.render(text)
+    for script in project.render(text).root.glob(".ci/*.sh"):
+        script.chmod(0o644)  # as in a commit that was made on Windows
     monkeypatch.setenv("PATH", f"{HERE / 'bin'}:/usr/bin:/bin")
     monkeypatch.setenv("REAL_PYTHON", sys.executable)
     outcome = act(pull_request("labeled", "ciflow/gpu", fork=True), "--secret", "KEY=hush")

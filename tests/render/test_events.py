@@ -1,10 +1,13 @@
 """Which events run a flow, which runs replace each other, and what the required check then says."""
 
+import copy
+
 import pytest
 
 from tests.render.api import Api
 from tests.render.github import Event, manual, pull_request, push, walk
 from tests.render.projects import Project, matrix_text
+from tests.support import ciflow
 
 LABEL = "ciflow/gpu"
 HOSTED, OWN, OTHER = "test_ops_box_torch", "test_ops_card_torch", "test_other_box_torch"
@@ -55,14 +58,14 @@ TABLE = {
     "a push under the label": ("label", pull_request("synchronize", labels=[LABEL]), GREEN),
     "reopened under the label": ("label", pull_request("reopened", labels=[LABEL]), GREEN),
     "a push with no label": ("label", pull_request("synchronize"), IGNORED),
-    "an unrelated label": ("label", pull_request("labeled", "bug", labels=[LABEL]), IGNORED),
+    "an unrelated label": ("label", pull_request("labeled", "bug", labels=[LABEL]), REFUSED),
     "a longer label": ("label", pull_request("labeled", f"{LABEL}-mi300"), IGNORED),
     "a push under a longer label": ("label", pull_request("synchronize", labels=[f"{LABEL}-mi300"]), IGNORED),
     "unlabel": ("label", pull_request("unlabeled", LABEL), NO_RUN),
     "a fork, labelled": ("label", pull_request("labeled", LABEL, fork=True), GREEN),
     "a fork's next push": ("label", pull_request("synchronize", labels=[LABEL], fork=True), HELD),
     "a fork reopens": ("label", pull_request("reopened", labels=[LABEL], fork=True), HELD),
-    "a fork, another label": ("label", pull_request("labeled", "bug", labels=[LABEL], fork=True), IGNORED),
+    "a fork, another label": ("label", pull_request("labeled", "bug", labels=[LABEL], fork=True), REFUSED),
     "test-config": ("label", pull_request("labeled", LABEL, labels=["test-config/other"]), partial(OTHER)),
     "test-config of all suites": (
         "label",
@@ -89,7 +92,7 @@ TABLE = {
     "manual, nothing left": ("label", manual(suite="other", ops="add"), REFUSED),
     "manual, a bad seed": ("label", manual(seed="soon"), REFUSED),
     "any pull request": ("every", pull_request("opened"), GREEN),
-    "any pull request, unrelated label": ("every", pull_request("labeled", "bug"), IGNORED),
+    "any pull request, unrelated label": ("every", pull_request("labeled", "bug"), REFUSED),
     "any fork": ("every", pull_request("opened", fork=True), HELD),
     "any fork, labelled": ("every", pull_request("labeled", LABEL, fork=True), GREEN),
     "the merge queue": ("every", Event("merge_group", {"action": "checks_requested"}), GREEN),
@@ -100,8 +103,48 @@ TABLE = {
 
 @pytest.mark.parametrize(("flow", "event", "expected"), TABLE.values(), ids=TABLE)
 def test_event(flows, expressions, flow, event, expected):
-    run = walk(flows[flow], expressions, event)
+    with Api() as api:  # no earlier run has a verdict
+        env = {"GITHUB_API_URL": api.url} if event.name == "pull_request" else None
+        run = walk(flows[flow], expressions, event, env=env)
     assert (run and (run.check, run.gate, set(run.shards))) == expected
+
+
+def ran(verdict, name=LABEL):
+    return {"plan": "success", name: verdict}
+
+
+def repeated(verdict):
+    return {"plan": "skipped", LABEL: verdict}
+
+
+EARLIER = {
+    "green": ([ran("success")], "success"),
+    "red": ([ran("failure")], "failure"),
+    "cancelled": ([ran("cancelled")], "failure"),
+    "green, then red": ([ran("success"), ran("failure")], "failure"),
+    "red, then green": ([ran("failure"), ran("success")], "success"),
+    "partial": ([ran("success", f"{LABEL} (partial)")], "failure"),
+    "re-run to green since another label": ([ran("success"), repeated("failure")], "success"),
+    "re-run to red since another label": ([ran("failure"), repeated("success")], "failure"),
+    "still at work, and then green": ([ran("failure"), {"later": ran("success")}], "success"),
+    "still at work, and then red": ([ran("success"), {"later": ran("failure")}], "failure"),
+    "GitHub does not answer": (None, "failure"),
+}
+
+
+@pytest.mark.parametrize(("flow", "labels"), [("label", [LABEL]), ("label", []), ("every", [])])
+@pytest.mark.parametrize(("runs", "verdict"), EARLIER.values(), ids=EARLIER)
+def test_an_unrelated_label_repeats_the_commits_verdict(flows, expressions, flow, labels, runs, verdict):
+    with Api() as api:
+        api.runs = copy.deepcopy(runs)
+        event = pull_request("labeled", "bug", labels=labels)
+        run = walk(flows[flow], expressions, event, env={"GITHUB_API_URL": api.url})
+    assert (run.check, run.gate, run.shards) == (LABEL, verdict, {})
+
+
+def test_render_says_what_label_tag_needs(flows):
+    for name, count in (("tag", 1), ("label", 0)):
+        assert ciflow("render", cwd=flows[name].root).stdout.count("an Actions policy") == count
 
 
 def test_fewer_ops_make_fewer_shards(flows, expressions):

@@ -125,10 +125,12 @@ def test_an_image_is_built_once(project, script):
     project.render(matrix_text(machine='docker = { registry = "registry.example.com/team" }'))
     output, calls = script("image.sh", "push", "box")
     assert verbs(calls) == ["manifest", "build", "push"]
-    assert output.startswith("image=registry.example.com/team/ciflow-box:")
+    tag = re.match(r"tag=([0-9a-f]{40})\n", output)[1]  # GitHub would drop one that held the registry's user
+    assert script("image.sh", "name", "box")[0] == f"registry.example.com/team/ciflow-box:{tag}\n"
+    assert script("image.sh", "name", "box", CIFLOW_IMAGE_TAG="abc")[0].endswith("/ciflow-box:abc\n")
     for delivery in ("push", "save"):
         output, calls = script("image.sh", delivery, "box")
-        assert verbs(calls) == ["manifest"] and "artifact=" not in output
+        assert verbs(calls) == ["manifest"] and "attempt=" not in output
 
 
 def dependabot():

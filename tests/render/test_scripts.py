@@ -239,3 +239,19 @@ def test_labels_are_created(project, tmp_path):
     path = fake_programs(tmp_path / "bin", gh='echo "$1 $2 $3 ${*: -2}"')
     done = run(".ci/labels.sh", "--repo", "a/b", cwd=project.render(matrix_text()).root, env={"PATH": path})
     assert done.stdout == "label create ciflow/gpu --repo a/b\nlabel create test-config/ops --repo a/b\n"
+
+
+@pytest.mark.parametrize(("job", "runs_in"), [("ops.box.torch", "ours"), ("own.box", "theirs")])
+def test_a_step_that_sets_up_another_python_does_not_replace_ciflows(project, tmp_path, job, runs_in):
+    setup = 'setup = "python -m pip install ."'
+    own = f'[suites.own]\nkind = "command"\nrun = "true"\n{setup}'
+    project.render(
+        matrix_text(project='torch = "2.13.0"', suite=setup, flow='suites = ["ops", "own"]', more=own)
+    )
+    for name in ("ours", "theirs"):
+        body = f'[[ $* != *find_spec* ]] || exit 1; [[ $1 == -I ]] && echo numpy || echo "{name} ${{*: -1}}"'
+        path = fake_programs(tmp_path / name, python=body, ciflow="true")
+    env = {"PATH": path, "CIFLOW_BIN": str(tmp_path / "ours")}
+    installed = run("bash", ".ci/install.sh", job, cwd=project.root, env=env, check=True).stdout.splitlines()
+    assert installed == ["ours ./ciflow", "ours numpy", f"{runs_in} torch==2.13.0"]
+    assert run("bash", ".ci/test.sh", job, cwd=project.root, env=env, check=True).stdout == f"{runs_in} .\n"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.plan.matrices import OPS, PYTEST, planned
+from tests.plan.matrices import COMMAND, OPS, PYTEST, planned
 
 WGPU = OPS.replace("torch", "wgpu")
 FIXTURES = 'library = "builtin"\nbackends = "wgpu"\nops = []\nfixtures = "cases"\n'
@@ -36,4 +36,11 @@ def test_a_key_with_no_effect_is_named(tmp_path, suite, line, rest, key):
 def test_a_dtype_that_no_op_has_is_named(tmp_path):
     assert planned(tmp_path, {"s": OPS + 'dtypes = ["f32", "bool"]'})[1] == [
         "no op that this suite selects has bool, so bool is not tested"
+    ]
+
+
+def test_a_step_that_seems_to_choose_the_tests_python_is_named(tmp_path):
+    step = 'steps = [{ uses = "actions/setup-python", with.python-version = "3.10" }]'
+    assert planned(tmp_path, {"s": PYTEST + step, "c": COMMAND + step})[1] == [
+        "this step does not change the Python that the tests of s run in"
     ]

@@ -10,15 +10,16 @@ from typing import Any
 
 from ciflow.backends.browser.files import path_of, route_of
 from ciflow.backends.browser.launchers import launcher_for
+from ciflow.backends.browser.launchers.programs import Program
 from ciflow.backends.browser.modules import Modules
 from ciflow.backends.browser.server import PageServer
 from ciflow.backends.host import START_SECONDS, Adapter, HostLost, HostSilent, Target
-from ciflow.backends.identity import check_gpu, gpu_named, preferred, sole_gpu
+from ciflow.backends.identity import check_gpu, preferred, sole_gpu
 from ciflow.backends.probe import host_adapters
-from ciflow.backends.processes import Program, uninterrupted
 from ciflow.backends.webgpu.channel import Message
+from ciflow.processes import uninterrupted
 from ciflow.spec.errors import BadInput, CannotRun, CiflowError
-from ciflow.spec.platforms import OS, Backend
+from ciflow.spec.platforms import OS, Backend, gpu_named
 
 _MANUAL_SECONDS = 1800
 _NO_ADAPTER = {

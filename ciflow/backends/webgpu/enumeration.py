@@ -11,7 +11,7 @@ from typing import Any
 import wgpu
 
 from ciflow.backends.host import Adapter
-from ciflow.backends.identity import gpu_named
+from ciflow.spec.platforms import gpu_named
 
 
 @contextlib.contextmanager

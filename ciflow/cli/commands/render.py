@@ -8,6 +8,7 @@ import typer
 
 from ciflow.cli.options import MatrixOption, open_plan, warn_of_paths
 from ciflow.cli.output import say
+from ciflow.matrix.flow import Trigger
 from ciflow.spec.errors import CiflowError
 from ciflow.spec.names import counted
 
@@ -39,7 +40,13 @@ def render(
     layout = Layout.of(model, root)
     files = generate(model, plan, layout)
     warn_of_paths(model, root)
-    changes = changes_for(layout, files)
+    # Workflows call scripts through bash, so a run bit that Windows could not set is no drift.
+    changes = [change for change in changes_for(layout, files) if not (check and change.only_mode)]
+    if not check and any(Trigger.LABEL_TAG in flow.on for flow in model.flows.values()):
+        say(
+            "note: label-tag needs a GitHub App and, in a public repository, an Actions policy (Settings, "
+            f"Actions, Policies) that allows pull_request_target for {layout.helper('tags')}"
+        )
     if not changes:
         say(f"{counted(len(files), 'generated file')}, all up to date")
         return
@@ -60,6 +67,4 @@ def render(
         help += "\n[project.pins]" + "".join(
             f'\n"{action}" = "{pin}"' for action, pin in sorted(pins.items())
         )
-    if scripts := [change.path for change in changes if change.only_mode]:
-        help += f"\non Windows, run `git update-index --chmod=+x {shlex.join(scripts)}`"
     raise CiflowError(f"{layout.source} no longer matches {counted(len(changes), 'generated file')}", help)

@@ -48,6 +48,7 @@ class ModelsSuite(JudgedSuite):
     """None named means the quick ones, as far as each model declares them."""
     case_timeout_seconds: Count = 600
     baselines: RelativePath = "ciflow-baselines.json"
+    require_baseline: bool = True
 
     @property
     def in_browser(self) -> bool:
@@ -90,7 +91,9 @@ class ModelsSuite(JudgedSuite):
         return {"op": model, "model": model, "tier": tier, "dtype": dtype}
 
     def content(self) -> dict[str, Any]:
-        return {key: value for key, value in super().content().items() if key != "backends"}
+        # A key at its default stays out if it is newer than the first release, whose digests must hold.
+        idle = ("backends", "require_baseline") if self.require_baseline else ("backends",)
+        return {key: value for key, value in super().content().items() if key not in idle}
 
     def mistakes(self) -> Iterator[Mistake]:
         yield from super().mistakes()

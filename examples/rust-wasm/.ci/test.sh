@@ -22,6 +22,11 @@ shift
 if [[ $# != 0 && $1 != -* ]]; then
   set -- --shard "$@"
 fi
+
+# A step of the project's may have put another Python first. A command keeps that one.
+if [[ -n ${CIFLOW_BIN-} && $ciflow_job != rust.* ]]; then
+  PATH=$(cd "$CIFLOW_BIN" && pwd):$PATH
+fi
 ciflow_run=(ciflow run "$ciflow_job" --matrix "$ciflow_project"/matrix.toml "$@")
 
 case $(cut -d . -f 1 <<<"$ciflow_job") in

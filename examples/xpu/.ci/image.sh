@@ -4,7 +4,7 @@
 #
 # A machine's image, tagged with the hash of all that it is built from.
 #
-#   image.sh name MACHINE    prints its name
+#   image.sh name MACHINE    prints its name, with the tag $CIFLOW_IMAGE_TAG if that is set
 #   image.sh build MACHINE   builds it here
 #   image.sh push MACHINE    builds and pushes it, unless the registry has it
 #   image.sh save MACHINE    likewise, but leaves it in $RUNNER_TEMP/ciflow-image for an artifact
@@ -28,6 +28,11 @@ case ${2-} in
     ;;
 esac
 
+if [[ $1 == name && -n ${CIFLOW_IMAGE_TAG-} ]]; then
+  echo "$repository:$CIFLOW_IMAGE_TAG"
+  exit
+fi
+
 # An index of its own gives git's view of the files as they are now: contents, modes, links, submodules.
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -50,7 +55,7 @@ case $1 in
   name) echo "$image" ;;
   build) build ;;
   push | save)
-    output image "$image"
+    output tag "$digest"
     if docker manifest inspect "$image" >/dev/null; then
       echo "The registry has $image."
       exit
@@ -62,7 +67,7 @@ case $1 in
     else
       mkdir -p "$RUNNER_TEMP/ciflow-image"
       docker save "$image" | gzip --fast >"$RUNNER_TEMP/ciflow-image/image.tar.gz"
-      output artifact "image.$2.attempt-${GITHUB_RUN_ATTEMPT:-1}"
+      output attempt "${GITHUB_RUN_ATTEMPT:-1}"
     fi
     ;;
   *)

@@ -22,6 +22,11 @@ shift
 if [[ $# != 0 && $1 != -* ]]; then
   set -- --shard "$@"
 fi
+
+# A step of the project's may have put another Python first.
+if [[ -n ${CIFLOW_BIN-} ]]; then
+  PATH=$(cd "$CIFLOW_BIN" && pwd):$PATH
+fi
 ciflow_run=(ciflow run "$ciflow_job" --matrix "$ciflow_project"/matrix.toml "$@")
 
 # In this shell, so that the tests see what it exports.

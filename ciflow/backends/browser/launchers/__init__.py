@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from ciflow.backends.browser.launchers import android, chromium, firefox, manual, safari
+from ciflow.backends.browser.launchers.programs import Program
 from ciflow.backends.host import Target
-from ciflow.backends.processes import Program
 from ciflow.spec.platforms import OS, Backend
 
 Launcher = Callable[[str, Target], AbstractContextManager[Program | None]]

@@ -8,10 +8,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ciflow.backends.browser.launchers.programs import Installed
+from ciflow.backends.browser.launchers.programs import Installed, Program, running
 from ciflow.backends.host import START_SECONDS, Target
 from ciflow.backends.probe import host_adapters
-from ciflow.backends.processes import Program, running, scratch_folder
+from ciflow.processes import scratch_folder
 from ciflow.spec.platforms import Backend, Gpu
 
 BROWSERS = {

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterator
 
 from ciflow.backends.browser.launchers import webdriver
-from ciflow.backends.browser.launchers.programs import Installed
+from ciflow.backends.browser.launchers.programs import Installed, Program, running
 from ciflow.backends.host import Target
-from ciflow.backends.processes import Program, no_room, running, scratch_folder
+from ciflow.processes import no_room, scratch_folder
 
 FIREFOX = Installed(
     name="firefox",

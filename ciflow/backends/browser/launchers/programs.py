@@ -1,11 +1,17 @@
-"""Finding browsers and their drivers: by a setting, on PATH, or where their installers put them."""
+"""Browsers and their drivers: finding them, and running them with their output kept for an error message."""
 
 import os
 import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from ciflow.processes import child, no_room
 from ciflow.spec.errors import CannotRun
+
+_OUTPUT_SHOWN = 600
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,3 +54,30 @@ class Installed:
         if (found := self.find()) is None:
             raise CannotRun(f"{self.name} is not installed", self.remedy)
         return found
+
+
+@dataclass(frozen=True)
+class Program:
+    process: subprocess.Popen[bytes]
+    log: Path
+
+    def failure(self) -> str | None:
+        """Its last words, if it has ended badly."""
+        if not (status := self.process.poll()):
+            return None
+        output = self.log.read_text(errors="replace").strip()[-_OUTPUT_SHOWN:]
+        return output or f"it ended with status {status}"
+
+
+@contextmanager
+def running(command: Sequence[str], folder: Path, env: Mapping[str, str] | None = None) -> Iterator[Program]:
+    """The program keeps its temporary files in `folder`, which goes with it."""
+    log = folder / "output.log"
+    variables = {**os.environ, **dict.fromkeys(["TMPDIR", "TMP", "TEMP"], str(folder)), **(env or {})}
+    try:
+        output = log.open("wb")
+    except OSError as error:
+        raise no_room(error) from error
+    streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+    with output, child(command, env=variables, grace_seconds=0, scratch=folder, **streams) as process:
+        yield Program(process, log)

@@ -5,9 +5,8 @@ from contextlib import AbstractContextManager
 
 from ciflow.backends.browser.launchers import webdriver
 from ciflow.backends.browser.launchers.manual import outside_url
-from ciflow.backends.browser.launchers.programs import Installed
+from ciflow.backends.browser.launchers.programs import Installed, Program
 from ciflow.backends.host import Target
-from ciflow.backends.processes import Program
 from ciflow.spec.errors import CannotRun
 from ciflow.spec.platforms import OS
 

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from ciflow.backends.browser.launchers.programs import Program, running
 from ciflow.backends.host import START_SECONDS
-from ciflow.backends.processes import Program, running, scratch_folder
+from ciflow.processes import scratch_folder
 from ciflow.spec.errors import CannotRun
 
 _CLOSE_SECONDS = 10

@@ -7,7 +7,7 @@ from ciflow.backends.host import Adapter
 from ciflow.backends.models.messages import Unmet
 from ciflow.spec.baselines import read_baselines
 from ciflow.spec.platforms import Gpu
-from ciflow.spec.results import Status
+from ciflow.spec.results import NO_BASELINE, Status
 from ciflow.spec.system import processor
 from ciflow.suites.models.bench import Bench
 from ciflow.suites.models.listing import ModelCase
@@ -46,4 +46,6 @@ def check(bench: Bench, case: ModelCase) -> Verdict:
     elif latency > baseline * speed.slowdown:
         slower = f"{latency / baseline:.3g} times the baseline's {baseline:g} ms"
         reason = f"{measured}: {slower}, allowed {speed.slowdown:g}"
+    if baseline is None and not bench.suite.require_baseline:
+        return Verdict(status=Status.SKIP, reason=reason, detail={"speed": [row]}, tag=NO_BASELINE)
     return Verdict(status=Status.FAIL if reason else Status.PASS, reason=reason, detail={"speed": [row]})

@@ -52,12 +52,12 @@ jobs:
           cache: ${{ inputs.job }}
       - name: Install ciflow and what the job needs
         timeout-minutes: 25
-        run: .ci/install.sh "$CIFLOW_JOB"
+        run: bash .ci/install.sh "$CIFLOW_JOB"
       - name: Test
         timeout-minutes: 60
         env:
           CIFLOW_SHARD: ${{ inputs.shard }}
-        run: .ci/test.sh "$CIFLOW_JOB" "$CIFLOW_SHARD" --out "$RUNNER_TEMP/ciflow-results"
+        run: bash .ci/test.sh "$CIFLOW_JOB" "$CIFLOW_SHARD" --out "$RUNNER_TEMP/ciflow-results"
       - name: Upload the results
         if: always() && steps.ciflow-results.outcome == 'success'
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1

@@ -35,6 +35,6 @@ jobs:
       - name: Set up Python
         uses: ./.github/actions/ciflow.python # zizmor: ignore[self-repository] act and actionlint cannot read $/
       - name: Install ciflow
-        run: .ci/install.sh
+        run: bash .ci/install.sh
       - name: Compare them with the matrix
         run: ciflow render --check

@@ -36,6 +36,6 @@ jobs:
       - name: Set up Python
         uses: ./.github/actions/ciflow.packages-kernels.python # zizmor: ignore[self-repository] act and actionlint cannot read $/
       - name: Install ciflow
-        run: .ci/install.sh
+        run: bash .ci/install.sh
       - name: Compare them with the matrix
         run: ciflow render --check

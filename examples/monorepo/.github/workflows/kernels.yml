@@ -69,7 +69,7 @@ jobs:
       - name: Set up Python
         uses: ./.github/actions/ciflow.packages-kernels.python # zizmor: ignore[self-repository] act and actionlint cannot read $/
       - name: Install ciflow
-        run: .ci/install.sh
+        run: bash .ci/install.sh
       - name: Choose the jobs
         id: select
         env:
@@ -106,8 +106,8 @@ jobs:
     uses: ./.github/workflows/_packages-kernels.test.amd.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
     with:
       runner: "[\"self-hosted\", \"linux\", \"amd\"]"
-      image: ${{ needs.image_amd.outputs.image }}
-      image-artifact: ${{ needs.image_amd.outputs.artifact }}
+      image-tag: ${{ needs.image_amd.outputs.tag }}
+      image-attempt: ${{ needs.image_amd.outputs.attempt }}
       job: inductor.amd.torch
       shard: ${{ matrix.shard }}
       ops: ${{ inputs.ops }}
@@ -142,8 +142,8 @@ jobs:
     uses: ./.github/workflows/_packages-kernels.test.nvidia.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
     with:
       runner: "[\"self-hosted\", \"linux\", \"nvidia\"]"
-      image: ${{ needs.image_nvidia.outputs.image }}
-      image-artifact: ${{ needs.image_nvidia.outputs.artifact }}
+      image-tag: ${{ needs.image_nvidia.outputs.tag }}
+      image-attempt: ${{ needs.image_nvidia.outputs.attempt }}
       job: inductor.nvidia.torch
       shard: ${{ matrix.shard }}
       ops: ${{ inputs.ops }}
@@ -171,8 +171,8 @@ jobs:
     uses: ./.github/workflows/_packages-kernels.test.amd.unit.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
     with:
       runner: "[\"self-hosted\", \"linux\", \"amd\"]"
-      image: ${{ needs.image_amd.outputs.image }}
-      image-artifact: ${{ needs.image_amd.outputs.artifact }}
+      image-tag: ${{ needs.image_amd.outputs.tag }}
+      image-attempt: ${{ needs.image_amd.outputs.attempt }}
       job: unit.amd
       shard: ${{ matrix.shard }}
       ops: ${{ inputs.ops }}
@@ -198,8 +198,8 @@ jobs:
     uses: ./.github/workflows/_packages-kernels.test.nvidia.unit.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
     with:
       runner: "[\"self-hosted\", \"linux\", \"nvidia\"]"
-      image: ${{ needs.image_nvidia.outputs.image }}
-      image-artifact: ${{ needs.image_nvidia.outputs.artifact }}
+      image-tag: ${{ needs.image_nvidia.outputs.tag }}
+      image-attempt: ${{ needs.image_nvidia.outputs.attempt }}
       job: unit.nvidia
       shard: ${{ matrix.shard }}
       ops: ${{ inputs.ops }}
@@ -209,10 +209,66 @@ jobs:
       CIFLOW_REGISTRY_USERNAME: ${{ secrets.CIFLOW_REGISTRY_USERNAME }}
       HF_TOKEN: ${{ secrets.HF_TOKEN }}
 
-  # The check to require. A skipped job counts as a success, so only a run of the whole flow takes its name.
+  # Any label starts a run, and only a commit's newest run counts. So one that tests nothing repeats the verdict.
+  earlier:
+    name: earlier verdict
+    needs: [plan]
+    if: >-
+      always() && needs.plan.result == 'skipped'
+      && (github.event.action == 'labeled' || github.event.action == 'reopened')
+    runs-on: ubuntu-24.04
+    timeout-minutes: 360
+    permissions:
+      actions: read # to list this commit's runs
+      checks: read # to read how they ended
+    outputs:
+      verdict: ${{ steps.earlier.outputs.verdict }}
+    steps:
+      - name: Wait for the run that tested this commit
+        id: earlier
+        working-directory: .
+        env:
+          TOKEN: ${{ github.token }}
+          WORKFLOW: kernels.yml
+          CHECK: ciflow/kernels
+          COMMIT: ${{ github.event.pull_request.head.sha }}
+        run: |
+          api() {
+            curl --silent --show-error --fail --max-time 60 --retry 3 --get "${@:2}" \
+              --header "Authorization: Bearer $TOKEN" "$GITHUB_API_URL/repos/$GITHUB_REPOSITORY/$1"
+          }
+
+          conclusion() {
+            api "check-suites/$suite/check-runs" --data-urlencode "check_name=$1" | jq -r '.check_runs[0].conclusion // ""'
+          }
+
+          runs=$(api "actions/workflows/$WORKFLOW/runs" --data "head_sha=$COMMIT" --data per_page=100 |
+            jq -r --argjson own "$GITHUB_RUN_ID" \
+              '.workflow_runs | sort_by(-.run_number)[] | select(.id != $own) | "\(.id):\(.check_suite_id)"')
+
+          for run in $runs; do
+            suite=${run#*:}
+            # The newest run that has a plan is the one to repeat. It may still be at work.
+            while status=$(api "actions/runs/${run%:*}" | jq -r .status); do
+              plan=$(conclusion plan)
+              if [[ $plan == skipped ]]; then
+                continue 2
+              elif [[ $status == completed ]]; then
+                verdict=$(conclusion "$CHECK")
+                echo "verdict=${verdict:-partial}" >>"$GITHUB_OUTPUT"
+                echo "Run ${run%:*} has the verdict on this commit: ${verdict:-partial}."
+                exit
+              fi
+              sleep 60
+            done
+            exit 1
+          done
+          echo "verdict=none" >>"$GITHUB_OUTPUT"
+
+  # The check to require. A skipped job counts as a success, so only a verdict on the whole flow takes its name.
   gate:
     name: >-
-      ${{ needs.plan.result == 'skipped' && 'ciflow/kernels (not requested)'
+      ${{ needs.plan.result == 'skipped' && needs.earlier.result == 'skipped' && 'ciflow/kernels (not requested)'
       || needs.plan.outputs.partial == 'true' && 'ciflow/kernels (partial)'
       || 'ciflow/kernels' }}
     needs:
@@ -223,7 +279,9 @@ jobs:
       - test_inductor_nvidia_torch
       - test_unit_amd
       - test_unit_nvidia
-    if: always() && needs.plan.result != 'skipped'
+      - earlier
+    if: >-
+      always() && !(needs.plan.result == 'skipped' && needs.earlier.result == 'skipped')
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     permissions:
@@ -235,9 +293,11 @@ jobs:
           ref: ${{ github.sha }}
           persist-credentials: false
       - name: Set up Python
+        if: needs.plan.result == 'success'
         uses: ./.github/actions/ciflow.packages-kernels.python # zizmor: ignore[self-repository] act and actionlint cannot read $/
       - name: Install ciflow
-        run: .ci/install.sh
+        if: needs.plan.result == 'success'
+        run: bash .ci/install.sh
       - name: Download the results
         if: needs.plan.result == 'success' && needs.plan.outputs.count != '0'
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
@@ -281,4 +341,5 @@ jobs:
         env:
           CHOSEN: ${{ needs.plan.outputs.count }}
           RESULTS: ${{ join(needs.*.result, ' ') }}
-        run: .ci/gate.sh "$CHOSEN" "$RESULTS"
+          EARLIER: ${{ needs.earlier.outputs.verdict || needs.earlier.result != 'skipped' && 'unknown' || '' }}
+        run: bash .ci/gate.sh "$CHOSEN" "$RESULTS" "$EARLIER"

@@ -5,9 +5,9 @@ name: build wasm.linux
 "on":
   workflow_call:
     outputs:
-      artifact:
-        description: The artifact that holds the build's outputs
-        value: ${{ jobs.build.outputs.artifact }}
+      attempt:
+        description: Which attempt left the build's outputs in an artifact
+        value: ${{ jobs.build.outputs.attempt }}
 
 permissions: {}
 
@@ -23,7 +23,7 @@ jobs:
     permissions:
       contents: read
     outputs:
-      artifact: build.wasm.linux.attempt-${{ github.run_attempt }}
+      attempt: ${{ github.run_attempt }}
     steps:
       - name: Check out
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
@@ -38,10 +38,10 @@ jobs:
       - run: cargo install --locked wasm-pack
       - name: Install ciflow and what the build needs
         timeout-minutes: 25
-        run: .ci/install.sh build:wasm.linux
+        run: bash .ci/install.sh build:wasm.linux
       - name: Build
         timeout-minutes: 60
-        run: .ci/build.sh wasm.linux "$RUNNER_TEMP/ciflow-build"
+        run: bash .ci/build.sh wasm.linux "$RUNNER_TEMP/ciflow-build"
       - name: Upload the outputs
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:

@@ -5,7 +5,7 @@ name: test linux.browser
 "on":
   workflow_call:
     inputs:
-      build-artifact:
+      build-attempt:
         type: string
         required: true
       job:
@@ -56,18 +56,18 @@ jobs:
       - name: Download the build
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          name: ${{ inputs.build-artifact }}
+          name: build.wasm.linux.attempt-${{ inputs.build-attempt }}
           path: ${{ runner.temp }}/ciflow-build
       - name: Unpack the build
-        run: .ci/build.sh --unpack "$RUNNER_TEMP/ciflow-build"
+        run: bash .ci/build.sh --unpack "$RUNNER_TEMP/ciflow-build"
       - name: Install ciflow and what the job needs
         timeout-minutes: 25
-        run: .ci/install.sh "$CIFLOW_JOB"
+        run: bash .ci/install.sh "$CIFLOW_JOB"
       - name: Test
         timeout-minutes: 60
         env:
           CIFLOW_SHARD: ${{ inputs.shard }}
-        run: .ci/test.sh "$CIFLOW_JOB" "$CIFLOW_SHARD" --out "$RUNNER_TEMP/ciflow-results"
+        run: bash .ci/test.sh "$CIFLOW_JOB" "$CIFLOW_SHARD" --out "$RUNNER_TEMP/ciflow-results"
       - name: Upload the results
         if: always() && steps.ciflow-results.outcome == 'success'
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1

@@ -66,7 +66,7 @@ jobs:
       - name: Set up Python
         uses: ./.github/actions/ciflow.python # zizmor: ignore[self-repository] act and actionlint cannot read $/
       - name: Install ciflow
-        run: .ci/install.sh
+        run: bash .ci/install.sh
       - name: Choose the jobs
         id: select
         env:
@@ -96,7 +96,7 @@ jobs:
       contents: read
     uses: ./.github/workflows/_test.linux.browser.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
     with:
-      build-artifact: ${{ needs.build_wasm_linux.outputs.artifact }}
+      build-attempt: ${{ needs.build_wasm_linux.outputs.attempt }}
       job: browser.linux.chromium
       shard: ${{ matrix.shard }}
       ops: ${{ inputs.ops }}
@@ -115,7 +115,7 @@ jobs:
       contents: read
     uses: ./.github/workflows/_test.linux.browser.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
     with:
-      build-artifact: ${{ needs.build_wasm_linux.outputs.artifact }}
+      build-attempt: ${{ needs.build_wasm_linux.outputs.attempt }}
       job: browser.linux.firefox
       shard: ${{ matrix.shard }}
       ops: ${{ inputs.ops }}
@@ -134,7 +134,7 @@ jobs:
       contents: read
     uses: ./.github/workflows/_test.mac.browser.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
     with:
-      build-artifact: ${{ needs.build_wasm_linux.outputs.artifact }}
+      build-attempt: ${{ needs.build_wasm_linux.outputs.attempt }}
       job: browser.mac.chromium
       shard: ${{ matrix.shard }}
       ops: ${{ inputs.ops }}
@@ -153,7 +153,7 @@ jobs:
       contents: read
     uses: ./.github/workflows/_test.mac.browser.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
     with:
-      build-artifact: ${{ needs.build_wasm_linux.outputs.artifact }}
+      build-attempt: ${{ needs.build_wasm_linux.outputs.attempt }}
       job: browser.mac.firefox
       shard: ${{ matrix.shard }}
       ops: ${{ inputs.ops }}
@@ -177,7 +177,7 @@ jobs:
       ops: ${{ inputs.ops }}
       seed: ${{ inputs.seed }}
 
-  # The check to require. A skipped job counts as a success, so only a run of the whole flow takes its name.
+  # The check to require. A skipped job counts as a success, so only a verdict on the whole flow takes its name.
   gate:
     name: >-
       ${{ needs.plan.result == 'skipped' && 'ciflow/kernels (not requested)'
@@ -203,9 +203,11 @@ jobs:
           ref: ${{ github.sha }}
           persist-credentials: false
       - name: Set up Python
+        if: needs.plan.result == 'success'
         uses: ./.github/actions/ciflow.python # zizmor: ignore[self-repository] act and actionlint cannot read $/
       - name: Install ciflow
-        run: .ci/install.sh
+        if: needs.plan.result == 'success'
+        run: bash .ci/install.sh
       - name: Download the results
         if: needs.plan.result == 'success' && needs.plan.outputs.count != '0'
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
@@ -249,4 +251,4 @@ jobs:
         env:
           CHOSEN: ${{ needs.plan.outputs.count }}
           RESULTS: ${{ join(needs.*.result, ' ') }}
-        run: .ci/gate.sh "$CHOSEN" "$RESULTS"
+        run: bash .ci/gate.sh "$CHOSEN" "$RESULTS"

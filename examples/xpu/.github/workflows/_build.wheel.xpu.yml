@@ -8,16 +8,16 @@ name: build wheel.xpu
       runner:
         type: string
         required: true
-      image:
+      image-tag:
         type: string
         required: true
-      image-artifact:
+      image-attempt:
         description: Set where the image could not be pushed
         type: string
     outputs:
-      artifact:
-        description: The artifact that holds the build's outputs
-        value: ${{ jobs.build.outputs.artifact }}
+      attempt:
+        description: Which attempt left the build's outputs in an artifact
+        value: ${{ jobs.build.outputs.attempt }}
 
 permissions: {}
 
@@ -34,9 +34,8 @@ jobs:
       contents: read
       packages: read # to pull the image
     outputs:
-      artifact: build.wheel.xpu.attempt-${{ github.run_attempt }}
+      attempt: ${{ github.run_attempt }}
     env:
-      CIFLOW_IMAGE: ${{ inputs.image }}
       TORCH_XPU_ARCH_LIST: pvc
       USE_XPU: "1"
     steps:
@@ -48,28 +47,35 @@ jobs:
           submodules: recursive
       - name: Check the GPU
         timeout-minutes: 5
-        run: .ci/health.sh intel
+        run: bash .ci/health.sh intel
       - name: Log in to ghcr.io
         uses: docker/login-action@dbcb813823bdd20940b903addbd779551569679f # v4.6.0
         with:
           registry: ghcr.io
           username: ${{ github.actor }}
           password: ${{ github.token }}
+      - name: Name the image
+        env:
+          CIFLOW_IMAGE_TAG: ${{ inputs.image-tag }}
+        # The name comes from the matrix, and the tag is a hash that the image job computed.
+        run: | # zizmor: ignore[github-env]
+          image=$(bash .ci/image.sh name xpu)
+          echo "CIFLOW_IMAGE=$image" >>"$GITHUB_ENV"
       - name: Download the image
-        if: inputs.image-artifact != ''
+        if: inputs.image-attempt != ''
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          name: ${{ inputs.image-artifact }}
+          name: image.xpu.attempt-${{ inputs.image-attempt }}
           path: ${{ runner.temp }}/ciflow-image
       - name: Start the container
         timeout-minutes: 30
-        run: .ci/container.sh start xpu
+        run: bash .ci/container.sh start xpu
       - name: Install ciflow and what the build needs
         timeout-minutes: 25
-        run: .ci/container.sh exec --env 'TORCH_XPU_ARCH_LIST USE_XPU' .ci/install.sh build:wheel.xpu
+        run: bash .ci/container.sh exec --env 'TORCH_XPU_ARCH_LIST USE_XPU' bash .ci/install.sh build:wheel.xpu
       - name: Build
         timeout-minutes: 240
-        run: .ci/container.sh exec --env 'TORCH_XPU_ARCH_LIST USE_XPU' .ci/build.sh wheel.xpu "$RUNNER_TEMP/ciflow-build"
+        run: bash .ci/container.sh exec --env 'TORCH_XPU_ARCH_LIST USE_XPU' bash .ci/build.sh wheel.xpu "$RUNNER_TEMP/ciflow-build"
       - name: Upload the outputs
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
@@ -81,4 +87,4 @@ jobs:
       - name: Remove the container
         if: always()
         timeout-minutes: 10
-        run: .ci/container.sh stop
+        run: bash .ci/container.sh stop

@@ -64,7 +64,7 @@ jobs:
       - name: Set up Python
         uses: ./.github/actions/ciflow.python # zizmor: ignore[self-repository] act and actionlint cannot read $/
       - name: Install ciflow
-        run: .ci/install.sh
+        run: bash .ci/install.sh
       - name: Choose the jobs
         id: select
         env:
@@ -95,8 +95,8 @@ jobs:
     uses: ./.github/workflows/_build.wheel.xpu.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
     with:
       runner: linux.idc.xpu
-      image: ${{ needs.image_xpu.outputs.image }}
-      image-artifact: ${{ needs.image_xpu.outputs.artifact }}
+      image-tag: ${{ needs.image_xpu.outputs.tag }}
+      image-attempt: ${{ needs.image_xpu.outputs.attempt }}
 
   test_default_xpu:
     name: default.xpu ${{ matrix.shard }}
@@ -113,15 +113,15 @@ jobs:
     uses: ./.github/workflows/_test.xpu.default.yml # zizmor: ignore[self-repository] act and actionlint cannot read $/
     with:
       runner: linux.idc.xpu
-      image: ${{ needs.image_xpu.outputs.image }}
-      image-artifact: ${{ needs.image_xpu.outputs.artifact }}
-      build-artifact: ${{ needs.build_wheel_xpu.outputs.artifact }}
+      image-tag: ${{ needs.image_xpu.outputs.tag }}
+      image-attempt: ${{ needs.image_xpu.outputs.attempt }}
+      build-attempt: ${{ needs.build_wheel_xpu.outputs.attempt }}
       job: default.xpu
       shard: ${{ matrix.shard }}
       ops: ${{ inputs.ops }}
       seed: ${{ inputs.seed }}
 
-  # The check to require. A skipped job counts as a success, so only a run of the whole flow takes its name.
+  # The check to require. A skipped job counts as a success, so only a verdict on the whole flow takes its name.
   gate:
     name: >-
       ${{ needs.plan.result == 'skipped' && 'ciflow/xpu (not requested)'
@@ -144,9 +144,11 @@ jobs:
           ref: ${{ github.sha }}
           persist-credentials: false
       - name: Set up Python
+        if: needs.plan.result == 'success'
         uses: ./.github/actions/ciflow.python # zizmor: ignore[self-repository] act and actionlint cannot read $/
       - name: Install ciflow
-        run: .ci/install.sh
+        if: needs.plan.result == 'success'
+        run: bash .ci/install.sh
       - name: Download the results
         if: needs.plan.result == 'success' && needs.plan.outputs.count != '0'
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
@@ -223,4 +225,4 @@ jobs:
         env:
           CHOSEN: ${{ needs.plan.outputs.count }}
           RESULTS: ${{ join(needs.*.result, ' ') }}
-        run: .ci/gate.sh "$CHOSEN" "$RESULTS"
+        run: bash .ci/gate.sh "$CHOSEN" "$RESULTS"

@@ -47,3 +47,4 @@ runs:
         for folder in sys.path[1:]: print(f"import site; site.addsitedir({folder!r})")' >"$packages/runner.pth"
         fi
         echo "$bin" >>"$GITHUB_PATH"
+        echo "CIFLOW_BIN=$bin" >>"$GITHUB_ENV"

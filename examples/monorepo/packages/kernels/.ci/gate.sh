@@ -4,8 +4,20 @@
 #
 # The gate's last word. Results can be green though a later step failed, or though this attempt never ran.
 #
-#   gate.sh CHOSEN RESULTS   how many jobs the plan chose, and how the plan and each job ended
+#   gate.sh CHOSEN RESULTS [EARLIER]
+#
+# How many jobs the plan chose; how the plan and each job ended; and, in a run that tests nothing, how the
+# run that tested this commit ended.
 set -euo pipefail
+
+if [[ ${3-} == success ]]; then
+  echo "This event tests nothing, and an earlier run on this commit was green."
+  exit
+elif [[ -n ${3-} ]]; then
+  echo "::error::This event tests nothing, and the earlier verdict on this commit is: $3. Make the run" \
+    "that tests it green, then re-run all jobs of this one; or remove the flow's label and add it again."
+  exit 1
+fi
 
 if [[ ! ${1-} =~ ^[0-9]+$ ]]; then
   echo "::error::Nothing was tested. The log of the job named plan says why."

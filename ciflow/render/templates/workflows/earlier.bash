@@ -1,0 +1,31 @@
+api() {
+  curl --silent --show-error --fail --max-time 60 --retry 3 --get "${@:2}" \
+    --header "Authorization: Bearer $TOKEN" "$GITHUB_API_URL/repos/$GITHUB_REPOSITORY/$1"
+}
+
+conclusion() {
+  api "check-suites/$suite/check-runs" --data-urlencode "check_name=$1" | jq -r '.check_runs[0].conclusion // ""'
+}
+
+runs=$(api "actions/workflows/$WORKFLOW/runs" --data "head_sha=$COMMIT" --data per_page=100 |
+  jq -r --argjson own "$GITHUB_RUN_ID" \
+    '.workflow_runs | sort_by(-.run_number)[] | select(.id != $own) | "\(.id):\(.check_suite_id)"')
+
+for run in $runs; do
+  suite=${run#*:}
+  # The newest run that has a plan is the one to repeat. It may still be at work.
+  while status=$(api "actions/runs/${run%:*}" | jq -r .status); do
+    plan=$(conclusion plan)
+    if [[ $plan == skipped ]]; then
+      continue 2
+    elif [[ $status == completed ]]; then
+      verdict=$(conclusion "$CHECK")
+      echo "verdict=${verdict:-partial}" >>"$GITHUB_OUTPUT"
+      echo "Run ${run%:*} has the verdict on this commit: ${verdict:-partial}."
+      exit
+    fi
+    sleep 60
+  done
+  exit 1
+done
+echo "verdict=none" >>"$GITHUB_OUTPUT"
