@@ -75,7 +75,7 @@ def act(project, tmp_path):
             *("--workflows", ".github/workflows/gpu.yml", "--action-cache-path", tmp_path / "act"),
             *("--platform", "ubuntu-24.04=-self-hosted", "--platform", "own=-self-hosted"),
             *("--action-offline-mode", "--no-cache-server", "--container-daemon-socket", "-"),
-            *("--secret", "GITHUB_TOKEN=unused"),
+            *("--secret", "GITHUB_TOKEN=token"),
             cwd=project.root,
             env={"ACT_DISABLE_VERSION_CHECK": "1", "XDG_CONFIG_HOME": str(tmp_path)},
         )
@@ -145,8 +145,9 @@ def test_an_unrelated_label_tests_nothing_and_repeats_the_verdict(project, act, 
     project.render(matrix_text(source=wheel))
     with Api() as api:
         api.runs = [{"plan": "success", "ciflow/gpu": verdict}]
-        options = ("--env", f"GITHUB_API_URL={api.url}", "--secret", "GITHUB_TOKEN=token")
-        outcome = act(pull_request("labeled", "bug", labels=["ciflow/gpu"]), *options)
+        outcome = act(
+            pull_request("labeled", "bug", labels=["ciflow/gpu"]), "--env", f"GITHUB_API_URL={api.url}"
+        )
     assert outcome.jobs == {"earlier verdict": "success", "ciflow/gpu": verdict}
 
 

@@ -89,7 +89,8 @@ def test_the_xpu_pipeline():
 
 
 def test_two_browsers_on_three_systems_make_six_jobs():
-    assert len(workflows(REPO / "examples/browsers")["webgpu"]["jobs"]["gate"]["needs"]) == 1 + 6
+    needs = workflows(REPO / "examples/browsers")["webgpu"]["jobs"]["gate"]["needs"]
+    assert len(set(needs) - {"plan", "earlier"}) == 6
 
 
 def test_a_build_on_another_machine_runs_once():

@@ -202,6 +202,6 @@ def test_only_named_variables_enter_and_no_value_is_on_the_command_line(project,
 
 def test_a_named_image_is_not_built(project):
     project.render(matrix_text(machine='docker.image = "example/ci:1"'))
-    assert list(project.workflow("gpu")["jobs"]) == ["plan", "test_ops_box_torch", "gate"]
+    assert list(project.workflow("gpu")["jobs"]) == ["plan", "test_ops_box_torch", "earlier", "gate"]
     job = project.workflow("_test.box")["jobs"]["test"]
     assert job["env"]["CIFLOW_IMAGE"] == "example/ci:1" and job["permissions"] == {"contents": "read"}

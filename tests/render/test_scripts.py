@@ -70,8 +70,10 @@ def test_a_build_of_torch_is_told_to_turn_the_stock_one_off(project):
 def test_a_job_sees_the_packages_of_its_runner_only_if_asked(project, tmp_path, own):
     action = yaml.safe_load(project.render(matrix_text()).read(".github/actions/ciflow.python/action.yml"))
     env = {"OWN": str(own).lower(), "RUNNER_TEMP": str(tmp_path), "GITHUB_PATH": str(tmp_path / "path")}
+    env["GITHUB_ENV"] = str(tmp_path / "env")
     run("bash", "-ec", action["runs"]["steps"][-1]["run"], cwd=tmp_path, env=env, check=True)
     python = f"{(tmp_path / 'path').read_text().strip()}/python"
+    assert (tmp_path / "env").read_text() == f"CIFLOW_BIN={(tmp_path / 'path').read_text()}"
     assert (run(python, "-c", "import yaml", cwd=tmp_path).returncode == 0) == own
 
 
