@@ -66,17 +66,22 @@ def run_shards(order: Order, chosen: Shard | None, matrix: Matrix | None = None)
     own_rules = [
         rule for rule in job.rules.xfail if not any(any(other.shards_under(rule)) for other in others)
     ]
+    # Bad input leaves no trace where no other result could stand in for this job.
+    is_alone = job.machine is None or not order.out.exists()
     attempts = [open_attempt(one, provenance) for one in orders]
-    for position, opened in enumerate(attempts):
-        shards = [opened.order.shard]
-        local_rules = [rule.name for rule in own_rules if list(job.shards_under(rule)) == shards]
-        try:
+    try:
+        for opened in attempts:
+            shards = [opened.order.shard]
+            local_rules = [rule.name for rule in own_rules if list(job.shards_under(rule)) == shards]
             with job_environment(job), progress() as observer:
                 record_shard(opened, local_rules, observer)
-        except CiflowError as error:
-            for later in attempts[position + 1 :]:
-                later.abandon(error)
-            raise
+    except CiflowError as error:
+        for opened in attempts:
+            if isinstance(error, BadInput) and is_alone and opened.header.attempt == 1:
+                opened.withdraw()
+            else:
+                opened.abandon(error.message)
+        raise
     whole_rules = () if chosen else [rule.name for rule in own_rules]
     report = merge_part([opened.path for opened in attempts], job, provenance.commit, whole_rules)
     if matrix:

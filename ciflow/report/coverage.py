@@ -32,7 +32,7 @@ def check_what_ran(report: Report, job: JobReport) -> None:
     for op in sorted({op for header in job.headers for op in header.named or ()} - ops - ruled):
         report.problems.append(
             f"{job.id}: {op} is named, and nothing of it ran: "
-            f"{_why(by_op[op]) if op in by_op else 'there is no case of it'}. "
+            f"{_why(by_op[op]) if op in by_op else 'the run has no case of it'}. "
             "Make it run, leave it out, or say why in a [[skip]] rule"
         )
     for dtype in sorted(filter(None, by_dtype.keys() - {unit.rpartition("/")[2] for unit in job.ran})):

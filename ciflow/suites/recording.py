@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Protocol
 
 from ciflow import __version__
-from ciflow.spec.errors import BadInput, CiflowError
 from ciflow.spec.files import replace_file
 from ciflow.spec.fuzzing import is_drawn
 from ciflow.spec.results import CaseResult, End, Header, Status
@@ -47,14 +46,21 @@ class Attempt:
     path: Path
     header: Header
 
-    def abandon(self, error: CiflowError) -> None:
-        """A slip in the flags of a run with no matrix makes a job of its own, and leaves no trace."""
+    def abandon(self, reason: str) -> None:
+        """Says why, unless the shard did start."""
         with suppress(OSError):
-            if isinstance(error, BadInput) and self.order.job.machine is None and self.header.attempt == 1:
+            if self.is_unchanged():
+                replace_file(self.path, _text(replace(self.header, not_started=reason)))
+
+    def withdraw(self) -> None:
+        with suppress(OSError):
+            if self.is_unchanged():
                 self.path.unlink()
                 self.path.parent.rmdir()
-            else:
-                replace_file(self.path, _text(replace(self.header, not_started=error.message)))
+
+    def is_unchanged(self) -> bool:
+        path, data = self.path, _text(self.header).encode()
+        return path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
 
 
 def open_attempt(order: Order, provenance: Provenance, not_started: str = STOPPED) -> Attempt:
@@ -86,7 +92,7 @@ def open_attempt(order: Order, provenance: Provenance, not_started: str = STOPPE
             )
             return Attempt(order, order.out / f"{stem}{shard.count}.attempt-{number}.jsonl", header)
 
-        if last >= provenance.attempt and _is_unchanged(attempt(last, IN_SETUP)):
+        if last >= provenance.attempt and attempt(last, IN_SETUP).is_unchanged():
             opened = attempt(last, not_started)
         else:
             opened = attempt(max(last + 1, provenance.attempt), not_started)
@@ -96,20 +102,11 @@ def open_attempt(order: Order, provenance: Provenance, not_started: str = STOPPE
     return opened
 
 
-def _is_unchanged(attempt: Attempt) -> bool:
-    path, data = attempt.path, _text(attempt.header).encode()
-    return path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
-
-
 def record_shard(attempt: Attempt, local_rules: Collection[str], observer: Observer) -> None:
     """Lines are flushed as they come, and the last says that the shard ended: a file cut short shows."""
     order, began = attempt.order, time.monotonic()
     with ExitStack() as stack:
-        try:
-            execution = stack.enter_context(open_suite(order))
-        except CiflowError as error:
-            attempt.abandon(error)
-            raise
+        execution = stack.enter_context(open_suite(order))
         header = replace(
             attempt.header,
             versions={"ciflow": __version__, "python": platform.python_version(), **execution.versions},

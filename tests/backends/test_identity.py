@@ -10,7 +10,7 @@ from ciflow.backends.identity import preferred
 from ciflow.backends.probe import host_adapters
 from ciflow.spec.platforms import OS, Backend, Gpu
 from tests.backends.harness import header_of, project, run, statuses, write_matrix
-from tests.support import ciflow
+from tests.support import ciflow, result_lines
 
 NVIDIA, INTEL, SOFTWARE = (Adapter(name=gpu, gpu=gpu) for gpu in (Gpu.NVIDIA, Gpu.INTEL, Gpu.SOFTWARE))
 
@@ -25,7 +25,8 @@ def test_software_where_hardware_was_promised_is_exit_3(tmp_path, backend):
     assert done.returncode == 3
     assert "this job is for gpu qualcomm, but it found" in done.stderr
     assert "XDG_RUNTIME_DIR" not in done.stderr
-    assert not list(tmp_path.glob("ciflow-results/*"))
+    [header] = result_lines(tmp_path)
+    assert (header["planned"], "gpu qualcomm" in header["not_started"]) == ([], True)
 
 
 def test_a_device_that_a_library_opens_later_is_held_against_the_run(tmp_path):

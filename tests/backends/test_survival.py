@@ -105,7 +105,7 @@ def test_a_signal_keeps_the_results_and_leaves_nothing_behind(tmp_path, private_
 
 @pytest.mark.parametrize(
     ("backend", "most_bytes", "said"),
-    [("wgpu", 12_000, "cannot write results to"), ("firefox", 100, "cannot write temporary files")],
+    [("wgpu", 12_000, "cannot write results to"), ("firefox", 400, "cannot write temporary files")],
 )
 def test_a_disk_that_takes_no_more_is_a_clear_error(tmp_path, private_tmp, backend, most_bytes, said):
     """A limit on the size of files fails a write as a full disk does, and needs no privilege."""

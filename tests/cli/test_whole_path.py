@@ -77,7 +77,7 @@ def test_no_browser_is_exit_3_with_the_remedy(project):
     )
     assert done.returncode == 3
     assert "help: " in done.stderr
-    assert not (project / "ciflow-results").exists()
+    assert "gave no verdict: CIFLOW_CHROMIUM is" in ciflow("report", cwd=project).stdout
 
 
 def test_no_adapter_is_exit_3_with_the_remedy(project):

@@ -160,5 +160,6 @@ def test_skipped_units_drop_out_and_unreached_ones_are_named(tmp_path):
     project(tmp_path, f'{MATRIX}[[skip]]\nop = "exp"\nreason = "later"\n')
     done = ciflow("fuzz", "ops.here.torch", "--op", "exp", "--minutes", 600, cwd=tmp_path, timeout=300)
     assert done.returncode == 1 and "nothing passed" in done.stdout
-    done = ciflow("fuzz", "--backend", "wgpu", "--op", "exp,neg", "--cases", 1, "--seed", 1, cwd=tmp_path)
-    assert done.returncode == 0 and "ended before it reached " in done.stdout
+    for ops, status in (("ex?,ne?", 0), ("exp,neg", 1)):  # an op that is named outright must run
+        done = ciflow("fuzz", "--backend", "wgpu", "--op", ops, "--cases", 1, "--seed", 1, cwd=tmp_path)
+        assert done.returncode == status and "ended before it reached " in done.stdout

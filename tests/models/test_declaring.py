@@ -290,8 +290,8 @@ def test_training_has_only_what_is_left_of_the_shards_time(tmp_path):
     subject = SimpleNamespace(stop=lambda: None)
     bench = SimpleNamespace(order=order, suite=job.suite, subject=subject, began=time.monotonic() - 58.4)
     assert "was stopped after 0 seconds" in check(bench, case).reason
-    with pytest.raises(Unmet, match="no time left"):
-        check(bench, case)
+    verdict = check(bench, case)
+    assert (verdict.status, verdict.tag, "no time left" in verdict.reason) == ("error", "not-run", True)
 
 
 def test_a_baseline_keeps_those_of_other_devices():

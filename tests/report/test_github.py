@@ -178,7 +178,7 @@ def test_text_stays_text_in_the_log(tmp_path, flags):
     log = done.stdout + done.stderr
     assert done.returncode == 1 and not re.search("[\x00\x1b\u202e]|^green", log, re.MULTILINE)
     commands = obeyed(log)
-    assert [name for name, _, _ in commands] == ["error", "error", "error", "warning"]
+    assert [name for name, _, _ in commands] == ["error", "error", "error", "warning", "warning"]
     assert "%0A \\x1b[31m" in commands[1][2]
     if "--json" in flags:
         assert json.loads(done.stdout)["failures"][0]["reason"] == HOSTILE

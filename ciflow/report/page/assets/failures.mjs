@@ -133,7 +133,7 @@ export function drawFailures() {
   const failures = `${counted(sum(red.map(({ count }) => count)), "red case")}, ${counted(red.length, "cause")}`;
   const list = html("div");
   const more = paged(list, causes, (item, index) => cause(item, index === 0 && (hasSelection || red.length > 0)), 25);
-  const isUnsound = data.missing.length + data.problems.length > 0;
+  const isUnsound = data.alerts.some((alert) => alert.is_red);
   const nothing =
     data.groups.length || hasSelection
       ? "Nothing failed here."
