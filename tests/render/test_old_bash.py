@@ -1,6 +1,6 @@
 """Generated scripts stay within bash 3.2, which is macOS's own.
 
-Neither Debian nor conda-forge has that release, so this reads the scripts for what it lacks or does otherwise.
+Neither Debian nor conda-forge has that release, so this reads the scripts for what would go wrong in it.
 """
 
 import re
