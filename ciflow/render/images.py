@@ -20,7 +20,7 @@ _INTEL_BASE = "ubuntu:24.04"
 _INTEL_BASE_PYTHON = "3.12"
 
 # That of the extra `run`.
-TORCH_RANGE = "torch>=2.6,<3"
+TORCH_RANGE = "torch>=2.7,<3"
 
 
 @dataclass(frozen=True, kw_only=True)
