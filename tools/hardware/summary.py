@@ -1,0 +1,73 @@
+"""What check-hardware prints of the results."""
+
+import contextlib
+import csv
+import json
+import statistics
+from collections import defaultdict
+
+_CLOSEST_SHOWN = 5
+_LONGEST_REASON = 240
+
+
+def _unit(line):
+    return line["case"].rpartition("/")[0]
+
+
+def _lines(results):
+    """Each with its job. The last line of a shard that was stopped may be cut short; the report names it."""
+    for file in sorted(results.glob("*.jsonl")):
+        job = None
+        with file.open("rb") as opened, contextlib.suppress(ValueError):
+            for line in map(json.loads, opened):
+                job = job or line["job"]
+                yield job, line
+
+
+def read_results(results):
+    """By job and unit, the pass that used most of its bound; and sentences on what was not fuzzed."""
+    closest, unfuzzed = {}, []
+    for job, line in _lines(results):
+        if "used" in line:
+            key = job, _unit(line)
+            if key not in closest or line["used"] > closest[key]["used"]:
+                closest[key] = line
+        elif units := line.get("unfuzzed"):
+            unfuzzed.append(f"{job}: fuzzing did not reach {', '.join(units)}")
+    return dict(sorted(closest.items())), unfuzzed
+
+
+def write_bounds(closest, path):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        rows = ((*key, line["used"], line["case"]) for key, line in closest.items())
+        csv.writer(file).writerows([("job", "unit", "used", "case"), *rows])
+
+
+def show_bounds(closest):
+    groups = defaultdict(list)
+    for (job, unit), line in closest.items():
+        name, _, dtype = unit.rpartition("/")
+        groups[job, dtype].append((line["used"], name))
+    print("\nHow much of its bound each unit's worst pass used: the median, and the highest")
+    for (job, dtype), units in sorted(groups.items()):
+        highest = sorted(units, reverse=True)[:_CLOSEST_SHOWN]
+        named = ", ".join(f"{name} {used:.0%}" for used, name in highest if used)
+        print(f"  {job:<24}{dtype:<5}{statistics.median(used for used, _ in units):>5.0%}  {named}")
+
+
+def show_jobs(report):
+    print("\nJobs")
+    for job in report["jobs"]:
+        counts = ", ".join(f"{count:,} {status}" for status, count in job["counts"].items() if count)
+        print(f"  {job['id']}: {counts or 'no case'} on {', '.join(job['adapters']) or 'no device'}")
+
+
+def show_red_units(report):
+    units = defaultdict(list)
+    for line in report["failures"]:
+        units[line["job"], _unit(line)].append(line)
+    print("\nRed units" if units else "\nNo unit is red")
+    for (job, unit), lines in sorted(units.items()):
+        first = lines[0]
+        reason = " ".join(first["reason"].split())[:_LONGEST_REASON]
+        print(f"  {job} {unit}: {len(lines)} red, as {first['case']}: {first['status']}: {reason}")
