@@ -7,14 +7,16 @@ import pytest
 
 from ciflow.spec.grouping import Together, scope_of
 
-# Marks of pytest-order, pytest-depends and the recipe in pytest's manual. Each ties a test to its neighbours.
-_ORDERING_MARKS = ("order", "depends", "incremental")
+# The marks of pytest-order and pytest-depends, and their arguments that name tests, which need no mark.
+_ORDERING_MARKS = {"order": ("after", "before"), "depends": ("on",)}
 _SCOPES: dict[str, type[pytest.Collector]] = {"module": pytest.Module, "class": pytest.Class}
 
 
 def groups_of(items: Sequence[pytest.Item], together: Together | None) -> list[list[str]]:
     """Every test is in one group, most of them alone. Each keeps pytest's order."""
     needed = {key for item in items for key in _dependencies(item)}
+    if needed:
+        needed &= {name for item in items for name in _dependency_names(item)}
     leaders: dict[Hashable, Hashable] = {}
 
     def leader(key: Hashable) -> Hashable:
@@ -23,8 +25,8 @@ def groups_of(items: Sequence[pytest.Item], together: Together | None) -> list[l
         return key
 
     for item in items:
-        names = needed.intersection(_dependency_names(item)) if needed else ()
-        for key in (*_ties(item, together), *_dependencies(item), *names):
+        names = needed.intersection((*_dependencies(item), *_dependency_names(item))) if needed else ()
+        for key in (*_ties(item, together), *names):
             leaders[leader(key)] = leader(item.nodeid)
     groups = defaultdict(list)
     for test in dict.fromkeys(item.nodeid for item in items):
@@ -39,7 +41,7 @@ def _ties(item: pytest.Item, together: Together | None) -> Iterator[Hashable]:
     for mark in item.iter_markers():
         if mark.name == "xdist_group":
             yield "xdist_group", str(mark.args[0] if mark.args else mark.kwargs.get("name", "default"))
-        elif mark.name in _ORDERING_MARKS:
+        elif mark.name == "incremental":  # the recipe in pytest's manual
             yield "ordered", file
     # What a call of pytest_dependency.depends names cannot be known before it is made.
     imported = vars(getattr(item, "module", None) or object)
@@ -51,14 +53,21 @@ def _ties(item: pytest.Item, together: Together | None) -> Iterator[Hashable]:
 
 
 def _dependencies(item: pytest.Item) -> Iterator[Hashable]:
-    """What its mark of pytest-dependency says it depends on."""
+    """What its marks say it depends on."""
+    for order in (mark for mark in item.iter_markers() if mark.name in _ORDERING_MARKS):
+        yield "file", item.path.name
+        for names in filter(None, map(order.kwargs.get, _ORDERING_MARKS[order.name])):
+            for name in map(str, [names] if isinstance(names, str) else names):
+                yield from (("file", name.partition("::")[0].rpartition("/")[2]), ("depends", name))
     if mark := item.get_closest_marker("dependency"):
         place = _place(item, mark.kwargs.get("scope", "module"))
         yield from ((place, str(name)) for name in mark.kwargs.get("depends") or ())
 
 
 def _dependency_names(item: pytest.Item) -> Iterator[Hashable]:
-    """What other tests may call it, in each of that plugin's scopes."""
+    """What other tests may call it; for pytest-dependency, in each of its scopes."""
+    yield "file", item.path.name
+    yield from (("depends", str(mark.kwargs.get("name"))) for mark in item.iter_markers("depends"))
     mark = item.get_closest_marker("dependency")
     for scope, dropped in (("session", 0), ("module", 1), ("class", 2)):
         name = (mark and mark.kwargs.get("name")) or item.nodeid.split("::", dropped)[-1]

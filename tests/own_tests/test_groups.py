@@ -73,6 +73,23 @@ def test_every_kind_of_tie_is_kept_and_nothing_else(project):
     assert shares(project) == ["a b", "alone", "c d e", "f g", "h i"]
 
 
+@pytest.mark.parametrize(
+    ("mark", "expected"),
+    [
+        ("depends(on=['test_a'])", ["a b", "c", "d", "e"]),
+        ("order(after='test_a')", ["a b", "c", "d", "e"]),
+        ("order(before=['gpu/test_more.py::test_c'])", ["c d a b", "e"]),
+        ("depends(on='built')", ["a b e", "c", "d"]),
+    ],
+)
+def test_the_test_that_a_mark_names_needs_no_mark(project, mark, expected):
+    project.write("test_it.py", f"import pytest\n{passing('a')}@pytest.mark.{mark}\n{passing('b')}")
+    project.write("gpu/test_more.py", passing("c", "d"))
+    project.write("test_last.py", "import pytest\n@pytest.mark.depends(name='built')\n" + passing("e"))
+    project.suite("pytest", shards=4)
+    assert (project.run().returncode, shares(project)) == (0, expected)
+
+
 def test_a_group_stays_on_one_worker_under_xdist(project):
     tests = "def test_load(): loaded.append(1)\ndef test_use(): assert loaded"
     project.write(
