@@ -84,6 +84,8 @@ class _Test:
     reason: str | None = None
     seconds: float = 0.0
     was_rerun: bool = False
+    ran_a_subtest: bool = False
+    subtest_skip: str | None = None
 
 
 class _Reporter:
@@ -112,7 +114,15 @@ class _Reporter:
             test.status, test.was_rerun = None, True
             return
         was_green = test.status is not None and test.status not in RED_STATUSES
-        verdict = None if is_subtest and not report.failed else _verdict(report)
+        verdict = _verdict(report)
+        if is_subtest and verdict and verdict[0] is Status.SKIP:
+            test.subtest_skip = verdict[1]
+        else:
+            test.ran_a_subtest |= is_subtest
+        if is_subtest and not report.failed:
+            verdict = None
+        elif verdict == (Status.PASS, None) and test.subtest_skip and not test.ran_a_subtest:
+            verdict = Status.SKIP, f"every subtest is skipped: {test.subtest_skip}"
         if verdict and (test.status is None or (was_green and report.failed)):
             test.status, test.reason = verdict
         if test.status is None:

@@ -44,6 +44,9 @@ class Sub(unittest.TestCase):
             with self.subTest(number): assert number
     def test_skips(self):
         with self.subTest(): self.skipTest("one part")
+        with self.subTest(): pass
+    def test_skips_all(self):
+        with self.subTest(): self.skipTest("no GPU")
 """
 
 
@@ -66,6 +69,7 @@ def test_every_outcome_gets_its_verdict(project, args):
         "test_lenient": "pass",
         "Sub::test_fails": "fail",
         "Sub::test_skips": "pass",
+        "Sub::test_skips_all": "skip",
         "test_other.py": "skip",
     }
     assert (done.returncode, "problem:" in done.stdout, "missing:" in done.stdout) == (1, False, False)
