@@ -176,6 +176,32 @@ def test_an_exit_status_is_not_excused_where_the_output_names_another_cause(proj
     assert project.run().returncode == 0
 
 
+@pytest.mark.parametrize(
+    ("output", "status"),
+    [
+        ("ModuleNotFoundError: No module named 'mykernels'", 1),
+        ("SKIPPED: No module named 'triton'", 0),
+        ("libEGL warning: failed to load driver: zink", 0),
+        ("ok 3 - reports an unhandled error (2 ms)", 0),
+    ],
+)
+def test_a_listed_test_accounts_only_for_its_own_words(project, output, status):
+    tests = {"gpu": '<skipped message="No module named triton"/>', "reports an unhandled error": GOOD}
+    script = writes(known=BAD, **tests) + f'echo "{output}"; exit 1'
+    project.suite("command", rule("xfail", "known"), run=script, junit="out.xml")
+    assert project.run().returncode == status
+
+
+@pytest.mark.parametrize(("tries", "verdict"), [(1, "fail"), (3, "flaky")])
+def test_two_go_tests_of_one_name_are_no_retry(project, tries, verdict):
+    entries = [("TestKnown", BAD)] * tries + [("TestAdd", BAD), ("TestAdd", GOOD)]
+    cases = "".join(f'<testcase name="{name}">{body}</testcase>' for name, body in entries)
+    project.write("go.xml", f'<testsuite><property name="go.version"/>{cases}</testsuite>')
+    project.suite("command", rule("xfail", "TestKnown"), run="cp go.xml out.xml; exit 1", junit="out.xml")
+    project.run()
+    assert project.statuses["TestAdd"] == verdict
+
+
 def test_one_title_in_two_files_is_two_tests(project):
     def listing(*cases):
         entries = (f'<testcase name="works" file="{file}">{body}</testcase>' for file, body in cases)

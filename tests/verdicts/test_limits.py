@@ -104,9 +104,10 @@ def test_a_field_of_another_type_is_a_damaged_line(tmp_path, fields):
     [
         ("<testsuite>" * 100 + "</testsuite>" * 100, "64 levels"),
         ("<a/>" * 4_000_001, "4,000,000 tags"),
+        ('<a b="" c="" d=""/>' * 1_000_001, "4,000,000 tags and attributes"),
         (None, "256 MiB"),
     ],
-    ids=["deep", "tags", "bytes"],
+    ids=["deep", "tags", "attributes", "bytes"],
 )
 def test_a_junit_file_past_a_limit(tmp_path, text, said):
     (path := tmp_path / "j.xml").write_text(text or "")

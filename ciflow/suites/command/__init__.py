@@ -93,8 +93,11 @@ def _run(order: Order, suite: CommandSuite, environment: Mapping[str, str]) -> F
                 status = bash.wait()
         seconds = time.monotonic() - began
         findings = _by_junit(order, watched, status) if watched else _by_status(order, status)
-        results = findings.results.values()
-        if any(result.has(EXCUSED_EXIT) for result in results) and (sign := sign_of_lost_tests(log, results)):
+        written = findings.results
+        if watched:
+            findings.results = {test: _ruled(order, result, status) for test, result in written.items()}
+        is_excused = any(result.has(EXCUSED_EXIT) for result in findings.results.values())
+        if is_excused and (sign := sign_of_lost_tests(log, written.values())):
             findings.problems.append(
                 f"the command {ending(status)}, and not only for the failures that rules expect: {sign}"
             )
@@ -133,7 +136,6 @@ def _by_junit(order: Order, watched: list[Watched], status: int) -> Findings:
         findings.problems.append(f"{end}, and no test in a JUnit file failed")
     elif _is_abnormal(status):
         findings.problems.append(f"{end}, so it may not have run every test")
-    findings.results = {test: _ruled(order, result, status) for test, result in results.items()}
     return findings
 
 

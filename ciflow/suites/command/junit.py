@@ -55,7 +55,7 @@ class Findings:
     seconds: float = 0.0
     problems: list[str] = field(default_factory=list)
     passed_later: dict[Test, bool] = field(default_factory=dict)
-    """Those with a pass after a failure; and whether that is surely one test, as Go's names are unique."""
+    """Those with a pass after a failure; and whether that is surely one test, as gotestsum retried others."""
 
     def add(self, result: CaseResult) -> None:
         known = self.results.get(test := (result.case, result.file), result)
@@ -77,19 +77,21 @@ def read_junit(path: Path, name: str, findings: Findings) -> None:
         findings.problems.append(f"{name} has a test with no name")
     repeats_titles = bool(_REPEATS_TITLES.search(root.get("name", "")))
     is_go = any(element.get("name") == "go.version" for element in root.iter("property"))
-    failed: set[Test] = set()
+    failures: Counter[Test] = Counter()
+    failed_in: dict[Test, Element] = {}
+    passed_later: set[Test] = set()
     for suite, case in cases:
         findings.add(result := _result(suite, case))
         findings.seconds += _number(case.get("time"))
-        if (
-            (test := (result.case, result.file)) in failed
-            and result.status is Status.PASS
-            and not repeats_titles
-        ):
-            findings.passed_later[test] = is_go
-        elif result.status in FAILED:
-            failed.add(test)
-            findings.passed_later.pop(test, None)
+        test = result.case, result.file
+        if result.status in FAILED:
+            failures[test] += 1
+            failed_in[test] = suite
+            passed_later.discard(test)
+        elif result.status is Status.PASS and failed_in.get(test) is suite and not repeats_titles:
+            passed_later.add(test)
+    most_tries = max((failures[test] for test in failures.keys() - passed_later), default=0)
+    findings.passed_later |= {test: is_go and failures[test] < most_tries for test in passed_later}
     suites = [element for element in root.iter() if element.tag in _SUITES]
     for outside in (child for suite in suites for child in suite if child.tag in _FAILURES):
         findings.problems.append(f"{name} has a failure outside any test: {_message(outside)}")
@@ -100,8 +102,8 @@ def read_junit(path: Path, name: str, findings: Findings) -> None:
 def _parsed(path: Path) -> Element:
     if path.stat().st_size > MAX_BYTES:
         raise OverLimit(f"it is over the limit of {MAX_BYTES >> 20} MiB")
-    if (data := path.read_bytes()).count(b"<") > MAX_TAGS:
-        raise OverLimit(f"it is over the limit of {MAX_TAGS:,} tags")
+    if sum(map((data := path.read_bytes()).count, (b"<", b'="', b"='"))) > MAX_TAGS:
+        raise OverLimit(f"it is over the limit of {MAX_TAGS:,} tags and attributes")
     try:
         return ElementTree.fromstring(data)
     except ElementTree.ParseError:
