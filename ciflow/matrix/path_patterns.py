@@ -38,8 +38,11 @@ def parse_pattern(text: str) -> str:
 
 
 @cache
-def regex_of(pattern: str) -> str:
-    """`?` and `+` also mean what they do in a shell, so that `v?.wgsl` and `c++` match as they look."""
+def regex_of(pattern: str, excludes: bool = False) -> str:
+    """`?` and `+` also mean what they do in a shell, so that `v?.wgsl` and `c++` match as they look.
+
+    But `!*.cs?` must not exclude a .csv file, which on GitHub it does not.
+    """
     parts, position = [], 0
     while position < len(pattern):
         if not (token := _TOKEN.match(pattern, position)):
@@ -53,5 +56,6 @@ def regex_of(pattern: str) -> str:
             one = re.sub(r"^\[[!^]", "[^/", atom)
         else:
             one = "[^/]" if atom == "?" else re.escape(atom[-1])
-        parts.append({"": one, "?": f"(?:{one}[^/]?)?", "+": rf"{one}+\+?"}[repeat])
+        optional = f"{one}?" if excludes else f"(?:{one}[^/]?)?"
+        parts.append({"": one, "?": optional, "+": rf"{one}+\+?"}[repeat])
     return re.compile("".join(parts)).pattern

@@ -45,7 +45,7 @@ class PathFilter:
             rest = path.removeprefix(shared) if shared else path
             # A folder stands for all that is in it; but "!docs/*" leaves docs/gpu/add.wgsl in, as on GitHub.
             below = "" if excludes and path.endswith("*") else "(?:/.*)?"
-            regex = ".*" if path == "." else re.escape(shared) + regex_of(rest) + below
+            regex = ".*" if path == "." else re.escape(shared) + regex_of(rest, excludes) + below
             patterns.append(_Pattern(excludes, path, re.compile(regex, re.DOTALL)))
         return cls(tuple(patterns))
 

@@ -92,6 +92,7 @@ def selected(tmp_path, patterns, folder="."):
         (["**.wgsl"], "a.wgsl src/gpu/a.wgsl .x/.a.wgsl", "a.wgsl.md awgsl"),
         (["*.jsx?"], "a.js a.jsx", "a.j src/a.js"),
         (["v?.wgsl"], "v1.wgsl", "v12.wgsl"),
+        (["**", "!**.cs?"], "a.csv", "a.c a.cs"),
         (["**/README.md"], "README.md a/b/README.md", "OLD_README.md"),
         (["docs/**/*.md"], "docs/a.md docs/a/b/c.md", "docs/a.txt a/docs/a.md"),
         (["**/*-post.md"], "my-post.md a/b-post.md", "post.md"),
