@@ -77,7 +77,7 @@ jobs:
         timeout-minutes: 30
         run: bash .ci/container.sh start debian
       - run: tools/setup-workflow-checks
-      - run: tools/conda-install geckodriver
+      - run: tools/conda-install geckodriver=0.37.1
       - name: Install ciflow and what the job needs
         timeout-minutes: 25
         run: bash .ci/container.sh exec --env OMP_WAIT_POLICY bash .ci/install.sh "$CIFLOW_JOB"

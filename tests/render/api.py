@@ -33,7 +33,9 @@ class Api(HTTPServer):
             return 403, {}
         if parts[1:] == ["workflows", "gpu.yml", "runs"] and query["head_sha"] == "1" * 40:
             runs = [{"id": 900 - n, "run_number": n, "check_suite_id": n} for n in range(len(self.runs) + 1)]
-            return 200, {"workflow_runs": [*runs[:-1], runs[-1] | {"id": 1}]}  # the last is the one that asks
+            events = [run.get("event", "pull_request") for run in self.runs]
+            found = [runs[n] for n, event in enumerate(events) if query.get("event", event) == event]
+            return 200, {"workflow_runs": [*found, runs[-1] | {"id": 1}]}  # the last is the one that asks
         if parts[1] == "runs":
             checks = self.runs[900 - int(parts[2])]
             status = "in_progress" if "later" in checks else "completed"

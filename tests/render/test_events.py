@@ -128,6 +128,8 @@ EARLIER = {
     "re-run to red since another label": ([ran("failure"), repeated("success")], "failure"),
     "still at work, and then green": ([ran("failure"), {"later": ran("success")}], "success"),
     "still at work, and then red": ([ran("success"), {"later": ran("failure")}], "failure"),
+    "red, then a green push": ([ran("failure"), ran("success") | {"event": "push"}], "failure"),
+    "green, then a run that started no job": ([ran("success"), {}], "success"),
     "GitHub does not answer": (None, "failure"),
 }
 

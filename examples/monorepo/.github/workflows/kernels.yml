@@ -242,7 +242,8 @@ jobs:
             api "check-suites/$suite/check-runs" --data-urlencode "check_name=$1" | jq -r '.check_runs[0].conclusion // ""'
           }
 
-          runs=$(api "actions/workflows/$WORKFLOW/runs" --data "head_sha=$COMMIT" --data per_page=100 |
+          # A push or a manual run tests no merge with the base.
+          runs=$(api "actions/workflows/$WORKFLOW/runs" --data "event=pull_request&head_sha=$COMMIT&per_page=100" |
             jq -r --argjson own "$GITHUB_RUN_ID" \
               '.workflow_runs | sort_by(-.run_number)[] | select(.id != $own) | "\(.id):\(.check_suite_id)"')
 
@@ -251,7 +252,7 @@ jobs:
             # The newest run that has a plan is the one to repeat. It may still be at work.
             while status=$(api "actions/runs/${run%:*}" | jq -r .status); do
               plan=$(conclusion plan)
-              if [[ $plan == skipped ]]; then
+              if [[ $plan == skipped || $status == completed && -z $plan ]]; then
                 continue 2
               elif [[ $status == completed ]]; then
                 verdict=$(conclusion "$CHECK")
