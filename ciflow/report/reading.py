@@ -15,6 +15,7 @@ from ciflow.spec.files import OverLimit, files_under, parse_json
 from ciflow.spec.fuzzing import Checksum, is_drawn
 from ciflow.spec.results import (
     FORMAT,
+    MAX_LINE_BYTES,
     MAX_SHARDS,
     NOT_RUN,
     UNJUDGED,
@@ -26,7 +27,6 @@ from ciflow.spec.results import (
 )
 
 MAX_FILE_BYTES = 16 << 30
-MAX_LINE_BYTES = 64 << 20
 
 _adapter = cache(TypeAdapter)  # built on first use, which `render` and `plan` never come to
 

@@ -13,6 +13,7 @@ from ciflow.spec.names import quoted
 
 FORMAT = 1
 MAX_SHARDS = 20_000
+MAX_LINE_BYTES = 64 << 20
 """Of one plan, over all its flows."""
 
 EXIT_CODE_ONLY = "exit code only"

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Protocol
 
 from ciflow import __version__
-from ciflow.spec.files import replace_file
+from ciflow.spec.files import OverLimit, replace_file
 from ciflow.spec.fuzzing import is_drawn
-from ciflow.spec.results import CaseResult, End, Header, Status
+from ciflow.spec.results import MAX_LINE_BYTES, CaseResult, End, Header, Status
 from ciflow.suites import open_suite
 from ciflow.suites.execution import Order, cannot_write
 from ciflow.suites.xfail import with_xfails
@@ -92,7 +92,7 @@ def open_attempt(order: Order, provenance: Provenance, not_started: str = STOPPE
             )
             return Attempt(order, order.out / f"{stem}{shard.count}.attempt-{number}.jsonl", header)
 
-        if last >= provenance.attempt and attempt(last, IN_SETUP).is_unchanged():
+        if last >= provenance.attempt and _is_in_setup(attempt(last, IN_SETUP).path):
             opened = attempt(last, not_started)
         else:
             opened = attempt(max(last + 1, provenance.attempt), not_started)
@@ -100,6 +100,14 @@ def open_attempt(order: Order, provenance: Provenance, not_started: str = STOPPE
     except OSError as error:
         raise cannot_write(order.out, error) from error
     return opened
+
+
+def _is_in_setup(path: Path) -> bool:
+    """Its other fields may differ from this run's, as a setup can export a seed."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return f'"not_started": "{IN_SETUP}"'.encode() in file.readline()
 
 
 def record_shard(attempt: Attempt, local_rules: Collection[str], observer: Observer) -> None:
@@ -136,8 +144,11 @@ def record_shard(attempt: Attempt, local_rules: Collection[str], observer: Obser
 
 @contextmanager
 def _lines_after(header: Header, path: Path) -> Iterator[Callable[[Line], None]]:
+    if len(text := _text(header)) > MAX_LINE_BYTES:
+        size = f"the ids of {len(header.planned):,} cases are over the limit of {MAX_LINE_BYTES >> 20} MiB"
+        raise OverLimit(f"{size} for one shard", "use more shards")
     try:
-        replace_file(path, _text(header))
+        replace_file(path, text)
         file = path.open("ab", buffering=0)
     except OSError as error:
         raise cannot_write(path, error) from error
