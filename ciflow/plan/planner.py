@@ -114,7 +114,12 @@ class _JobMaker:
         # A suite answers for the named ops that it has, and every suite for those that none has.
         asked = frozenset(named_outright(selection.ops)) - matrix.models.keys()
         nowhere = asked.difference(*tested.values())
-        self._asked = {name: frozenset(asked & ops | nowhere) for name, ops in tested.items()}
+        # Which ops a suite's fixtures have is not known here. Among several, the flow's report finds out.
+        stored = {name for name in units if getattr(matrix.suites[name], "fixtures", ())}
+        self._asked = {
+            name: frozenset(asked & ops | (nowhere if stored <= {name} else set()))
+            for name, ops in tested.items()
+        }
 
     def job(self, combination: Combination) -> Job:
         suite, units = self._matrix.suites[combination.suite], self.units[combination.suite]

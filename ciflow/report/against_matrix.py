@@ -9,8 +9,8 @@ from ciflow.plan.planner import Selection
 from ciflow.report.cases import plain_passes
 from ciflow.report.coverage import check_coverage, ops_that_ran
 from ciflow.report.model import JobReport, Report
-from ciflow.spec.coverage import read_coverage
-from ciflow.spec.results import CaseResult, Status
+from ciflow.spec.coverage import Coverage, read_coverage
+from ciflow.spec.results import CaseResult, Status, case_facts
 from ciflow.spec.rules import Facts, Rule, facts_of
 from ciflow.spec.units import named_outright
 
@@ -22,7 +22,7 @@ def check_against(report: Report, matrix: Matrix, jobs: Collection[Job]) -> None
     if not report.partial:
         report.warnings += [
             f"{rule.name} matches no collected test or case: correct its `case`, or remove it"
-            for rule in _idle_rules(report, matrix, jobs)
+            for rule in _idle_rules(report, matrix, jobs, recorded or {})
         ]
 
 
@@ -38,7 +38,7 @@ def check_selection(report: Report, selection: Selection, leaves_jobs_out: bool)
             report.problems.append(f"{op} is named, and no job of this flow tests it")
 
 
-def _idle_rules(report: Report, matrix: Matrix, jobs: Collection[Job]) -> Iterator[Rule]:
+def _idle_rules(report: Report, matrix: Matrix, jobs: Collection[Job], recorded: Coverage) -> Iterator[Rule]:
     """A rule is judged once each suite that it may concern has a whole job here."""
     whole = {job.id: job for job in report.jobs if job.is_whole}
     used = {result.rule for job in report.jobs for result in job.notable}
@@ -51,7 +51,8 @@ def _idle_rules(report: Report, matrix: Matrix, jobs: Collection[Job]) -> Iterat
         # Which cases an ops job has depends on its depth, so its shards ask the whole catalogue.
         if not is_seen or all(job.suite.kind == "ops" for job in here):
             continue
-        if not any(map(rule.admits, chain.from_iterable(_facts(whole[job.id]) for job in here))):
+        ran_before = (case_facts(test, None, None) for job in here for test in recorded.get(job.id, ()))
+        if not any(map(rule.admits, chain(*(_facts(whole[job.id]) for job in here), ran_before))):
             yield rule
 
 

@@ -7,15 +7,25 @@ from contextlib import contextmanager
 from ciflow.plan.job import Job
 
 
+def overridden(job: Job) -> dict[str, str]:
+    """Those that have another value here, and keep it: a machine's, or what a `setup` may have set."""
+    return {
+        name: value
+        for name, value in _given(job).items()
+        if os.environ.get(name, value) != value and (job.suite.setup or name not in job.suite.env)
+    }
+
+
+def _given(job: Job) -> dict[str, str]:
+    return {**(job.machine.env if job.machine else {}), **job.suite.env}
+
+
 @contextmanager
 def job_environment(job: Job) -> Iterator[None]:
-    """Sets the `env` of its machine and its suite, for every process that the job starts.
-
-    Where the suite has a `setup`, a variable that is already set stays, as the setup may have changed it.
-    """
-    given = {**(job.machine.env if job.machine else {}), **job.suite.env}
+    """Sets the `env` of its machine and its suite, for every process that the job starts."""
+    given, kept = _given(job), overridden(job)
     before = {name: os.environ.get(name) for name in given}
-    os.environ.update({name: given[name] for name in given if before[name] is None or not job.suite.setup})
+    os.environ.update({name: given[name] for name in given.keys() - kept})
     try:
         yield
     finally:

@@ -130,6 +130,7 @@ def test_a_file_that_starts_to_skip_on_import_is_red_until_it_is_accepted(tmp_pa
         )
     project.suite("pytest", rule("skip", "test_gpu.py::*"), shards=2)
     assert project.run().returncode == 0
+    assert "remove it" not in project.report().stdout
     project.suite("pytest", shards=2)
     assert project.run().returncode == 1
     assert "accepted: test_gpu.py::test_b" in project.ciflow("coverage").stdout

@@ -6,6 +6,8 @@ import shlex
 
 import pytest
 
+from ciflow.matrix.load import load_matrix
+from ciflow.plan.planner import Selection, make_plan
 from tests.plan.matrices import OPS, planned
 from tests.support import ciflow, verdicts
 
@@ -87,6 +89,13 @@ def test_cases_that_were_given_up_are_no_expected_failures(tmp_path):
     )
 
 
+def test_an_op_that_fixtures_may_have_is_not_asked_of_another_suite(tmp_path):
+    start = OPS.partition("ops")[0]
+    planned(tmp_path, {"s": f'{start}ops = "neg"', "t": f'{start}ops = []\nfixtures = "stored"'})
+    jobs = make_plan(load_matrix(tmp_path / "matrix.toml"), Selection(ops=("neg", "sub"))).jobs
+    assert [jobs[f"{suite}.a.torch"].named_ops for suite in "st"] == [["neg"], ["sub"]]
+
+
 def test_the_printed_command_repeats_a_failure_with_its_variables_and_traceback(tmp_path):
     project(tmp_path, 'ops = "neg"\nenv.FAST = 1\nsetup = "make kernels"')
     done = ciflow("run", JOB, "--matrix", tmp_path / "matrix.toml", cwd=tmp_path)
@@ -100,6 +109,8 @@ def test_the_printed_command_repeats_a_failure_with_its_variables_and_traceback(
             ("adapter.py", "run"),
             ("adapter.py", "launch"),
         ]
+    other = ciflow(*shlex.split(command)[1:], cwd=tmp_path, env={"FAST": ""})
+    assert ("unset FAST" in again.stderr, "unset FAST" in other.stderr) == (False, True)
 
 
 def test_a_run_that_fails_to_start_is_on_record(tmp_path):

@@ -23,10 +23,11 @@ from ciflow.plan.job import Job
 from ciflow.report.as_text import describe
 from ciflow.spec.errors import RED, BadInput
 from ciflow.spec.files import replace_file
+from ciflow.spec.names import quoted
 from ciflow.spec.results import CaseResult, Shard, Status
 from ciflow.spec.units import parse_unit
 from ciflow.suites import open_case
-from ciflow.suites.environment import job_environment
+from ciflow.suites.environment import job_environment, overridden
 from ciflow.suites.execution import Execution, Order
 
 
@@ -77,6 +78,11 @@ def repro(
             chosen.suite.setup.strip(), "    "
         )
         warn(f"{chosen.id} needs its suite's `setup`, which `ciflow repro` does not run", help)
+    for name, value in overridden(chosen).items():
+        help = f"unless its `setup` did that, run: unset {name}"
+        warn(
+            f"{chosen.id} sets {name} to {quoted(value)}, and this shell has another value, which stays", help
+        )
     with job_environment(chosen), open_case(order, case) as execution:
         result = next(execution.results)
         if chosen.backend:
