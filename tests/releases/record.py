@@ -3,6 +3,7 @@
 Copy the newest `project` to tests/releases/COMMIT, add what the release brought, and run:
 
     python -m tests.releases.record COMMIT
+    python -m tests.releases.numerics >tests/releases/COMMIT/numerics.json
 """
 
 import json

@@ -10,6 +10,8 @@ import typer
 
 from ciflow.cli.main import app
 from ciflow.spec.baselines import read_baselines
+from ciflow.truth.cases import cases_of
+from tests.releases.numerics import SMOKE, fingerprint
 from tests.releases.record import HERE, inputs_of, outcome_of, plan_of, run_script
 from tests.support import ciflow, verdicts
 
@@ -48,6 +50,15 @@ def test_its_results_give_the_same_reports(project, expected):
 
 def test_its_case_ids_and_fixtures_give_the_same_inputs(project, expected):
     assert inputs_of(project, expected["inputs"]) == expected["inputs"]
+
+
+def test_its_catalogue_has_the_same_inputs_answers_and_bounds(release):
+    stored, changed = json.loads((release / "numerics.json").read_text()), []
+    for unit, (names, *old) in stored["units"].items():
+        cases = {case.recipe.name: case for case in cases_of(unit, SMOKE)}
+        new = fingerprint(cases[name] for name in stored["names"][names].split())
+        changed += [unit] * (new != pytest.approx(old, abs=1e-3))
+    assert changed == []
 
 
 def test_its_scripts_run_its_jobs_to_the_same_verdicts(project, expected):
