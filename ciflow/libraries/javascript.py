@@ -4,11 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ciflow.spec.libraries import Shipped
 from ciflow.truth.calls import NotComputed, Task
 from ciflow.truth.tensors import Shape, Tensor
-
-_HERE = Path(__file__).parent
 
 
 @dataclass(frozen=True)
@@ -28,12 +25,3 @@ class Request:
 class ScriptLibrary:
     module: Path
     request: Callable[[Task], Request | NotComputed] = lambda task: Request(task.call.inputs)
-
-
-def shipped_script(name: str) -> ScriptLibrary:
-    if name == Shipped.TFJS:
-        return ScriptLibrary(_HERE / "tfjs/adapter.mjs")
-    from ciflow.libraries.onnxruntime import request_for
-
-    engine = "jsep" if name == Shipped.ONNXRUNTIME_WEB else "native"
-    return ScriptLibrary(_HERE / f"onnxruntime/{engine}.mjs", request_for)

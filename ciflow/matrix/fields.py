@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
@@ -13,9 +13,6 @@ from ciflow.matrix.source import Mistake
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import Vocabulary, quoted
 from ciflow.spec.timings import Timings
-
-if TYPE_CHECKING:
-    from ciflow.matrix.model_table import ModelTable
 
 Item = TypeVar("Item")
 
@@ -31,7 +28,7 @@ class Context:
     """Whether rules may name ops that only PyTorch knows."""
     timings: dict[str, Timings] = field(default_factory=dict)
     """The timings files that have been read, by name."""
-    models: dict[str, "ModelTable"] = field(default_factory=dict)
+    models: dict[str, "Table"] = field(default_factory=dict)
     """The models that have no mistakes, by name."""
 
 

@@ -9,7 +9,8 @@ import pytest
 from ciflow.backends import host_for
 from ciflow.backends.host import Target
 from ciflow.backends.supervisor import Supervisor
-from ciflow.libraries.javascript import Request, shipped_script
+from ciflow.libraries.javascript import Request
+from ciflow.libraries.npm import shipped_script
 from ciflow.matrix.load import load_matrix
 from ciflow.spec.errors import CannotRun
 from ciflow.spec.ops import OPS

@@ -13,7 +13,8 @@ from ciflow.backends.browser.modules import Modules
 from ciflow.backends.fallback import by_activity
 from ciflow.backends.host import Adapter, HostLost, Target
 from ciflow.backends.webgpu.channel import Message
-from ciflow.libraries.javascript import Request, ScriptLibrary, shipped_script
+from ciflow.libraries.javascript import Request, ScriptLibrary
+from ciflow.libraries.npm import shipped_script
 from ciflow.spec.dtypes import BLOCKS, DTYPES, FLOATS, DType
 from ciflow.spec.libraries import is_shipped
 from ciflow.spec.results import Status

@@ -32,7 +32,8 @@ def _chosen(value: Any, info: ValidationInfo) -> dict[str, ModelTable]:
     if not patterns or not (names := selected(patterns, known.select, known.names)):
         raise BadInput("this selects no model")
     # A model with mistakes of its own is left out, and the file is refused for those.
-    return {name: context.models[name] for name in sorted(names & context.models.keys())}
+    found = ((name, context.models.get(name)) for name in sorted(names))
+    return {name: table for name, table in found if isinstance(table, ModelTable)}
 
 
 _DUMPED = PlainSerializer(lambda models: models, return_type=dict[str, ModelTable])
