@@ -26,6 +26,8 @@ NOT_RUN = "not-run"
 """The tag of a case that was given up before it was tried."""
 NO_BASELINE = "no-baseline"
 """The tag of a skip that was timed, with nothing to hold the time against."""
+VACUOUS = "vacuous"
+"""The tag of an error that says the check itself could not have failed. No xfail rule excuses it."""
 UNJUDGED = "unjudged"
 """The tag of a skip that did run, with values that cannot be compared."""
 

@@ -21,6 +21,10 @@ class Unmet(Exception):
         self.status, self.reason, self.traceback = status, reason, traceback
 
 
+class VacuousCheck(Exception):
+    """Ends a case whose check could not have failed."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Blueprint:
     """All that it takes to make one model."""

@@ -8,14 +8,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from ciflow.backends.models.browser import BrowserSubject
-from ciflow.backends.models.messages import Unmet
+from ciflow.backends.models.messages import Unmet, VacuousCheck
 from ciflow.backends.models.remote import Remote
 from ciflow.backends.models.subject import TorchSubject
 from ciflow.matrix.suites.models import ModelsSuite
 from ciflow.processes import scratch_folder
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted, suggestion
-from ciflow.spec.results import BY_RULE, FAILED, CaseResult, Status, case_facts
+from ciflow.spec.results import BY_RULE, FAILED, VACUOUS, CaseResult, Status, case_facts
 from ciflow.spec.rules import Rule, winner
 from ciflow.spec.system import check_system
 from ciflow.spec.tiers import ModelUnit, Tier
@@ -108,8 +108,8 @@ def _results(bench: Bench, cases: Sequence[ModelCase], execution: Execution) -> 
         began = time.monotonic()
         verdict = _with_retries(bench, case)
         durations[str(case.unit)] = durations.get(str(case.unit), 0.0) + time.monotonic() - began
-        if verdict.status is Status.ERROR and str(verdict.reason).startswith("vacuous check"):
-            execution.problems.append(f"{case.id}: {verdict.reason}")  # which no xfail rule excuses
+        if verdict.tag == VACUOUS:
+            execution.problems.append(f"{case.id}: {verdict.reason}")
         repro = bench.order.repro(case.id)
         line = CaseResult(
             case=case.id,
@@ -138,6 +138,8 @@ def _with_retries(bench: Bench, case: ModelCase) -> Verdict:
 def _attempt(bench: Bench, case: ModelCase) -> Verdict:
     try:
         return CHECKS[case.unit.tier](bench, case)
+    except VacuousCheck as error:
+        return Verdict(status=Status.ERROR, reason=f"vacuous check: {error}", tag=VACUOUS)
     except Unmet as unmet:
         if unmet.status is Status.ERROR:
             bench.subject.recover()

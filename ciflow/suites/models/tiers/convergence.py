@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from ciflow.backends.models.messages import Arrays, Unmet
+from ciflow.backends.models.messages import Arrays, VacuousCheck
 from ciflow.datasets import Samples
 from ciflow.matrix.model_table import Convergence
 from ciflow.spec.dtypes import DType
@@ -54,9 +54,6 @@ def _figures(case: ModelCase, plan: Convergence, outputs: Arrays, validation: Sa
 def _check_needs_training(plan: Convergence, before: dict[str, float], validation: Samples) -> None:
     for name, (least, most) in plan.targets.items():
         if before[name] <= most if name == "loss" else before[name] >= least:
-            reason = (
-                f"vacuous check: the untrained model's {name}, {before[name]:.4g}, already meets the target"
-            )
-            raise Unmet(Status.ERROR, reason)
+            raise VacuousCheck(f"the untrained model's {name}, {before[name]:.4g}, already meets the target")
     if plan.accuracy:
         check_above_chance(plan.accuracy[0], validation.labels)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ciflow.backends.models.messages import Unmet
+from ciflow.backends.models.messages import Unmet, VacuousCheck
 from ciflow.spec.results import Status
 from ciflow.suites.models.bench import Bench
 from ciflow.suites.models.listing import ModelCase
@@ -79,7 +79,7 @@ def _flat(bound: Expected) -> Expected:
 
 def _check_usable(truth: Truth) -> None:
     if not truth.exact:
-        raise Unmet(Status.ERROR, "vacuous check: no input or parameter of the model takes a gradient")
+        raise VacuousCheck("no input or parameter of the model takes a gradient")
     for layer, names in truth.layers.items():
         if not all(np.isfinite(truth.exact[name]).all() for name in names):
             raise Unmet(Status.FAIL, f"the gradient of {layer} is NaN or infinite, even in float64")
@@ -96,11 +96,9 @@ def _check_sharp(truth: Truth, bounds: Mapping[str, Expected]) -> None:
     idle = idle_layers(truth)
     weighted = {layer for layer in truth.layers if not layer.startswith("input ")} or truth.layers.keys()
     if weighted <= set(idle):
-        raise Unmet(Status.ERROR, "vacuous check: the gradients of all layers are zero")
+        raise VacuousCheck("the gradients of all layers are zero")
     for layer, names in truth.layers.items():
         zeros = (compare(np.array([norm(truth.exact[name])]), _flat(bounds[name])) for name in names)
         if layer not in idle and all(verdict.status is Status.PASS for verdict in zeros):
-            reason = (
-                f"vacuous check: {bounds[names[0]].origin} would accept all zeros as the gradient of {layer}"
-            )
-            raise Unmet(Status.ERROR, f"{reason}; use a wider dtype, or a tighter rule")
+            reason = f"{bounds[names[0]].origin} would accept all zeros as the gradient of {layer}"
+            raise VacuousCheck(f"{reason}; use a wider dtype, or a tighter rule")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ciflow.backends.models.messages import Unmet
+from ciflow.backends.models.messages import Unmet, VacuousCheck
 from ciflow.datasets import Array
 from ciflow.spec.results import Status
 
@@ -44,10 +44,9 @@ def classes_of(labels: Array) -> Array:
 def check_above_chance(target: float, labels: Array, top: int = 1) -> None:
     counts = np.bincount(classes_of(labels)[labels >= 0])
     if (chance := np.sort(counts)[-top:].sum() / counts.sum()) >= target:
-        reason = (
-            f"vacuous check: a model that ignores its input scores {chance:.4g}, and the target is {target:g}"
+        raise VacuousCheck(
+            f"a model that ignores its input scores {chance:.4g}, and the target is {target:g}"
         )
-        raise Unmet(Status.ERROR, reason)
 
 
 def miss(name: str, value: float, bounds: Bounds) -> str | None:

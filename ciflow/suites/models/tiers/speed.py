@@ -4,7 +4,7 @@ from dataclasses import replace
 from statistics import median
 
 from ciflow.backends.host import Adapter
-from ciflow.backends.models.messages import Unmet
+from ciflow.backends.models.messages import VacuousCheck
 from ciflow.spec.baselines import read_baselines
 from ciflow.spec.platforms import Gpu
 from ciflow.spec.results import NO_BASELINE, Status
@@ -33,7 +33,7 @@ def check(bench: Bench, case: ModelCase) -> Verdict:
     timed = bench.subject.time(case.inputs(), speed)
     in_form(timed.outputs, case.model.outputs, case.batch)
     if not (latency := float(f"{1000 * median(timed.seconds):.4g}")) > 0:
-        raise Unmet(Status.ERROR, "vacuous check: the clock measures no time for a call")
+        raise VacuousCheck("the clock measures no time for a call")
     baseline = recorded.by_adapter.get(bench.adapter.name) if recorded else None
     per_second = float(f"{1000 * case.batch / latency:.4g}")
     row = {"batch": case.batch, "latency_ms": latency, "per_second": per_second, "baseline_ms": baseline}

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from ciflow.backends.models.messages import VacuousCheck
 from ciflow.matrix.model_table import Training
 from ciflow.spec.results import NOT_RUN, Status
 from ciflow.suites.external import ending, prepare, run_logged
@@ -50,8 +51,7 @@ def judge(figures: Sequence[Figure], training: Training) -> Verdict:
     if missed := miss(f"the last {name}", last.value, training.target):
         return Verdict(status=Status.FAIL, reason=missed)
     if first.is_untrained and not miss(name, first.value, training.target):
-        reason = f"vacuous check: the {name} at step 0, {first.value:.4g}, already meets the target"
-        return Verdict(status=Status.ERROR, reason=reason)
+        raise VacuousCheck(f"the {name} at step 0, {first.value:.4g}, already meets the target")
     return Verdict(status=Status.PASS)
 
 
