@@ -15,14 +15,14 @@ from ciflow.backends.browser.launchers.chromium import BROWSERS, flags
 from ciflow.libraries.builtin import kernel_for
 from ciflow.spec.platforms import Backend, Gpu
 from ciflow.truth.calls import Task
-from ciflow.truth.expected import Standard
+from ciflow.truth.expected import Precision
 
 SCRIPT = Path(__file__).with_name("evaluate.mjs").read_text()
 
 
 def check(page, case) -> None:
     call = case.call()
-    expected = case.expected(call, Standard(webgpu=True))
+    expected = case.expected(call, Precision(webgpu=True))
     for dispatch in kernel_for(Task(call, expected.form), frozenset()).dispatches:
         request = {
             "id": dispatch.shader.id,

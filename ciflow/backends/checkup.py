@@ -15,7 +15,7 @@ from ciflow.spec.ops import OPS
 from ciflow.spec.platforms import OS, TORCH_DEVICES, Backend
 from ciflow.spec.system import check_system
 from ciflow.truth.calls import Call, NotComputed, Task
-from ciflow.truth.tensors import Form, Tensor
+from ciflow.truth.tensors import Tensor, TensorSpec
 
 _SUM_SECONDS = 60
 
@@ -59,7 +59,7 @@ def check(name: str, target: Target) -> Checkup:
 def _add(supervisor: Supervisor) -> None:
     x = Tensor.of([1, 2], DType.F32)
     call = Call(op="add", dtype=DType.F32, attrs=OPS["add"].attrs, inputs=(x, x))
-    [(_, outcome)] = supervisor.run([[Task(call, Form(x.dtype, x.shape))]])
+    [(_, outcome)] = supervisor.run([[Task(call, TensorSpec(x.dtype, x.shape))]])
     answer = outcome.reason if isinstance(outcome, NotComputed) else outcome.outputs[0].values().tolist()
     if answer != [2, 4]:
         raise CannotRun(

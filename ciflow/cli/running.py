@@ -19,7 +19,7 @@ from ciflow.report.merge import merge_part
 from ciflow.spec.errors import RED, BadInput, CiflowError
 from ciflow.spec.results import Shard
 from ciflow.suites.environment import job_environment
-from ciflow.suites.execution import Order
+from ciflow.suites.execution import ShardOptions
 
 DEFAULT_OUT = Path("ciflow-results")
 
@@ -47,18 +47,18 @@ def job_flags(job: Job, matrix: Matrix) -> list[str]:
     return [*flags, "--matrix", (matrix.path.relative_to(Path.cwd()) if is_below else matrix.path).as_posix()]
 
 
-def run_shards(order: Order, chosen: Shard | None, matrix: Matrix | None = None) -> NoReturn:
+def run_shards(options: ShardOptions, chosen: Shard | None, matrix: Matrix | None = None) -> NoReturn:
     """`matrix` is that of a job which is one of its plan's."""
     from ciflow.cli.progress import progress
     from ciflow.suites.recording import IN_SETUP, Provenance, open_attempt, record_shard
 
-    if order.out.exists() and not order.out.is_dir():
-        raise BadInput(f"--out names a folder, and {order.out} is a file")
-    job = order.job.resharded(chosen.count) if chosen else order.job
-    provenance = Provenance(commit=commit_of(order.folder), attempt=attempt())
-    orders = [replace(order, job=job, shard=shard) for shard in ([chosen] if chosen else job.shards)]
+    if options.out.exists() and not options.out.is_dir():
+        raise BadInput(f"--out names a folder, and {options.out} is a file")
+    job = options.job.resharded(chosen.count) if chosen else options.job
+    provenance = Provenance(commit=commit_of(options.folder), attempt=attempt())
+    shard_options = [replace(options, job=job, shard=shard) for shard in ([chosen] if chosen else job.shards)]
     if os.environ.get("CIFLOW_SETUP") == "starting":  # test.sh is about to run the suite's setup
-        for one in orders:
+        for one in shard_options:
             open_attempt(one, provenance, IN_SETUP)
         raise typer.Exit(RED)
     planned = make_plan(matrix).jobs if matrix else {}
@@ -67,11 +67,11 @@ def run_shards(order: Order, chosen: Shard | None, matrix: Matrix | None = None)
         rule for rule in job.rules.xfail if not any(any(other.shards_under(rule)) for other in others)
     ]
     # Bad input leaves no trace where no other result could stand in for this job.
-    is_alone = job.machine is None or not order.out.exists()
-    attempts = [open_attempt(one, provenance) for one in orders]
+    is_alone = job.machine is None or not options.out.exists()
+    attempts = [open_attempt(one, provenance) for one in shard_options]
     try:
         for opened in attempts:
-            shards = [opened.order.shard]
+            shards = [opened.options.shard]
             local_rules = [rule.name for rule in own_rules if list(job.shards_under(rule)) == shards]
             with job_environment(job), progress() as observer:
                 record_shard(opened, local_rules, observer)

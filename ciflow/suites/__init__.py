@@ -5,22 +5,24 @@ from contextlib import AbstractContextManager
 from types import ModuleType
 
 from ciflow.spec.errors import BadInput
-from ciflow.suites.execution import Execution, Order
+from ciflow.suites.execution import Execution, ShardOptions
 
 
-def open_suite(order: Order) -> AbstractContextManager[Execution]:
-    opened: AbstractContextManager[Execution] = _kind(order).open_shard(order)
+def open_suite(options: ShardOptions) -> AbstractContextManager[Execution]:
+    opened: AbstractContextManager[Execution] = _kind(options).open_shard(options)
     return opened
 
 
-def open_case(order: Order, case_id: str) -> AbstractContextManager[Execution]:
-    if not hasattr(kind := _kind(order), "open_case"):
-        message = f"{order.job.id} is a job of kind {order.job.suite.kind}, whose tests are the project's own"
+def open_case(options: ShardOptions, case_id: str) -> AbstractContextManager[Execution]:
+    if not hasattr(kind := _kind(options), "open_case"):
+        message = (
+            f"{options.job.id} is a job of kind {options.job.suite.kind}, whose tests are the project's own"
+        )
         raise BadInput(message, "repeat one with the project's own test runner")
-    opened: AbstractContextManager[Execution] = kind.open_case(order, case_id)
+    opened: AbstractContextManager[Execution] = kind.open_case(options, case_id)
     return opened
 
 
-def _kind(order: Order) -> ModuleType:
+def _kind(options: ShardOptions) -> ModuleType:
     """A kind is imported only when it runs, since each has its own dependencies."""
-    return importlib.import_module(f"{__name__}.{order.job.suite.kind}")
+    return importlib.import_module(f"{__name__}.{options.job.suite.kind}")

@@ -16,7 +16,7 @@ _PACED_SECONDS = 0.6
 _SLOW_CASES, _QUICK_CASES, _MOST_CASES = 4, 512, 768
 
 
-class Pace:
+class BatchSizer:
     """Sizes batches by how long they take, so that a deadline is kept whether a case takes 0.1 ms or 1 s."""
 
     def __init__(self, is_quick: bool) -> None:
@@ -28,17 +28,17 @@ class Pace:
         self.cases = max(self._fewest, min(_MOST_CASES, fitting))
 
 
-def batched(tasks: Iterable[Item], pace: Pace | None = None) -> Iterator[list[Item]]:
+def batched(tasks: Iterable[Item], sizer: BatchSizer | None = None) -> Iterator[list[Item]]:
     batch: list[Item] = []
     elements, clock = 0, time.monotonic()
     for task in tasks:
         batch.append(task)
         elements += task.output.size + task.call.elements
-        if len(batch) >= (pace.cases if pace else _CASES) or elements > _ELEMENTS:
+        if len(batch) >= (sizer.cases if sizer else _CASES) or elements > _ELEMENTS:
             yield batch
             batch, elements = [], 0
-            if pace:
-                pace.took(time.monotonic() - clock)
+            if sizer:
+                sizer.took(time.monotonic() - clock)
                 clock = time.monotonic()
     if batch:
         yield batch

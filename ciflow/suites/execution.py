@@ -13,7 +13,7 @@ from ciflow.spec.results import CaseResult, Shard, Status
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class ShardOptions:
     """One shard to run."""
 
     job: Job

@@ -16,24 +16,24 @@ from ciflow.spec.errors import BadInput, CannotRun
 from ciflow.spec.results import FAILED, CaseResult, Status
 from ciflow.spec.rules import rule_for
 from ciflow.spec.system import check_system
-from ciflow.suites.execution import Order, cannot_write, passed_on_retry
+from ciflow.suites.execution import ShardOptions, cannot_write, passed_on_retry
 
 _GRACE_SECONDS = 5
 _LAST_WORDS_SECONDS = 1
 _LONGEST_REASON = 2000
 
 
-def prepare(order: Order, **own: str) -> dict[str, str]:
+def prepare(options: ShardOptions, **own: str) -> dict[str, str]:
     """Checks the machine, makes the results folder, and returns the runner's environment."""
-    job, machine = order.job, order.job.machine
+    job, machine = options.job, options.job.machine
     assert machine is not None
     check_system(machine.os)
     variables = {
         "CIFLOW_JOB": job.id,
-        "CIFLOW_SHARD": str(order.shard.index),
-        "CIFLOW_SHARDS": str(order.shard.count),
-        "CIFLOW_OUT": order.out.absolute().as_posix(),
-        "CIFLOW_SEED": str(order.seed),
+        "CIFLOW_SHARD": str(options.shard.index),
+        "CIFLOW_SHARDS": str(options.shard.count),
+        "CIFLOW_OUT": options.out.absolute().as_posix(),
+        "CIFLOW_SEED": str(options.seed),
         "CIFLOW_GPU": str(machine.gpu),
         "CIFLOW_DEVICE": machine.torch_device or "",
         "CIFLOW_RETRY": "0",
@@ -42,36 +42,40 @@ def prepare(order: Order, **own: str) -> dict[str, str]:
     if taken := sorted(variables.keys() & {*machine.env, *job.suite.env}):
         raise BadInput(f"ciflow sets {', '.join(taken)} itself for {job.id}", "remove that from `env`")
     try:
-        order.out.mkdir(parents=True, exist_ok=True)
+        options.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise cannot_write(order.out, error) from error
+        raise cannot_write(options.out, error) from error
     return {**os.environ, **variables}
 
 
 def started(
-    command: Sequence[str], order: Order, environment: Mapping[str, str], **options: Any
+    command: Sequence[str], options: ShardOptions, environment: Mapping[str, str], **popen_options: Any
 ) -> AbstractContextManager[subprocess.Popen[bytes]]:
-    """It prints where ciflow does, unless `options` say otherwise. What it leaves running is ended."""
-    options |= {"cwd": order.folder, "stdin": subprocess.DEVNULL}
-    return child(command, env=environment, grace_seconds=_GRACE_SECONDS, **options)
+    """It prints where ciflow does, unless `popen_options` say otherwise. What it leaves running is ended."""
+    popen_options |= {"cwd": options.folder, "stdin": subprocess.DEVNULL}
+    return child(command, env=environment, grace_seconds=_GRACE_SECONDS, **popen_options)
 
 
 @contextmanager
 def bash_started(
-    script: str, order: Order, environment: Mapping[str, str], **options: Any
+    script: str, options: ShardOptions, environment: Mapping[str, str], **popen_options: Any
 ) -> Iterator[subprocess.Popen[bytes]]:
     """From a file, since no quoting carries every script through a Windows command line."""
     if (bash := shutil.which("bash")) is None:
-        raise CannotRun(f"{order.job.id} runs a command in bash, which is not on PATH", "install bash")
+        raise CannotRun(f"{options.job.id} runs a command in bash, which is not on PATH", "install bash")
     with scratch_folder() as folder:
         (path := folder / "run.sh").write_bytes(f"{script}\n".encode())
         command = [bash, "-e", "-o", "pipefail", path.as_posix()]
-        with started(command, order, environment, scratch=folder, **options) as process:
+        with started(command, options, environment, scratch=folder, **popen_options) as process:
             yield process
 
 
 def run_logged(
-    script: str, order: Order, environment: Mapping[str, str], log: Path, seconds: float | None = None
+    script: str,
+    options: ShardOptions,
+    environment: Mapping[str, str],
+    log: Path,
+    seconds: float | None = None,
 ) -> int | None:
     """Its exit status, unless it ran out of time. Its output also goes to `log`."""
     failures: list[OSError] = []
@@ -88,7 +92,7 @@ def run_logged(
             failures.append(error)
 
     status = None
-    with bash_started(script, order, environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as bash:
+    with bash_started(script, options, environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as bash:
         # The pipe stays open for as long as any child lives, so its end is not the command's.
         (copying := threading.Thread(target=copy, args=[bash.stdout], daemon=True)).start()
         with suppress(subprocess.TimeoutExpired):
@@ -117,9 +121,9 @@ def verdict(case: str, status: Status, reason: str | None = None) -> CaseResult:
     return CaseResult(case=case, status=status, reason=reason)
 
 
-def is_unexpected(order: Order, result: CaseResult) -> bool:
+def is_unexpected(options: ShardOptions, result: CaseResult) -> bool:
     """Whether it is a failure that no rule expects, and so worth a retry."""
-    return result.status in FAILED and rule_for(order.job.rules.xfail, result) is None
+    return result.status in FAILED and rule_for(options.job.rules.xfail, result) is None
 
 
 def as_flaky(failure: CaseResult, retry: int) -> CaseResult:

@@ -16,12 +16,12 @@ from ciflow.spec.dtypes import DType
 from ciflow.spec.results import BY_RULE, FAILED, CaseResult, Status, case_facts
 from ciflow.spec.rules import Tolerance, rule_for, winner
 from ciflow.spec.system import check_system
-from ciflow.suites.batches import Pace, batched
-from ciflow.suites.execution import Execution, Order, passed_on_retry
+from ciflow.suites.batches import BatchSizer, batched
+from ciflow.suites.execution import Execution, ShardOptions, passed_on_retry
 from ciflow.truth.calls import Call, NotComputed, Outcome, Task
-from ciflow.truth.tensors import Form
+from ciflow.truth.tensors import TensorSpec
 
-_MOST_UNASKED_ELEMENTS = 1 << 22
+_MOST_UNPREPARED_ELEMENTS = 1 << 22
 _NOT_JUDGED = NotComputed(Status.ERROR, "not judged")
 
 
@@ -44,55 +44,55 @@ Case = TypeVar("Case", bound=Listed)
 
 
 @dataclass(frozen=True)
-class Question:
+class Check:
     """What the oracle makes of a case."""
 
-    output: Form
+    output: TensorSpec
     grade: Callable[[Outcome, CaseResult], CaseResult]
     """Gives a result its verdict. That of an outcome that was not computed is already in it."""
 
 
 @dataclass(frozen=True)
-class Examiner(Generic[Case]):
-    ask: Callable[[Case, Call, Tolerance | None], Question | NotComputed]
+class Checker(Generic[Case]):
+    prepare: Callable[[Case, Call, Tolerance | None], Check | NotComputed]
     problems: Callable[[], Iterable[str]]
     """What is wrong with the checks themselves, once all are made."""
 
 
 @dataclass(frozen=True)
-class _Asked(Task, Generic[Case]):
+class _Prepared(Task, Generic[Case]):
     case: Case
-    question: Question
+    check: Check
 
 
 @contextmanager
 def open_judged(
-    order: Order, planned: Sequence[str], cases: Iterable[Case], examiner: Examiner[Case]
+    options: ShardOptions, planned: Sequence[str], cases: Iterable[Case], checker: Checker[Case]
 ) -> Iterator[Execution]:
     """`cases` has the ids `planned`, and may make them as it goes."""
-    with open_runner(order, examiner) as runner:
+    with open_runner(options, checker) as runner:
         yield runner.execution(planned, cases)
 
 
 @contextmanager
-def open_runner(order: Order, examiner: Examiner[Case]) -> Iterator["Runner[Case]"]:
-    target = target_of(order)
+def open_runner(options: ShardOptions, checker: Checker[Case]) -> Iterator["Runner[Case]"]:
+    target = target_of(options)
     check_system(target.os)
-    assert isinstance(order.job.suite, JudgedSuite)
-    with Supervisor(host_for(target), target.gpu, order.job.suite.case_timeout_seconds) as supervisor:
-        yield Runner(order, examiner, supervisor)
+    assert isinstance(options.job.suite, JudgedSuite)
+    with Supervisor(host_for(target), target.gpu, options.job.suite.case_timeout_seconds) as supervisor:
+        yield Runner(options, checker, supervisor)
 
 
-def target_of(order: Order) -> Target:
-    job = order.job
+def target_of(options: ShardOptions) -> Target:
+    job = options.job
     assert job.backend is not None and isinstance(job.suite, JudgedSuite)
     return Target(
         backend=job.backend,
         library=job.suite.library,
-        folder=order.folder,
+        folder=options.folder,
         os=job.machine.os if job.machine else None,
         gpu=job.machine.gpu if job.machine else None,
-        device=job.machine.torch_device if job.machine else order.device,
+        device=job.machine.torch_device if job.machine else options.device,
         options=job.suite.model_dump(mode="json"),
     )
 
@@ -105,10 +105,10 @@ def _oracle_version() -> dict[str, str]:
 
 
 class Runner(Generic[Case]):
-    def __init__(self, order: Order, examiner: Examiner[Case], supervisor: Supervisor) -> None:
-        assert isinstance(order.job.suite, JudgedSuite)
-        self._order, self._suite, self._rules = order, order.job.suite, order.job.rules
-        self._examiner = examiner
+    def __init__(self, options: ShardOptions, checker: Checker[Case], supervisor: Supervisor) -> None:
+        assert isinstance(options.job.suite, JudgedSuite)
+        self._options, self._suite, self._rules = options, options.job.suite, options.job.rules
+        self._checker = checker
         self.supervisor = supervisor
 
     def execution(self, planned: Sequence[str], cases: Iterable[Case]) -> Execution:
@@ -124,32 +124,34 @@ class Runner(Generic[Case]):
         execution.results = self._run(cases, execution)
         return execution
 
-    def attempt(self, cases: Iterable[Case], pace: Pace | None = None) -> Iterator[tuple[Case, CaseResult]]:
+    def attempt(
+        self, cases: Iterable[Case], sizer: BatchSizer | None = None
+    ) -> Iterator[tuple[Case, CaseResult]]:
         """A result for each, with no retry."""
-        unasked: deque[tuple[Case, CaseResult]] = deque()
+        unprepared: deque[tuple[Case, CaseResult]] = deque()
         upcoming, is_spent = iter(cases), False
 
-        def asked() -> Iterator[_Asked[Case]]:
+        def prepared() -> Iterator[_Prepared[Case]]:
             nonlocal is_spent
             for case in upcoming:
                 call = case.call()
-                if isinstance(question := self._question(case, call), Question):
-                    yield _Asked(call, question.output, case, question)
+                if isinstance(check := self._check(case, call), Check):
+                    yield _Prepared(call, check.output, case, check)
                 else:
-                    unasked.append((case, _line(case, call, question)))
+                    unprepared.append((case, _line(case, call, check)))
                     # With no batch to wait for, they and their inputs would pile up.
-                    if len(unasked) * max(call.elements, 4096) > _MOST_UNASKED_ELEMENTS:
+                    if len(unprepared) * max(call.elements, 4096) > _MOST_UNPREPARED_ELEMENTS:
                         return
             is_spent = True
 
         while not is_spent:
-            for task, outcome in self.supervisor.run(batched(asked(), pace)):
-                while unasked:
-                    yield unasked.popleft()
+            for task, outcome in self.supervisor.run(batched(prepared(), sizer)):
+                while unprepared:
+                    yield unprepared.popleft()
                 yield task.case, self._result(task, outcome)
                 del task, outcome  # a large case must not stay in memory while the next one runs
-            while unasked:
-                yield unasked.popleft()
+            while unprepared:
+                yield unprepared.popleft()
 
     def is_alarming(self, result: CaseResult) -> bool:
         """Whether it failed with no xfail rule to expect that."""
@@ -180,20 +182,20 @@ class Runner(Generic[Case]):
             unit, now = f"{case.op}/{case.dtype}", time.monotonic()
             durations[unit], clock = durations.get(unit, 0.0) + now - clock, now
         yield from (result for _, result in self.retried(failures))
-        execution.problems += self._examiner.problems()
+        execution.problems += self._checker.problems()
 
-    def _question(self, case: Case, call: Call) -> Question | NotComputed:
+    def _check(self, case: Case, call: Call) -> Check | NotComputed:
         if not (self._rules.skip or self._rules.tolerance):
-            return self._examiner.ask(case, call, None)
+            return self._checker.prepare(case, call, None)
         facts = case_facts(case.id, case.op, case.dtype)
         if rule := winner(self._rules.skip, facts):
             return NotComputed(Status.SKIP, rule.reason, BY_RULE)
-        return self._examiner.ask(case, call, winner(self._rules.tolerance, facts))
+        return self._checker.prepare(case, call, winner(self._rules.tolerance, facts))
 
-    def _result(self, task: _Asked[Case], outcome: Outcome) -> CaseResult:
-        result = task.question.grade(outcome, _line(task.case, task.call, outcome))
+    def _result(self, task: _Prepared[Case], outcome: Outcome) -> CaseResult:
+        result = task.check.grade(outcome, _line(task.case, task.call, outcome))
         if result.status in FAILED:
-            return replace(result, repro=self._order.repro(result.case))
+            return replace(result, repro=self._options.repro(result.case))
         if result.status is Status.PASS and isinstance(outcome, Retried):
             return replace(result, status=Status.FLAKY, reason=outcome.crash)
         return result

@@ -14,7 +14,7 @@ from ciflow.spec.files import OverLimit, replace_file
 from ciflow.spec.fuzzing import is_drawn
 from ciflow.spec.results import MAX_LINE_BYTES, CaseResult, End, Header, Status
 from ciflow.suites import open_suite
-from ciflow.suites.execution import Order, cannot_write
+from ciflow.suites.execution import ShardOptions, cannot_write
 from ciflow.suites.xfail import with_xfails
 
 Line = Header | CaseResult | End
@@ -42,7 +42,7 @@ class Provenance:
 class Attempt:
     """A shard's file, whose header says that it has not started."""
 
-    order: Order
+    options: ShardOptions
     path: Path
     header: Header
 
@@ -63,16 +63,16 @@ class Attempt:
         return path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
 
 
-def open_attempt(order: Order, provenance: Provenance, not_started: str = STOPPED) -> Attempt:
+def open_attempt(options: ShardOptions, provenance: Provenance, not_started: str = STOPPED) -> Attempt:
     """It is on record before anything can go wrong, so that no earlier attempt stands in for it.
 
     Earlier results are never overwritten. Only an attempt that was opened for the suite's setup is taken up.
     """
-    job, shard = order.job, order.shard
+    job, shard = options.job, options.shard
     stem = f"{job.id}.{shard.index}-of-"
     try:
-        order.out.mkdir(parents=True, exist_ok=True)
-        numbers = (path.stem.rpartition("-")[2] for path in order.out.glob(f"{stem}*.attempt-*.jsonl"))
+        options.out.mkdir(parents=True, exist_ok=True)
+        numbers = (path.stem.rpartition("-")[2] for path in options.out.glob(f"{stem}*.attempt-*.jsonl"))
         last = max((int(number) for number in numbers if number.isdecimal()), default=0)
 
         def attempt(number: int, reason: str) -> Attempt:
@@ -82,7 +82,7 @@ def open_attempt(order: Order, provenance: Provenance, not_started: str = STOPPE
                 shards=shard.count,
                 attempt=number,
                 commit=provenance.commit,
-                seed=order.seed,
+                seed=options.seed,
                 plan=job.digest,
                 units=(),
                 planned=(),
@@ -90,7 +90,7 @@ def open_attempt(order: Order, provenance: Provenance, not_started: str = STOPPE
                 setup=bool(job.suite.setup) or None,
                 not_started=reason,
             )
-            return Attempt(order, order.out / f"{stem}{shard.count}.attempt-{number}.jsonl", header)
+            return Attempt(options, options.out / f"{stem}{shard.count}.attempt-{number}.jsonl", header)
 
         if last >= provenance.attempt and _is_in_setup(attempt(last, IN_SETUP).path):
             opened = attempt(last, not_started)
@@ -98,7 +98,7 @@ def open_attempt(order: Order, provenance: Provenance, not_started: str = STOPPE
             opened = attempt(max(last + 1, provenance.attempt), not_started)
         replace_file(opened.path, _text(opened.header))
     except OSError as error:
-        raise cannot_write(order.out, error) from error
+        raise cannot_write(options.out, error) from error
     return opened
 
 
@@ -112,9 +112,9 @@ def _is_in_setup(path: Path) -> bool:
 
 def record_shard(attempt: Attempt, local_rules: Collection[str], observer: Observer) -> None:
     """Lines are flushed as they come, and the last says that the shard ended: a file cut short shows."""
-    order, began = attempt.order, time.monotonic()
+    options, began = attempt.options, time.monotonic()
     with ExitStack() as stack:
-        execution = stack.enter_context(open_suite(order))
+        execution = stack.enter_context(open_suite(options))
         header = replace(
             attempt.header,
             versions={"ciflow": __version__, "python": platform.python_version(), **execution.versions},
@@ -124,13 +124,13 @@ def record_shard(attempt: Attempt, local_rules: Collection[str], observer: Obser
             units=execution.units,
             planned=execution.planned,
             named=execution.named or None,
-            fuzz=order.fuzzing,
+            fuzz=options.fuzzing,
             not_started=None,
         )
         write = stack.enter_context(_lines_after(header, attempt.path))
         observer.begin(header)
         count = 0
-        for result in with_xfails(execution.results, order.job.rules, local_rules):
+        for result in with_xfails(execution.results, options.job.rules, local_rules):
             write(result)
             observer.result(result)
             count += 1

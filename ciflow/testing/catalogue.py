@@ -16,7 +16,7 @@ from ciflow.spec.rules import Tolerance
 from ciflow.spec.units import DEPTHS, select_ops, units_of
 from ciflow.truth.calls import Task
 from ciflow.truth.cases import CatalogueCase, Scope, cases_of
-from ciflow.truth.expected import Expected, Standard
+from ciflow.truth.expected import Expected, Precision
 from ciflow.truth.explain import signature
 from ciflow.truth.fuzz.case import DrawnCase
 from ciflow.truth.judge import judge
@@ -72,7 +72,7 @@ class Case:
 
     def _trial(self, library: ModuleType, device: str) -> tuple[CallTrial, Expected]:
         call = self._case.call()
-        expected = self._case.expected(call, Standard(webgpu=False))
+        expected = self._case.expected(call, Precision(webgpu=False))
         return CallTrial(library, Task(call, expected.form), torch.device(device)), expected
 
 

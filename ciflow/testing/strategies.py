@@ -9,7 +9,7 @@ from ciflow.testing.catalogue import Case
 from ciflow.truth.fuzz.case import filled
 from ciflow.truth.fuzz.choices import Choices
 from ciflow.truth.fuzz.randomness import Randomness
-from ciflow.truth.fuzz.sketch import sketch_of
+from ciflow.truth.fuzz.shapes import draw_call_spec
 
 __all__ = ["op_cases"]
 
@@ -33,8 +33,8 @@ def op_cases(op: str, dtype: str = "f32", *, max_side: int = 9) -> st.SearchStra
 
     @st.composite
     def calls(draw: st.DrawFn) -> Case:
-        sketch = sketch_of(_Drawn(draw), OPS[name], parsed, room, max_side)
+        spec = draw_call_spec(_Drawn(draw), OPS[name], parsed, room, max_side)
         case_id = f"{name}/{parsed}/drawn@{draw(st.integers(0, 2**32))}"
-        return Case(filled(case_id, sketch, Choices(), Randomness(case_id), nonfinite=False))
+        return Case(filled(case_id, spec, Choices(), Randomness(case_id), nonfinite=False))
 
     return calls()

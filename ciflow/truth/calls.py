@@ -10,7 +10,7 @@ from typing import Any
 from ciflow.spec.dtypes import BLOCKS, DTYPES, DType
 from ciflow.spec.ops import OPS, Family, Op
 from ciflow.spec.results import Status
-from ciflow.truth.tensors import Form, Tensor
+from ciflow.truth.tensors import Tensor, TensorSpec
 
 
 class Layout(StrEnum):
@@ -55,7 +55,7 @@ class Task:
     """A call, with the form of its result for those who must allocate it."""
 
     call: Call
-    output: Form
+    output: TensorSpec
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ import numpy as np
 from ciflow.spec.dtypes import BLOCKS, FLOATS, DType
 from ciflow.spec.rules import Tolerance
 from ciflow.spec.units import Arithmetic
-from ciflow.truth.tensors import Doubles, Form
+from ciflow.truth.tensors import Doubles, TensorSpec
 
 
 class Terms(Enum):
@@ -22,7 +22,7 @@ class Terms(Enum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Standard:
+class Precision:
     """What the code under test is held to."""
 
     webgpu: bool
@@ -44,8 +44,8 @@ class Expected:
     """WGSL alone would excuse a wrong result here; a model would not."""
 
     @property
-    def form(self) -> Form:
-        return Form(self.dtype, self.values.shape)
+    def form(self) -> TensorSpec:
+        return TensorSpec(self.dtype, self.values.shape)
 
     @property
     def is_real(self) -> bool:

@@ -11,19 +11,19 @@ from ciflow.spec.dtypes import BLOCKS, FLOATS, DType
 from ciflow.spec.results import plain
 from ciflow.truth.calls import Call, Layout
 from ciflow.truth.cases import CatalogueCase
-from ciflow.truth.expected import Expected, Standard, flat_tolerance
+from ciflow.truth.expected import Expected, Precision, flat_tolerance
 from ciflow.truth.tensors import Doubles, Tensor
 
 _RTOLS = np.concatenate([[0.0], 2.0 ** np.arange(-24, -2.9, 0.25)])
 
 
 def fixture_text(
-    op: str, cases: Iterable[CatalogueCase], standard: Standard, flat: tuple[float, float] | None
+    op: str, cases: Iterable[CatalogueCase], precision: Precision, flat: tuple[float, float] | None
 ) -> str:
     """One file, with a line a case. `flat` is the atol and rtol to state; by default the tightest."""
     calls = ((case, case.call()) for case in cases)
     return _file(
-        op, (_case(case.recipe.name, call, case.expected(call, standard), flat) for case, call in calls)
+        op, (_case(case.recipe.name, call, case.expected(call, precision), flat) for case, call in calls)
     )
 
 

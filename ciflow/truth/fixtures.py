@@ -27,8 +27,8 @@ from ciflow.spec.ops import OPS, Op
 from ciflow.spec.units import OP_NAMES
 from ciflow.truth.attributes import checked_attrs
 from ciflow.truth.calls import Call, Layout, operand_dtype, result_dtype
-from ciflow.truth.expected import Expected, Standard, flat_tolerance
-from ciflow.truth.tensors import Doubles, Form, Tensor
+from ciflow.truth.expected import Expected, Precision, flat_tolerance
+from ciflow.truth.tensors import Doubles, Tensor, TensorSpec
 
 MAX_BYTES = 64 << 20
 MAX_KEYS = 1000
@@ -106,7 +106,7 @@ class FixtureCase:
     def call(self) -> Call:
         return self.stored_call
 
-    def expected(self, call: Call, standard: Standard) -> Expected:
+    def expected(self, call: Call, precision: Precision) -> Expected:
         return self.stored_answer
 
 
@@ -241,7 +241,7 @@ def _tensor(entry: _Tensor, field: str) -> Tensor:
         if not shape or shape[-1] % block.elements:
             raise BadInput(f"{field}.shape: the rows of {dtype} must be a multiple of {block.elements} long")
         if entry.bytes is not None:
-            return _blocks(Form(dtype, shape), entry.bytes, values, field)
+            return _blocks(TensorSpec(dtype, shape), entry.bytes, values, field)
     elif entry.bytes is not None:
         raise BadInput(f"{field}.bytes: only a quantized tensor has them")
     if dtype not in FLOATS:
@@ -255,7 +255,7 @@ def _tensor(entry: _Tensor, field: str) -> Tensor:
     return tensor
 
 
-def _blocks(form: Form, text: str, values: Doubles, field: str) -> Tensor:
+def _blocks(form: TensorSpec, text: str, values: Doubles, field: str) -> Tensor:
     try:
         data = base64.b64decode("".join(text.split()), validate=True)
     except ValueError as error:

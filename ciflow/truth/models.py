@@ -33,7 +33,7 @@ _WEBGPU_FACTOR = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class Truth:
+class ReferenceResults:
     """What the float64 reference gives, and what it gives when rounding errors are simulated."""
 
     exact: Mapping[str, Doubles]
@@ -52,7 +52,7 @@ def norm(values: Doubles) -> float:
     return float(np.linalg.norm(values.reshape(-1)))
 
 
-def expected_output(truth: Truth, name: str, dtype: DType, noise: float) -> Expected:
+def expected_output(truth: ReferenceResults, name: str, dtype: DType, noise: float) -> Expected:
     """Every element may be off by as much as the worst one moved, since they share their sums."""
     exact = truth.exact[name].astype(np.float64)
     if truth.exact[name].dtype.kind != "f":
@@ -66,13 +66,15 @@ def expected_output(truth: Truth, name: str, dtype: DType, noise: float) -> Expe
     return Expected(dtype=dtype, values=exact, allowed=np.full(exact.shape, allowed), origin=_ORIGIN)
 
 
-def idle_layers(truth: Truth) -> list[str]:
+def idle_layers(truth: ReferenceResults) -> list[str]:
     """Those whose true gradient is zero."""
     norms = {layer: max(norm(truth.exact[name]) for name in names) for layer, names in truth.layers.items()}
     return [layer for layer, size in norms.items() if size <= _NEGLIGIBLE * max(norms.values())]
 
 
-def gradient_bounds(truth: Truth, dtype: DType, noise: float, rule: Tolerance | None) -> dict[str, Expected]:
+def gradient_bounds(
+    truth: ReferenceResults, dtype: DType, noise: float, rule: Tolerance | None
+) -> dict[str, Expected]:
     """For the norm of each gradient's error.
 
     Single elements have no useful bound: where rounding takes a value across the kink of a ReLU, a few jump.

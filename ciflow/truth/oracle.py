@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from ciflow.spec.dtypes import BLOCKS, FLOATS, INTEGERS, DType
 from ciflow.spec.ops import OPS, Family
 from ciflow.truth.bounds import allowed_error, beyond_spec, is_exact
-from ciflow.truth.bounds.problem import Problem
+from ciflow.truth.bounds.problem import BoundInputs
 from ciflow.truth.calls import Call, result_dtype
-from ciflow.truth.expected import Expected, Standard, Terms
+from ciflow.truth.expected import Expected, Precision, Terms
 from ciflow.truth.gradients import expect_gradient
 from ciflow.truth.pytorch import call_pytorch
 from ciflow.truth.tensors import Doubles, Shape, Tensor
@@ -24,16 +24,16 @@ _PIECE = 1 << 17
 """A bound takes a dozen float64 arrays of the input's size, so a large case is worked out in pieces."""
 
 
-def expect(call: Call, standard: Standard, terms: Terms = Terms.ORDERED) -> Expected:
+def expect(call: Call, precision: Precision, terms: Terms = Terms.ORDERED) -> Expected:
     if call.elements > _PIECE and _splits_by_column(call):
-        pieces = [_expect(piece, standard, terms) for piece in _pieces(call)]
+        pieces = [_expect(piece, precision, terms) for piece in _pieces(call)]
         return replace(
             pieces[0],
             values=np.concatenate([piece.values for piece in pieces], axis=-1),
             allowed=np.concatenate([piece.allowed for piece in pieces], axis=-1),
             beyond_spec=any(piece.beyond_spec for piece in pieces),
         )
-    return _expect(call, standard, terms)
+    return _expect(call, precision, terms)
 
 
 def _splits_by_column(call: Call) -> bool:
@@ -55,7 +55,7 @@ def _pieces(call: Call) -> Iterator[Call]:
         yield replace(call, inputs=tuple(inputs))
 
 
-def expect_each(calls: Sequence[Call], standard: Standard, terms: Sequence[Terms]) -> list[Expected]:
+def expect_each(calls: Sequence[Call], precision: Precision, terms: Sequence[Terms]) -> list[Expected]:
     """As `expect` gives them, but quicker: small calls of one elementwise op are worked out as one."""
     answers: dict[int, Expected] = {}
     alike: dict[object, list[int]] = defaultdict(list)
@@ -63,13 +63,13 @@ def expect_each(calls: Sequence[Call], standard: Standard, terms: Sequence[Terms
         if OPS[call.op].elementwise and not call.backward and call.elements <= _PIECE:
             alike[call.op, call.dtype, *call.attrs.items()].append(place)
         else:
-            answers[place] = expect(call, standard, terms[place])
+            answers[place] = expect(call, precision, terms[place])
     for places in alike.values():
-        answers.update(zip(places, _expect_joined([calls[n] for n in places], standard), strict=True))
+        answers.update(zip(places, _expect_joined([calls[n] for n in places], precision), strict=True))
     return [answers[place] for place in range(len(calls))]
 
 
-def _expect_joined(calls: Sequence[Call], standard: Standard) -> Iterator[Expected]:
+def _expect_joined(calls: Sequence[Call], precision: Precision) -> Iterator[Expected]:
     shapes = [_common_shape(call) for call in calls]
     ends = list(itertools.accumulate(map(math.prod, shapes)))
     spans = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
@@ -80,7 +80,7 @@ def _expect_joined(calls: Sequence[Call], standard: Standard) -> Iterator[Expect
             for call, shape, span in zip(calls, shapes, spans, strict=True):
                 joined[span].reshape(shape)[...] = call.inputs[position].numbers()
         inputs.append(_as_operand(joined, first.dtype))
-    whole, beyond = _answer(calls[0], inputs, standard, Terms.ORDERED)
+    whole, beyond = _answer(calls[0], inputs, precision, Terms.ORDERED)
     for shape, span in zip(shapes, spans, strict=True):
         yield Expected(
             dtype=whole.dtype,
@@ -95,32 +95,32 @@ def _common_shape(call: Call) -> Shape:
     return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
 
 
-def _expect(call: Call, standard: Standard, terms: Terms) -> Expected:
+def _expect(call: Call, precision: Precision, terms: Terms) -> Expected:
     if call.op == "rms_norm" and call.attrs["eps"] is None:  # that of f32, and not of the oracle's float64
         call = replace(call, attrs={**call.attrs, "eps": FLOATS[DType.F32].eps})
     inputs = [_widened(tensor) for tensor in call.inputs]
-    return expect_gradient(call, inputs) if call.backward else _answer(call, inputs, standard, terms)[0]
+    return expect_gradient(call, inputs) if call.backward else _answer(call, inputs, precision, terms)[0]
 
 
 def _answer(
-    call: Call, inputs: Sequence[torch.Tensor], standard: Standard, terms: Terms
+    call: Call, inputs: Sequence[torch.Tensor], precision: Precision, terms: Terms
 ) -> tuple[Expected, NDArray[np.bool_] | None]:
     """For `inputs` in the place of the call's own. Also which of their elements are beyond the spec."""
     op, dtype = OPS[call.op], result_dtype(call)
     # What a conversion should give is the value itself, which is then rounded like any other result.
     converts = op.family is Family.QUANTIZATION or op.name == "cast"
     result = inputs[0] if converts else call_pytorch(op.base, inputs, call.attrs)
-    if is_exact(call, dtype, standard):
+    if is_exact(call, dtype, precision):
         values = Tensor.of(result.numpy(), dtype).values()
         return Expected(dtype=dtype, values=values, allowed=np.zeros_like(values)), None
-    problem = Problem(
-        call=call, inputs=inputs, y=result.double(), dtype=dtype, standard=standard, terms=terms
+    problem = BoundInputs(
+        call=call, inputs=inputs, y=result.double(), dtype=dtype, precision=precision, terms=terms
     )
     values = problem.y.numpy().copy()
     if dtype in FLOATS and (np.abs(values) > FLOATS[dtype].largest).any():
         rounded = Tensor.of(values, dtype).values()
         values = np.where(np.isinf(rounded), rounded, values)
-    beyond = beyond_spec(problem) if standard.webgpu and dtype not in BLOCKS else None
+    beyond = beyond_spec(problem) if precision.webgpu and dtype not in BLOCKS else None
     marked = None if beyond is None else beyond.numpy()
     is_beyond = marked is not None and bool(marked.any())
     allowed = allowed_error(problem).numpy()

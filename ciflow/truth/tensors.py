@@ -23,7 +23,7 @@ def storage_of(dtype: DType) -> np.dtype[Any]:
 
 
 @dataclass(frozen=True)
-class Form:
+class TensorSpec:
     dtype: DType
     shape: Shape
 
@@ -42,7 +42,7 @@ class Form:
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor(Form):
+class Tensor(TensorSpec):
     data: NDArray[Any]
     """Flat and row-major. An integer result may be of any width."""
 
@@ -63,7 +63,7 @@ class Tensor(Form):
         return cls(dtype, array.shape, data)
 
     @classmethod
-    def from_bytes(cls, form: Form, data: bytes | memoryview) -> "Tensor":
+    def from_bytes(cls, form: TensorSpec, data: bytes | memoryview) -> "Tensor":
         return cls(form.dtype, form.shape, np.frombuffer(data, storage_of(form.dtype)))
 
     def numbers(self) -> NDArray[Any]:

@@ -37,7 +37,7 @@ class _Unit:
     """By decoy, the origins of the tolerances that let it through."""
 
 
-class Sharpness:
+class VacuityTracker:
     """Tries the decoys on each case that was judged, until the unit has refused them all.
 
     A sharp case says nothing of another's tolerance, so each that the user states must refuse one by itself.

@@ -10,12 +10,12 @@ from ciflow.spec.errors import CannotRun, CiflowError
 from ciflow.spec.platforms import Gpu
 from ciflow.spec.results import Status
 from ciflow.truth.calls import Call, Computed, NotComputed, Task
-from ciflow.truth.tensors import Form, Tensor
+from ciflow.truth.tensors import Tensor, TensorSpec
 
 
 def task(op, *values):
     x = Tensor.of(values, DType.F32)
-    return Task(Call(op=op, dtype=x.dtype, attrs={}, inputs=(x,)), Form(x.dtype, x.shape))
+    return Task(Call(op=op, dtype=x.dtype, attrs={}, inputs=(x,)), TensorSpec(x.dtype, x.shape))
 
 
 def negated(task):

@@ -14,12 +14,12 @@ from ciflow.spec.fuzzing import fewest_elements
 from ciflow.spec.ops import OPS
 from ciflow.spec.units import parse_unit
 from ciflow.truth.calls import Layout
-from ciflow.truth.expected import Standard
+from ciflow.truth.expected import Precision
 from ciflow.truth.fuzz.case import fuzzed_case, parse_fuzzed
 from ciflow.truth.fuzz.shrunk import parse_shrunk, shrunk_case
 from ciflow.truth.oracle import expect, expect_each
 
-WEBGPU = Standard(webgpu=True)
+WEBGPU = Precision(webgpu=True)
 RECORDED = json.loads(Path(__file__).with_name("recorded_cases.json").read_text())
 
 

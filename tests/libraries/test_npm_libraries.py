@@ -20,7 +20,7 @@ from ciflow.spec.rules import winner
 from ciflow.spec.units import Depth
 from ciflow.truth.calls import Computed, Task
 from ciflow.truth.cases import Scope, cases_of, find_case
-from ciflow.truth.expected import Standard
+from ciflow.truth.expected import Precision
 from ciflow.truth.judge import judge
 from tests.libraries.confirm import agrees, confirm
 from tests.support import REPO
@@ -47,7 +47,7 @@ NAMED = {
 
 def task_of(case):
     call = case.call()
-    expected = case.expected(call, Standard(webgpu=True))
+    expected = case.expected(call, Precision(webgpu=True))
     return Task(call, expected.form), expected
 
 

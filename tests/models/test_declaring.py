@@ -13,7 +13,7 @@ from PIL import Image
 from safetensors.numpy import load_file
 from sklearn.datasets import load_digits
 
-from ciflow.backends.models.messages import Unmet
+from ciflow.backends.models.messages import CaseStopped
 from ciflow.backends.models.placement import Compiled, check_placed, staying_on
 from ciflow.backends.models.timing import time_calls
 from ciflow.datasets.reading import read_samples, samples_of
@@ -24,7 +24,7 @@ from ciflow.plan.planner import Selection, make_plan, plan_warnings
 from ciflow.spec.baselines import Baseline, read_baselines
 from ciflow.spec.errors import BadInput, InvalidFile
 from ciflow.spec.tiers import ModelUnit
-from ciflow.suites.execution import Order
+from ciflow.suites.execution import ShardOptions
 from ciflow.suites.models.listing import cases_of
 from ciflow.suites.models.tiers.figures import read_figures
 from ciflow.suites.models.tiers.scoring import accuracy_of
@@ -128,8 +128,8 @@ def test_an_ops_shard_warns_of_no_rule_for_a_models_cases(tmp_path):
     cases = ("cnn/gradients/*", "cnn/*", "*/agreement", "cnm/gradients/*")
     rules = [f'[[skip]]\nop = ["cnn", "abs"]\ncase = "{case}"\nreason = "r"\n' for case in cases]
     job = make_plan(parsed(model("cnn"), suite(), OPS, *rules)).job("ops.box.torch")
-    order = Order(job=job, shard=job.shards[0], folder=tmp_path, out=tmp_path)
-    assert [rule.name for rule in rules_without_cases(order)] == ["[[skip]] 4"]
+    options = ShardOptions(job=job, shard=job.shards[0], folder=tmp_path, out=tmp_path)
+    assert [rule.name for rule in rules_without_cases(options)] == ["[[skip]] 4"]
 
 
 def test_a_file_that_is_not_there_is_bad_input(tmp_path):
@@ -286,11 +286,11 @@ def test_training_has_only_what_is_left_of_the_shards_time(tmp_path):
     table = model("m", keys='training = { run = "sleep 30", metric = "loss", at_most = 1 }')
     job = make_plan(parsed(table, suite(tiers=["training"], timeout_minutes=1))).job("s.box.torch")
     (case,) = cases_of(ModelUnit.parse("m/training/f32"), job.suite.models["m"], 0)
-    order = Order(job=job, shard=job.shards[0], folder=tmp_path, out=tmp_path)
+    options = ShardOptions(job=job, shard=job.shards[0], folder=tmp_path, out=tmp_path)
     subject = SimpleNamespace(stop=lambda: None)
-    bench = SimpleNamespace(order=order, suite=job.suite, subject=subject, began=time.monotonic() - 58.4)
-    assert "was stopped after 0 seconds" in check(bench, case).reason
-    verdict = check(bench, case)
+    runner = SimpleNamespace(options=options, suite=job.suite, subject=subject, began=time.monotonic() - 58.4)
+    assert "was stopped after 0 seconds" in check(runner, case).reason
+    verdict = check(runner, case)
     assert (verdict.status, verdict.tag, "no time left" in verdict.reason) == ("error", "not-run", True)
 
 
@@ -320,9 +320,9 @@ def test_damaged_baselines_are_bad_input(tmp_path, text):
 
 def test_work_that_leaves_the_device_is_a_fallback():
     device, layer = torch.device("meta"), torch.nn.Linear(2, 2)
-    with pytest.raises(Unmet, match="weight is on cpu, not on meta"):
+    with pytest.raises(CaseStopped, match="weight is on cpu, not on meta"):
         check_placed(layer.named_parameters(), device)
-    with pytest.raises(Unmet, match="aten::addmm ran on the CPU"), staying_on(device):
+    with pytest.raises(CaseStopped, match="aten::addmm ran on the CPU"), staying_on(device):
         layer(torch.ones(1, 2)).to(device)
     with staying_on(device):
         layer.to(device)(torch.arange(2.0)[None].to(device))
@@ -330,7 +330,7 @@ def test_work_that_leaves_the_device_is_a_fallback():
 
 def test_a_model_that_the_compiler_passes_over_is_a_fallback():
     compiled = Compiled(torch.nn.Linear(2, 2), torch.device("cpu"))
-    with pytest.raises(Unmet, match="eagerly"), torch.compiler.set_stance("force_eager"):
+    with pytest.raises(CaseStopped, match="eagerly"), torch.compiler.set_stance("force_eager"):
         compiled(torch.ones(1, 2))
 
 
@@ -344,7 +344,7 @@ def test_compiled_work_on_the_cpu_is_a_fallback(monkeypatch):
             Compiled(function, device)(x)
 
     run(lambda x: x.cummax(0).values.to(device).softmax(0))
-    with pytest.raises(Unmet, match="softmax ran on the CPU"):
+    with pytest.raises(CaseStopped, match="softmax ran on the CPU"):
         run(lambda x: x.softmax(0).to(device))
-    with pytest.raises(Unmet, match="aten::mm ran on the CPU"):
+    with pytest.raises(CaseStopped, match="aten::mm ran on the CPU"):
         run(lambda x: uncompiled(x).to(device) + 1)

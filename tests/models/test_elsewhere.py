@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from ciflow.backends.models.building import build
-from ciflow.backends.models.messages import Blueprint, Unmet
+from ciflow.backends.models.messages import CaseStopped, ModelSpec
 from ciflow.matrix.load import load_matrix
 from ciflow.spec.dtypes import DType
 from ciflow.spec.tiers import Tier
@@ -36,9 +36,11 @@ def test_transformers_may_not_start_a_weight_at_random(tmp_path):
     del weights["classifier.1.bias"]
     weights["classifier.1.weight"] = torch.zeros(2048, 1000)
     save_file(weights, path := tmp_path / "model.safetensors")
-    with pytest.raises(Unmet, match=r"classifier.1.weight is \[2048, 1000\].*it lacks classifier.1.bias"):
+    with pytest.raises(
+        CaseStopped, match=r"classifier.1.weight is \[2048, 1000\].*it lacks classifier.1.bias"
+    ):
         build(
-            Blueprint(
+            ModelSpec(
                 model=RESNET, dtype=DType.F32, folder=tmp_path, snapshot=fetched.snapshot, weights=(path,)
             )
         )
@@ -55,7 +57,7 @@ def test_a_checkpoint_in_parts_is_loaded_whole(tmp_path, monkeypatch):
     monkeypatch.setenv("CIFLOW_MODEL_CACHE", str(tmp_path))
     table = RESNET.model_copy(update={"hub": "a/b", "factory": "examples/models/nets.py:Cnn"})
     files = fetch(table, {Tier.BUILD}, REPO).weights
-    built = build(Blueprint(model=table, dtype=DType.F32, folder=REPO, weights=files))
+    built = build(ModelSpec(model=table, dtype=DType.F32, folder=REPO, weights=files))
     torch.testing.assert_close(built.state_dict(), weights, rtol=0, atol=0)
 
 

@@ -14,7 +14,7 @@ from ciflow.spec.platforms import Backend
 from ciflow.spec.results import Status
 from ciflow.truth.calls import Computed, Task
 from ciflow.truth.cases import find_case
-from ciflow.truth.expected import Standard
+from ciflow.truth.expected import Precision
 from ciflow.truth.judge import judge
 
 # The case that must show it, the text of the right kernel, and what replaces that.
@@ -96,7 +96,7 @@ def verdict_of(request, tmp_path_factory):
             library.edit = edit
             case = find_case(case_id)
             call = case.call()
-            expected = case.expected(call, Standard(webgpu=True))
+            expected = case.expected(call, Precision(webgpu=True))
             [(_, outcome)] = supervisor.run([[Task(call, expected.form)]])
             assert isinstance(outcome, Computed), outcome
             return judge(call, expected, outcome)

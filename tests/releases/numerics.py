@@ -10,7 +10,7 @@ from ciflow.spec.dtypes import DType
 from ciflow.spec.ops import OPS
 from ciflow.spec.units import Arithmetic, Depth, units_of
 from ciflow.truth.cases import Scope, cases_of
-from ciflow.truth.expected import Standard
+from ciflow.truth.expected import Precision
 
 SMOKE = Scope(depth=Depth.SMOKE, nonfinite=True, views=True, gradients=True)
 
@@ -25,7 +25,7 @@ def fingerprint(cases):
         for tensor in (*call.inputs, *([call.backward.upstream] if call.backward else [])):
             digest.update(tensor.data.tobytes())
         arithmetic = Arithmetic.F16 if number % 4 == 3 and case.dtype is DType.F16 else Arithmetic.F32
-        expected = case.expected(call, Standard(webgpu=number % 2 == 1, arithmetic=arithmetic))
+        expected = case.expected(call, Precision(webgpu=number % 2 == 1, arithmetic=arithmetic))
         answers += _weighted(np.arcsinh(expected.values))
         bounds += _weighted(np.arcsinh(expected.allowed * 1e9))
     return [digest.hexdigest()[:12], round(answers, 4), round(bounds, 4)]

@@ -47,8 +47,8 @@ def outcome_of(project, arguments):
 
 def inputs_of(project, ids):
     """A digest of the call that each id stands for."""
-    order = type("Order", (), {"folder": project})
-    return {case: digest(case_by_id(order, case)) for case in ids}
+    options = type("ShardOptions", (), {"folder": project})
+    return {case: digest(case_by_id(options, case)) for case in ids}
 
 
 def run_script(project, job, out, **env):

@@ -8,21 +8,21 @@ from ciflow.spec.rules import Tolerance
 from ciflow.spec.units import Arithmetic
 from ciflow.truth.calls import Call, Computed
 from ciflow.truth.cases import find_case
-from ciflow.truth.expected import Expected, Standard
+from ciflow.truth.expected import Expected, Precision
 from ciflow.truth.judge import OverlapError, excess, judge
 from ciflow.truth.oracle import expect
 from ciflow.truth.tensors import Tensor
 
 NAN, INF = float("nan"), float("inf")
-TORCH = Standard(webgpu=False)
+TORCH = Precision(webgpu=False)
 
 
 def call_of(op, *inputs, dtype=DType.F32, **attrs):
     return Call(op=op, dtype=dtype, attrs=attrs, inputs=tuple(Tensor.of(x, dtype) for x in inputs))
 
 
-def verdict(call, got, dtype=DType.F32, standard=TORCH, rule=None):
-    return judge(call, expect(call, standard).under(rule), Computed(outputs=(Tensor.of(got, dtype),)))
+def verdict(call, got, dtype=DType.F32, precision=TORCH, rule=None):
+    return judge(call, expect(call, precision).under(rule), Computed(outputs=(Tensor.of(got, dtype),)))
 
 
 def tolerance(**keys):
@@ -89,22 +89,22 @@ def test_no_rule_makes_an_integer_inexact():
 
 def test_what_wgsl_allows_is_allowed_on_webgpu_only():
     call, coarse = call_of("sin", [0.5]), [np.sin(0.5) + 2.0**-12]
-    assert verdict(call, coarse, standard=Standard(webgpu=True)).status is Status.PASS
+    assert verdict(call, coarse, precision=Precision(webgpu=True)).status is Status.PASS
     assert verdict(call, coarse).status is Status.FAIL
 
 
 def test_a_case_beyond_the_spec_is_tagged_and_not_excused():
-    webgpu = Standard(webgpu=True)
+    webgpu = Precision(webgpu=True)
     assert expect(call_of("tanh", [100]), webgpu).beyond_spec
     assert not expect(call_of("tanh", [2]), webgpu).beyond_spec
-    assert verdict(call_of("tanh", [100]), [0.999], standard=webgpu).status is Status.FAIL
+    assert verdict(call_of("tanh", [100]), [0.999], precision=webgpu).status is Status.FAIL
 
 
 def test_f16_arithmetic_must_be_declared():
     call = find_case("sum/f16/size-1025").call()
     running = np.cumsum(call.inputs[0].values().astype(np.float16), axis=-1)[:, -1]
-    declared = Standard(webgpu=True, arithmetic=Arithmetic.F16)
-    assert verdict(call, running, DType.F16, Standard(webgpu=True)).status is Status.FAIL
+    declared = Precision(webgpu=True, arithmetic=Arithmetic.F16)
+    assert verdict(call, running, DType.F16, Precision(webgpu=True)).status is Status.FAIL
     assert verdict(call, running, DType.F16, declared).status is Status.PASS
 
 
@@ -113,7 +113,7 @@ def test_attention_may_lose_a_share_that_underflows_and_no_other():
 
     def allowed(bias):
         inputs = ([[0.0]], [[0.0], [0.0]], [[1e6], [0.0]], [[bias, 0.0]])
-        expected = expect(call_of(op.name, *inputs, **op.attrs), Standard(webgpu=True))
+        expected = expect(call_of(op.name, *inputs, **op.attrs), Precision(webgpu=True))
         return expected.allowed.item() / expected.values.item()
 
     assert allowed(-100) >= 1 and allowed(-60) < 1e-3

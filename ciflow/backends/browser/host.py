@@ -19,7 +19,7 @@ from ciflow.spec.dtypes import BLOCKS, DTYPES, FLOATS, DType
 from ciflow.spec.libraries import is_shipped
 from ciflow.spec.results import Status
 from ciflow.truth.calls import Computed, NotComputed, Outcome, Task
-from ciflow.truth.tensors import Form, Tensor, storage_of
+from ciflow.truth.tensors import Tensor, TensorSpec, storage_of
 
 _ARRAYS = {
     "Int8Array": "i1",
@@ -116,7 +116,7 @@ def _wired(value: Any) -> Any:
     return {"$number": json.dumps(value)} if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _read(described: Mapping[str, Any], blob: bytes | memoryview, expected: Form) -> Tensor | str:
+def _read(described: Mapping[str, Any], blob: bytes | memoryview, expected: TensorSpec) -> Tensor | str:
     """A tensor for the judge, or what is wrong with its types."""
     data, shape = np.frombuffer(blob, _ARRAYS[described["array"]]), tuple(described["shape"])
     if expected.dtype not in FLOATS and expected.dtype not in BLOCKS:

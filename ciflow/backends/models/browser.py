@@ -11,7 +11,7 @@ from ciflow.backends.browser.channel import BrowserChannel
 from ciflow.backends.browser.modules import Modules
 from ciflow.backends.host import Adapter, HostLost, Target
 from ciflow.backends.identity import check_gpu
-from ciflow.backends.models.messages import Arrays, Blueprint, Named, Timed, Unmet
+from ciflow.backends.models.messages import Arrays, CaseStopped, ModelSpec, Named, Timed
 from ciflow.backends.models.subject import TorchSubject
 from ciflow.backends.models.timing import LEAST_SECONDS, MOST_CALLS
 from ciflow.backends.webgpu.channel import Message
@@ -34,7 +34,7 @@ class BrowserSubject:
         )
         self._gpu, self._seconds = target.gpu, seconds
         self._adapter: Adapter | None = None
-        self._blueprint: Blueprint | None = None
+        self._spec: ModelSpec | None = None
         self._graphs: dict[int, bytes] = {}
         """The exports of the model that is loaded, by batch."""
         self._in_page: bytes | None = None
@@ -45,10 +45,10 @@ class BrowserSubject:
         check_gpu(self._gpu, self._adapter)
         return self._adapter
 
-    def load(self, blueprint: Blueprint, *, share: bool = False) -> Named | None:
-        if blueprint != self._blueprint or share:  # a factory need not make the same weights twice
-            self._blueprint, self._graphs = blueprint, {}
-        return self._exporter.load(blueprint, share=share)
+    def load(self, spec: ModelSpec, *, share: bool = False) -> Named | None:
+        if spec != self._spec or share:  # a factory need not make the same weights twice
+            self._spec, self._graphs = spec, {}
+        return self._exporter.load(spec, share=share)
 
     def forward(self, inputs: Arrays) -> Arrays:
         return self._run(inputs, {})
@@ -68,10 +68,10 @@ class BrowserSubject:
         self._exporter.stop()
 
     def _run(self, inputs: Arrays, attrs: Mapping[str, Any]) -> Arrays:
-        assert self._blueprint is not None
-        dtype, batch = self._blueprint.dtype, len(inputs[0])
+        assert self._spec is not None
+        dtype, batch = self._spec.dtype, len(inputs[0])
         if dtype is DType.F16 and "shader-f16" not in self.start().features:
-            raise Unmet(Status.SKIP, "the adapter lacks shader-f16")
+            raise CaseStopped(Status.SKIP, "the adapter lacks shader-f16")
         # WebGPU has no 64-bit integers.
         inputs = tuple(x.astype(np.int32) if x.dtype == np.int64 else x for x in inputs)
         if batch not in self._graphs:
@@ -86,7 +86,7 @@ class BrowserSubject:
         try:
             outputs = self._outputs(self._channel.receive(self._seconds))
         except HostLost as error:
-            raise Unmet(Status.ERROR, str(error)) from error
+            raise CaseStopped(Status.ERROR, str(error)) from error
         self._in_page = graph
         return outputs
 
@@ -96,9 +96,9 @@ class BrowserSubject:
         if "lost" in head:
             raise HostLost(self._channel.readable(head["lost"]))
         if "status" in head:
-            raise Unmet(Status(head["status"]), self._channel.readable(head["reason"]))
+            raise CaseStopped(Status(head["status"]), self._channel.readable(head["reason"]))
         if not head["dispatched"]:
-            raise Unmet(Status.FALLBACK, "the result was computed with no GPU dispatch")
+            raise CaseStopped(Status.FALLBACK, "the result was computed with no GPU dispatch")
         pairs = zip(head["outputs"], reply.blobs, strict=True)
         return tuple(np.frombuffer(blob, output["dtype"]).reshape(output["shape"]) for output, blob in pairs)
 

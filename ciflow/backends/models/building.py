@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 from ciflow.backends.models.callables import find_callable
-from ciflow.backends.models.messages import Blueprint, Unmet
+from ciflow.backends.models.messages import CaseStopped, ModelSpec
 from ciflow.datasets.files import read_tensors
 from ciflow.spec.errors import BadInput
 from ciflow.spec.extras import required
@@ -23,18 +23,18 @@ _PREFIXES = ("module.", "_orig_mod.")
 """What DistributedDataParallel and torch.compile put before every name."""
 
 
-def build(blueprint: Blueprint, factory: str | None = None) -> nn.Module:
+def build(spec: ModelSpec, factory: str | None = None) -> nn.Module:
     """In evaluation mode. `factory` takes the place of the model's own."""
     for seed in (random.seed, np.random.seed, torch.manual_seed):
-        seed(blueprint.seed)
-    if factory := factory or blueprint.model.factory:
-        module = find_callable(factory, blueprint.folder)(**blueprint.model.args)
+        seed(spec.seed)
+    if factory := factory or spec.model.factory:
+        module = find_callable(factory, spec.folder)(**spec.model.args)
         if not isinstance(module, nn.Module):
             raise BadInput(f"{factory} returned a {type(module).__name__}, and not a torch.nn.Module")
-        _load_checkpoint(module, blueprint.weights)
+        _load_checkpoint(module, spec.weights)
     else:
-        module = _from_hub(blueprint)
-    if blueprint.fill_zeros:
+        module = _from_hub(spec)
+    if spec.fill_zeros:
         for parameter in module.parameters():
             if parameter.is_floating_point() and not parameter.any():
                 nn.init.normal_(parameter, std=0.1)
@@ -75,41 +75,41 @@ def _check_fit(
     ]
     if faults:
         more = f"; and {len(faults) - _MOST_NAMED} more" if len(faults) > _MOST_NAMED else ""
-        raise Unmet(Status.FAIL, f"{source} does not fit: {'; '.join(faults[:_MOST_NAMED])}{more}")
+        raise CaseStopped(Status.FAIL, f"{source} does not fit: {'; '.join(faults[:_MOST_NAMED])}{more}")
 
 
-def _from_hub(blueprint: Blueprint) -> nn.Module:
+def _from_hub(spec: ModelSpec) -> nn.Module:
     """The repository's config.json says whose model it is. Its own code is never run."""
-    assert blueprint.snapshot is not None
-    config = json.loads((blueprint.snapshot / "config.json").read_bytes())
+    assert spec.snapshot is not None
+    config = json.loads((spec.snapshot / "config.json").read_bytes())
     if "pretrained_cfg" not in config:
-        return _from_transformers(blueprint, config)
+        return _from_transformers(spec, config)
     timm = required("timm", "install timm, and the torchvision that was built for your torch")
     arguments = {
         "num_classes": config.get("num_classes"),
         **config.get("model_args", {}),
-        **blueprint.model.args,
+        **spec.model.args,
     }
     module: nn.Module = timm.create_model(config["architecture"], **arguments)
-    _load_checkpoint(module, blueprint.weights)
+    _load_checkpoint(module, spec.weights)
     return module
 
 
-def _from_transformers(blueprint: Blueprint, described: Mapping[str, Any]) -> nn.Module:
-    transformers, model = required("transformers"), blueprint.model
+def _from_transformers(spec: ModelSpec, described: Mapping[str, Any]) -> nn.Module:
+    transformers, model = required("transformers"), spec.model
     transformers.logging.disable_progress_bar()
     if not (kind := getattr(transformers, (described.get("architectures") or [""])[0], None)):
         raise BadInput(
             f"{model.hub} names no architecture that transformers has", "give the model a `factory`"
         )
     config, unknown = kind.config_class.from_pretrained(
-        blueprint.snapshot, return_unused_kwargs=True, **model.args
+        spec.snapshot, return_unused_kwargs=True, **model.args
     )
     if unknown := unknown.keys() & model.args.keys():
         raise BadInput(f"the configuration of {model.hub} has no {', '.join(sorted(unknown))}")
-    if not blueprint.weights:
+    if not spec.weights:
         return cast(nn.Module, kind(config))
-    weights = {name: tensor for file in blueprint.weights for name, tensor in read_tensors(file).items()}
+    weights = {name: tensor for file in spec.weights for name, tensor in read_tensors(file).items()}
     # transformers knows its renamed weights. It would start those that do not fit at random, and go on.
     module, found = kind.from_pretrained(
         None, config=config, state_dict=weights, output_loading_info=True, ignore_mismatched_sizes=True

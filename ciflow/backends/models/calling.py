@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ciflow.backends.models.messages import Arrays, Unmet
+from ciflow.backends.models.messages import Arrays, CaseStopped
 from ciflow.matrix.model_table import ModelTable
 from ciflow.spec.results import Status
 
@@ -51,7 +51,7 @@ def gradients_of(
 ) -> dict[str, torch.Tensor]:
     """Zeros where none arrives."""
     if (shapes := [list(y.shape) for y in outputs]) != (wanted := [list(u.shape) for u in upstream]):
-        raise Unmet(Status.FAIL, f"the outputs have the shapes {shapes}, and are declared as {wanted}")
+        raise CaseStopped(Status.FAIL, f"the outputs have the shapes {shapes}, and are declared as {wanted}")
     for variable in variables.values():
         variable.grad = None
     if pairs := [(y, u.to(y.dtype)) for y, u in zip(outputs, upstream, strict=True) if y.requires_grad]:

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ciflow.backends.models.calling import Tensors, forward_of
-from ciflow.backends.models.messages import Unmet
+from ciflow.backends.models.messages import CaseStopped
 from ciflow.matrix.model_table import ModelTable
 from ciflow.spec.extras import required
 from ciflow.spec.results import Status
@@ -37,6 +37,6 @@ def export(module: nn.Module, model: ModelTable, inputs: Tensors) -> bytes:
             program = torch.onnx.export(flat, tuple(inputs), dynamo=True, verbose=False)
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:_LONGEST_CAUSE]
-        raise Unmet(Status.ERROR, f"it does not export to ONNX: {cause}") from error
+        raise CaseStopped(Status.ERROR, f"it does not export to ONNX: {cause}") from error
     assert program is not None
     return bytes(program.model_proto.SerializeToString())

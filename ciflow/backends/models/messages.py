@@ -13,7 +13,7 @@ Arrays = tuple[Array, ...]
 Named = Mapping[str, Array]
 
 
-class Unmet(Exception):
+class CaseStopped(Exception):
     """Ends a case with a verdict other than a pass."""
 
     def __init__(self, status: Status, reason: str, traceback: str | None = None) -> None:
@@ -26,7 +26,7 @@ class VacuousCheck(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Blueprint:
+class ModelSpec:
     """All that it takes to make one model."""
 
     model: ModelTable

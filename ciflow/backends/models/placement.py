@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ciflow.backends.models.calling import tensors_in
-from ciflow.backends.models.messages import Unmet
+from ciflow.backends.models.messages import CaseStopped
 from ciflow.backends.torch.device import watching_fallbacks
 from ciflow.spec.results import Status
 
@@ -28,13 +28,13 @@ def _is_cpu_work(name: str, values: Any) -> bool:
 
 def _refuse(ops: Iterable[str], device: torch.device) -> None:
     if names := sorted(set(ops)):
-        raise Unmet(Status.FALLBACK, f"{', '.join(names)} ran on the CPU, not on {device}")
+        raise CaseStopped(Status.FALLBACK, f"{', '.join(names)} ran on the CPU, not on {device}")
 
 
 def check_placed(tensors: Iterable[tuple[str, torch.Tensor]], device: torch.device) -> None:
     for name, tensor in tensors:
         if tensor.device.type != device.type or device.index not in (None, tensor.device.index):
-            raise Unmet(Status.FALLBACK, f"{name} is on {tensor.device}, not on {device}")
+            raise CaseStopped(Status.FALLBACK, f"{name} is on {tensor.device}, not on {device}")
 
 
 class _CpuWork(TorchDispatchMode):
@@ -86,7 +86,7 @@ class Compiled:
         self._has_run = False
         result = self._function(*positional, **named)
         if not self._has_run:
-            raise Unmet(Status.FALLBACK, "torch.compile ran all of the model eagerly")
+            raise CaseStopped(Status.FALLBACK, "torch.compile ran all of the model eagerly")
         _refuse(self._cpu_work, self._device)
         return result
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ciflow.backends.host import HostLost, Target
-from ciflow.backends.models.messages import Unmet
+from ciflow.backends.models.messages import CaseStopped
 from ciflow.backends.tracebacks import described, traceback_of
 from ciflow.backends.worker import Worker
 from ciflow.spec.errors import BadInput, CannotRun
@@ -37,8 +37,8 @@ class Remote:
             reply = self._worker.receive(self._seconds)
         except HostLost as error:
             self.stop()
-            raise Unmet(Status.ERROR, f"{self._whose}{error}") from error
-        if isinstance(reply, Unmet):
+            raise CaseStopped(Status.ERROR, f"{self._whose}{error}") from error
+        if isinstance(reply, CaseStopped):
             raise reply
         return reply
 
@@ -54,11 +54,13 @@ def answering(service: object, folder: Path) -> Callable[[Request], Any]:
         method, arguments = request
         try:
             return getattr(service, method)(*arguments)
-        except (Unmet, CannotRun) as error:
+        except (CaseStopped, CannotRun) as error:
             return error
         except BadInput as error:
-            return Unmet(Status.ERROR, "; ".join(filter(None, (error.message, error.help))))
+            return CaseStopped(Status.ERROR, "; ".join(filter(None, (error.message, error.help))))
         except Exception as error:
-            return Unmet(Status.ERROR, described(error, folder, LONGEST_MESSAGE), traceback_of(error, folder))
+            return CaseStopped(
+                Status.ERROR, described(error, folder, LONGEST_MESSAGE), traceback_of(error, folder)
+            )
 
     return answer

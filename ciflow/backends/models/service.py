@@ -20,7 +20,7 @@ from ciflow.backends.models.calling import (
 )
 from ciflow.backends.models.exporting import export
 from ciflow.backends.models.learning import mixed_precision, steps_of
-from ciflow.backends.models.messages import Arrays, Blueprint, Named, Timed, Trained
+from ciflow.backends.models.messages import Arrays, ModelSpec, Named, Timed, Trained
 from ciflow.backends.models.placement import Compiled, check_placed, staying_on
 from ciflow.backends.models.timing import time_calls
 from ciflow.backends.torch.adapter import load_adapter
@@ -46,21 +46,19 @@ class Service:
     def probe(self) -> None:
         probe(self._device)
 
-    def load(self, blueprint: Blueprint, share: bool) -> Named | None:
+    def load(self, spec: ModelSpec, share: bool) -> Named | None:
         """With `share`, returns the weights as they were before they went to the device."""
         self._module: nn.Module = nn.Identity()  # the last model leaves the device before the next comes
         self._forward: Forward = list
-        self._blueprint, self._dtype = blueprint, TORCH_DTYPES[blueprint.dtype]
-        module = build(blueprint).to(self._dtype)
+        self._spec, self._dtype = spec, TORCH_DTYPES[spec.dtype]
+        module = build(spec).to(self._dtype)
         state = module.state_dict().items() if share else ()
         weights = {name: as_array(value) for name, value in state if isinstance(value, torch.Tensor)}
         module.to(self._device)
         synchronize(self._device)
         check_placed(itertools.chain(module.named_parameters(), module.named_buffers()), self._device)
         self._module = module
-        self._forward = forward_of(
-            module if self._is_eager else Compiled(module, self._device), blueprint.model
-        )
+        self._forward = forward_of(module if self._is_eager else Compiled(module, self._device), spec.model)
         return weights if share else None
 
     def forward(self, inputs: Arrays) -> Arrays:
@@ -87,7 +85,7 @@ class Service:
         return Timed(seconds, self.forward(inputs))
 
     def train(self, samples: Samples, validation: Arrays, plan: Convergence, dtype: DType) -> Trained:
-        precision, seed = TORCH_DTYPES[dtype], self._blueprint.seed
+        precision, seed = TORCH_DTYPES[dtype], self._spec.seed
         before = self._evaluate(validation, plan.batch, precision)
         steps = steps_of(self._module, self._forward, samples, plan, seed, self._device, precision)
         with staying_on(self._device, eager=self._is_eager):  # to watch is slow, and every step is alike
@@ -96,7 +94,7 @@ class Service:
         return Trained(losses=losses, before=before, after=self._evaluate(validation, plan.batch, precision))
 
     def export(self, inputs: Arrays) -> bytes:
-        return export(self._module, self._blueprint.model, self._placed(inputs))
+        return export(self._module, self._spec.model, self._placed(inputs))
 
     def _placed(self, arrays: Arrays) -> list[torch.Tensor]:
         return tensors_of(arrays, self._dtype, self._device)

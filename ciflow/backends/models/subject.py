@@ -4,7 +4,7 @@ from typing import Protocol
 
 from ciflow.backends.host import Adapter, Target
 from ciflow.backends.identity import check_gpu
-from ciflow.backends.models.messages import Arrays, Blueprint, Named, Timed, Trained, Unmet
+from ciflow.backends.models.messages import Arrays, CaseStopped, ModelSpec, Named, Timed, Trained
 from ciflow.backends.models.remote import Remote
 from ciflow.datasets import Samples
 from ciflow.matrix.model_table import Convergence, Speed
@@ -12,12 +12,12 @@ from ciflow.spec.dtypes import DType
 
 
 class Subject(Protocol):
-    """What a torch device and a browser can both do. Each method may raise Unmet."""
+    """What a torch device and a browser can both do. Each method may raise CaseStopped."""
 
     def start(self) -> Adapter:
         """Holds the device against the machine that was promised."""
 
-    def load(self, blueprint: Blueprint, *, share: bool = False) -> Named | None:
+    def load(self, spec: ModelSpec, *, share: bool = False) -> Named | None:
         """Makes the model anew. With `share`, returns its weights."""
 
     def forward(self, inputs: Arrays) -> Arrays: ...
@@ -41,9 +41,9 @@ class TorchSubject:
         check_gpu(self._gpu, adapter)
         return adapter
 
-    def load(self, blueprint: Blueprint, *, share: bool = False) -> Named | None:
+    def load(self, spec: ModelSpec, *, share: bool = False) -> Named | None:
         self.start()
-        weights: Named | None = self._remote.call("load", blueprint, share)
+        weights: Named | None = self._remote.call("load", spec, share)
         return weights
 
     def forward(self, inputs: Arrays) -> Arrays:
@@ -66,7 +66,7 @@ class TorchSubject:
     def recover(self) -> None:
         try:
             self._remote.call("probe")
-        except Unmet:
+        except CaseStopped:
             self.stop()
 
     def stop(self) -> None:

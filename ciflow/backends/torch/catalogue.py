@@ -7,13 +7,13 @@ from types import ModuleType
 import torch
 
 from ciflow.backends.torch.adapter import AdapterCall, is_users
-from ciflow.backends.torch.memory import Placed, Watchful, stored_shape, to_numpy
+from ciflow.backends.torch.memory import AdapterMonitor, GuardedTensor, stored_shape, to_numpy
 from ciflow.spec.dtypes import BLOCKS, INTEGERS
 from ciflow.spec.ops import OPS
 from ciflow.spec.results import Status
 from ciflow.truth.calls import Call, Computed, Layout, NotComputed, OffDevice, Task
 from ciflow.truth.pytorch import TORCH_DTYPES
-from ciflow.truth.tensors import Form, Tensor
+from ciflow.truth.tensors import Tensor, TensorSpec
 
 _DTYPES = {torch_dtype: dtype for dtype, torch_dtype in TORCH_DTYPES.items()}
 
@@ -35,7 +35,7 @@ class CallTrial:
         self._placed = _place(call, device)
         inputs = [x.tensor for x in self._placed]
         if call.backward:
-            self._upstream = Placed(call.backward.upstream, Layout.CONTIGUOUS, device, is_index=False)
+            self._upstream = GuardedTensor(call.backward.upstream, Layout.CONTIGUOUS, device, is_index=False)
             inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
         attrs = copy.deepcopy(dict(call.attrs)) if call.attrs else {}
         self.given = AdapterCall(call.op, call.dtype.value, attrs, inputs)
@@ -67,7 +67,7 @@ class CallTrial:
 
     def _run_watched(self) -> object:
         data = [x for n, x in enumerate(self._inputs) if OPS[self.given.op].operand(n) != "index"]
-        with (watch := Watchful(data)):
+        with (watch := AdapterMonitor(data)):
             returned = self._library.run(self.given)
         if watch.left_device:
             raise OffDevice("the adapter copied an input to the CPU")
@@ -84,17 +84,17 @@ class CallTrial:
         return tensors
 
 
-def _place(call: Call, device: torch.device) -> list[Placed]:
+def _place(call: Call, device: torch.device) -> list[GuardedTensor]:
     op = OPS[call.op]
     layouts = call.layouts or [Layout.CONTIGUOUS] * len(call.inputs)
     placed = [
-        Placed(tensor, layout, device, is_index=op.operand(position) == "index")
+        GuardedTensor(tensor, layout, device, is_index=op.operand(position) == "index")
         for position, (tensor, layout) in enumerate(zip(call.inputs, layouts, strict=True))
     ]
     return [placed[0], placed[0]] if call.twice else placed
 
 
-def _read(result: torch.Tensor, expected: Form) -> Tensor | str:
+def _read(result: torch.Tensor, expected: TensorSpec) -> Tensor | str:
     """A tensor for the judge, or what is wrong with a dtype that the judge has no name for."""
     shape = tuple(result.shape)
     if expected.dtype in BLOCKS and result.dtype is torch.uint8:
@@ -110,7 +110,9 @@ def _read(result: torch.Tensor, expected: Form) -> Tensor | str:
     return Tensor(dtype, shape, to_numpy(result))
 
 
-def _memory_faults(call: Call, placed: Sequence[Placed], results: Sequence[torch.Tensor]) -> Iterator[str]:
+def _memory_faults(
+    call: Call, placed: Sequence[GuardedTensor], results: Sequence[torch.Tensor]
+) -> Iterator[str]:
     op = OPS[call.op]
     for position, x in enumerate(placed[:1] if call.twice else placed):
         changed, overrun = x.changes()

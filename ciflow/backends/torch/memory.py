@@ -22,7 +22,7 @@ _CARRIERS = {torch.bfloat16: torch.uint16, torch.bool: torch.uint8}
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-class Placed:
+class GuardedTensor:
     """One input, as a view into a larger buffer."""
 
     def __init__(self, tensor: Tensor, layout: Layout, device: torch.device, is_index: bool) -> None:
@@ -97,7 +97,7 @@ def _arrangement(shape: tuple[int, ...], layout: Layout) -> tuple[list[int], int
     return strides, _ODD_OFFSET if layout is Layout.OFFSET else _GUARD
 
 
-class Watchful(TorchFunctionMode):
+class AdapterMonitor(TorchFunctionMode):
     """Around a user's adapter, it notes an input that leaves the device, and poisons fresh memory.
 
     What `torch.empty` returns may hold an earlier result, which would hide an element that is never written.

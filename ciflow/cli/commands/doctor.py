@@ -14,7 +14,7 @@ from ciflow.matrix.suites.ops import JudgedSuite
 from ciflow.spec.errors import BadInput, CannotRun
 from ciflow.spec.results import Shard
 from ciflow.suites.environment import job_environment
-from ciflow.suites.execution import Order
+from ciflow.suites.execution import ShardOptions
 
 if TYPE_CHECKING:
     from ciflow.backends.checkup import Checkup
@@ -55,7 +55,9 @@ def _job_targets(matrix: Path) -> Iterator[tuple[str, "Target"]]:
             with job_environment(job):  # for as long as the caller is busy with this job
                 yield (
                     job.id,
-                    target_of(Order(job=job, shard=Shard(1, 1), folder=loaded.folder, out=loaded.folder)),
+                    target_of(
+                        ShardOptions(job=job, shard=Shard(1, 1), folder=loaded.folder, out=loaded.folder)
+                    ),
                 )
 
 

@@ -36,7 +36,7 @@ def export(
     ciflow export --matrix matrix.toml --atol 1e-3 --rtol 1e-3 --out fixtures
     """
     from ciflow.truth.cases import Scope, cases_of
-    from ciflow.truth.expected import Standard
+    from ciflow.truth.expected import Precision
     from ciflow.truth.export import fixture_text, is_export
 
     for name, value in (("--atol", atol), ("--rtol", rtol)):
@@ -49,7 +49,7 @@ def export(
     if matrix and not (units := tuple(sorted(tested_units(matrix).keys() & units))):
         raise BadInput(f"no suite of {matrix} tests these ops and dtypes", "leave out --matrix to export any")
     paths = {name: out / f"{name}.json" for name in sorted({unit.partition("/")[0] for unit in units})}
-    standard = Standard(webgpu=True, arithmetic=ARITHMETICS.parse(arithmetic or Arithmetic.F32))
+    precision = Precision(webgpu=True, arithmetic=ARITHMETICS.parse(arithmetic or Arithmetic.F32))
     scope = Scope(depth=Depth.SMOKE, nonfinite=False, views=False)
     try:
         for name, path in paths.items():
@@ -57,7 +57,7 @@ def export(
                 raise BadInput(f"{path} was not written by `ciflow export`", "move it, or pass --force")
         for name, path in paths.items():
             cases = [case for unit in units if unit.startswith(f"{name}/") for case in cases_of(unit, scope)]
-            replace_file(path, fixture_text(name, cases, standard, flat))
+            replace_file(path, fixture_text(name, cases, precision, flat))
             say(f"{path}: {counted(len(cases), 'case')}")
     except OSError as error:
         raise BadInput(f"cannot write to {out}: {error.strerror}") from error

@@ -26,7 +26,7 @@ from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.spec.errors import BadInput
 from ciflow.spec.fuzzing import Fuzzing, limit_refusal
 from ciflow.spec.results import Shard
-from ciflow.suites.execution import Order
+from ciflow.suites.execution import ShardOptions
 
 
 def fuzz(
@@ -97,7 +97,7 @@ def fuzz(
     )
     # A job of its own for each seed: a later run must hide no failure, nor stand in for the matrix's job.
     own = replace(renamed(chosen, settings, "fuzz"), shares=chosen.resharded(1).shares)
-    order = Order(
+    options = ShardOptions(
         job=own,
         shard=Shard(1, 1),
         folder=folder,
@@ -107,4 +107,4 @@ def fuzz(
         repro_flags=repro_flags,
         fuzzing=settings,
     )
-    run_shards(order, None)
+    run_shards(options, None)

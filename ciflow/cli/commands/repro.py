@@ -28,7 +28,7 @@ from ciflow.spec.results import CaseResult, Shard, Status
 from ciflow.spec.units import parse_unit
 from ciflow.suites import open_case
 from ciflow.suites.environment import job_environment, overridden
-from ciflow.suites.execution import Execution, Order
+from ciflow.suites.execution import Execution, ShardOptions
 
 
 def repro(
@@ -72,7 +72,7 @@ def repro(
         raise BadInput("say where to run it, with --job or --backend")
     if html:
         _check_page(html, chosen)
-    order = Order(job=chosen, shard=Shard(1, 1), folder=folder, out=folder, device=device)
+    options = ShardOptions(job=chosen, shard=Shard(1, 1), folder=folder, out=folder, device=device)
     if chosen.suite.setup:
         help = "if you have not yet, run it in this shell:\n" + textwrap.indent(
             chosen.suite.setup.strip(), "    "
@@ -83,7 +83,7 @@ def repro(
         warn(
             f"{chosen.id} sets {name} to {quoted(value)}, and this shell has another value, which stays", help
         )
-    with job_environment(chosen), open_case(order, case) as execution:
+    with job_environment(chosen), open_case(options, case) as execution:
         result = next(execution.results)
         if chosen.backend:
             say(f"{execution.library} on {chosen.backend}, {execution.adapter['name']}")
@@ -91,7 +91,7 @@ def repro(
         say(line)
     say(describe(replace(result, repro=None)), color="green" if result.status is Status.PASS else "red")
     if html:
-        _write_page(html, order, execution, result)
+        _write_page(html, options, execution, result)
     raise typer.Exit(0 if result.status is Status.PASS else RED)
 
 
@@ -104,10 +104,10 @@ def _check_page(path: Path, job: Job) -> None:
         raise BadInput(f"{path} exists, and is no page that ciflow wrote", "choose another name")
 
 
-def _write_page(path: Path, order: Order, execution: Execution, result: CaseResult) -> None:
+def _write_page(path: Path, options: ShardOptions, execution: Execution, result: CaseResult) -> None:
     from ciflow.suites.ops.repro_page import page_for
 
-    text = page_for(order, execution, result, path)
+    text = page_for(options, execution, result, path)
     try:
         replace_file(path, text)
     except OSError as error:

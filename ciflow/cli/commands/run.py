@@ -38,7 +38,7 @@ from ciflow.spec.errors import BadInput
 from ciflow.spec.fuzzing import Fuzzing
 from ciflow.spec.results import Shard
 from ciflow.spec.units import named_outright, select_ops, units_of
-from ciflow.suites.execution import Order
+from ciflow.suites.execution import ShardOptions
 
 
 def run(
@@ -91,7 +91,7 @@ def run(
         unused = {"backend": backend, "device": device, "dtype": dtype, "fixtures": fixtures}
         refuse("with a job, which the matrix file describes", **keys, **unused, case_timeout=case_timeout)
         loaded, plan = open_plan(matrix, selection_of(suite, op))
-        order = Order(
+        options = ShardOptions(
             job=plan.job(job),
             shard=Shard(1, 1),
             folder=loaded.folder,
@@ -100,7 +100,7 @@ def run(
             fuzzing=_fuzzing(plan.job(job), seed),
             repro_flags=job_flags(plan.job(job), loaded),
         )
-        run_shards(order, chosen, loaded)
+        run_shards(options, chosen, loaded)
         return
     if backend is None:
         raise BadInput("name a job, or a backend with --backend", "`ciflow plan` lists the jobs")
@@ -116,7 +116,7 @@ def run(
         made = renamed(
             replace(made, partial=words(op), asked_ops=frozenset(named_outright(words(op)))), fixture_units
         )
-    order = Order(
+    options = ShardOptions(
         job=made,
         shard=Shard(1, 1),
         folder=Path.cwd(),
@@ -132,7 +132,7 @@ def run(
             case_timeout=case_timeout,
         ),
     )
-    run_shards(order, chosen)
+    run_shards(options, chosen)
 
 
 def _fuzzing(job: Job, seed: int | None) -> Fuzzing | None:

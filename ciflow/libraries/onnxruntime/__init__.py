@@ -5,7 +5,7 @@ An op that ONNX lacks is skipped, because to compose it from others would test t
 
 from ciflow.libraries.javascript import Request
 from ciflow.libraries.onnxruntime import elementwise, layers, moves
-from ciflow.libraries.onnxruntime.node import ELEMENT_TYPES, Lacks
+from ciflow.libraries.onnxruntime.node import ELEMENT_TYPES, NotInOnnx
 from ciflow.spec.results import Status
 from ciflow.truth.calls import NotComputed, Task
 
@@ -20,7 +20,7 @@ def request_for(task: Task) -> Request | NotComputed:
         return NotComputed(Status.SKIP, "ONNX has no such op")
     try:
         return _BUILDERS[call.op](task).request(task)
-    except Lacks as lack:
+    except NotInOnnx as lack:
         return NotComputed(Status.SKIP, f"ONNX has no {lack}")
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         # A fixture can hold shapes or attributes that its op does not take.

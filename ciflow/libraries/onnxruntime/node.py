@@ -30,13 +30,13 @@ Operand = Tensor | NDArray[Any] | None
 Reorder = Callable[[NDArray[Any]], NDArray[Any]]
 
 
-class Lacks(Exception):
+class NotInOnnx(Exception):
     """ONNX cannot say this call in one node. The message names what it lacks."""
 
 
 def need(condition: object, lack: str) -> None:
     if not condition:
-        raise Lacks(lack)
+        raise NotInOnnx(lack)
 
 
 def integers(values: ArrayLike) -> NDArray[np.int64]:

@@ -10,7 +10,7 @@ from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted, suggestion
 from ciflow.spec.ops import OPS, Op
 from ciflow.truth.calls import Task
-from ciflow.truth.tensors import Form
+from ciflow.truth.tensors import TensorSpec
 
 MOST_REPEATED = 16
 """How many tensors of `cat` have a name."""
@@ -51,7 +51,7 @@ class Operand:
     """One for each dimension of the output: 0 where this tensor is repeated along it."""
 
 
-def _operand(form: Form, position: int, output: Form) -> Operand:
+def _operand(form: TensorSpec, position: int, output: TensorSpec) -> Operand:
     shape = list(form.shape)
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     moving = [stride * (length != 1) for stride, length in zip(strides, shape, strict=True)]

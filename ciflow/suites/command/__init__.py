@@ -14,7 +14,7 @@ from ciflow.spec.timings import WHOLE_COMMAND
 from ciflow.suites.command.files import Watched
 from ciflow.suites.command.junit import Findings, read_junit
 from ciflow.suites.command.output import sign_of_lost_tests
-from ciflow.suites.execution import Execution, Order
+from ciflow.suites.execution import Execution, ShardOptions
 from ciflow.suites.external import (
     as_flaky,
     bash_started,
@@ -35,29 +35,29 @@ _FOR_JEST = {"JEST_JUNIT_REPORT_TEST_SUITE_ERRORS": "true", "JEST_JUNIT_ADD_FILE
 
 
 @contextmanager
-def open_shard(order: Order) -> Iterator[Execution]:
+def open_shard(options: ShardOptions) -> Iterator[Execution]:
     """The command runs here and now: only its JUnit files tell which cases there are."""
-    job, suite = order.job, order.job.suite
+    job, suite = options.job, options.job.suite
     assert isinstance(suite, CommandSuite)
     environment = {
         "TEST_CONFIG": job.suite_name,
         "BUILD_ENVIRONMENT": job.machine_name,
         **_FOR_JEST,
-        **prepare(order, SHARD_NUMBER=str(order.shard.index), NUM_TEST_SHARDS=str(order.shard.count)),
+        **prepare(options, SHARD_NUMBER=str(options.shard.index), NUM_TEST_SHARDS=str(options.shard.count)),
     }
     if rules := [rule for rule in job.rules.skip if "case" not in rule.selectors]:
-        skipped = verdict(_shard_name(order), Status.SKIP, rules[-1].reason).tagged(BY_RULE)
+        skipped = verdict(_shard_name(options), Status.SKIP, rules[-1].reason).tagged(BY_RULE)
         yield Execution(units=[skipped.case], planned=[skipped.case], results=iter([skipped]))
         return
-    adapter = checked_gpu(order, environment, shutil.which("python") or shutil.which("python3"))
-    last = _run(order, suite, environment)
+    adapter = checked_gpu(options, environment, shutil.which("python") or shutil.which("python3"))
+    last = _run(options, suite, environment)
     results = dict(last.results)
     for retry in range(1, suite.retries + 1):
-        if last.problems or not any(is_unexpected(order, result) for result in results.values()):
+        if last.problems or not any(is_unexpected(options, result) for result in results.values()):
             break
-        last = _run(order, suite, on_retry(environment, retry))
+        last = _run(options, suite, on_retry(environment, retry))
         for test, result in last.results.items():
-            results[test] = _after_retry(order, results.get(test, result), result, retry)
+            results[test] = _after_retry(options, results.get(test, result), result, retry)
     planned = [case for case, _ in results]
     yield Execution(
         units=list(dict.fromkeys(planned)) if suite.junit else [EXIT_CODE_ONLY],
@@ -69,33 +69,33 @@ def open_shard(order: Order) -> Iterator[Execution]:
     )
 
 
-def _shard_name(order: Order) -> str:
-    return f"shard {order.shard.index} of {order.shard.count}"
+def _shard_name(options: ShardOptions) -> str:
+    return f"shard {options.shard.index} of {options.shard.count}"
 
 
-def _after_retry(order: Order, earlier: CaseResult, later: CaseResult, retry: int) -> CaseResult:
+def _after_retry(options: ShardOptions, earlier: CaseResult, later: CaseResult, retry: int) -> CaseResult:
     """Only a pass clears a failure. The last run must be clean, or its runner may have stopped short."""
     if later.status in FAILED:
         return later
-    if is_unexpected(order, earlier):
+    if is_unexpected(options, earlier):
         return as_flaky(earlier, retry) if later.status in (Status.PASS, Status.FLAKY) else earlier
     return later if earlier.status is Status.SKIP else earlier
 
 
-def _run(order: Order, suite: CommandSuite, environment: Mapping[str, str]) -> Findings:
-    watched = [Watched(pattern, order.folder, environment) for pattern in suite.junit]
+def _run(options: ShardOptions, suite: CommandSuite, environment: Mapping[str, str]) -> Findings:
+    watched = [Watched(pattern, options.folder, environment) for pattern in suite.junit]
     with scratch_folder() as folder:
         began, log = time.monotonic(), folder / "output"
-        if watched and order.job.rules.all():
-            status = run_logged(suite.run, order, environment, log) or 0
+        if watched and options.job.rules.all():
+            status = run_logged(suite.run, options, environment, log) or 0
         else:
-            with bash_started(suite.run, order, environment) as bash:
+            with bash_started(suite.run, options, environment) as bash:
                 status = bash.wait()
         seconds = time.monotonic() - began
-        findings = _by_junit(order, watched, status) if watched else _by_status(order, status)
+        findings = _by_junit(options, watched, status) if watched else _by_status(options, status)
         written = findings.results
         if watched:
-            findings.results = {test: _ruled(order, result, status) for test, result in written.items()}
+            findings.results = {test: _ruled(options, result, status) for test, result in written.items()}
         is_excused = any(result.has(EXCUSED_EXIT) for result in findings.results.values())
         if is_excused and (sign := sign_of_lost_tests(log, written.values())):
             findings.problems.append(
@@ -110,8 +110,8 @@ def _is_abnormal(status: int) -> bool:
     return status < 0 or status in _SHELL_STATUSES
 
 
-def _by_status(order: Order, status: int) -> Findings:
-    case, findings = f"{EXIT_CODE_ONLY}/{_shard_name(order)}", Findings()
+def _by_status(options: ShardOptions, status: int) -> Findings:
+    case, findings = f"{EXIT_CODE_ONLY}/{_shard_name(options)}", Findings()
     failure = Status.ERROR if _is_abnormal(status) else Status.FAIL
     findings.add(
         verdict(case, failure, f"the command {ending(status)}") if status else verdict(case, Status.PASS)
@@ -119,14 +119,14 @@ def _by_status(order: Order, status: int) -> Findings:
     return findings
 
 
-def _by_junit(order: Order, watched: list[Watched], status: int) -> Findings:
+def _by_junit(options: ShardOptions, watched: list[Watched], status: int) -> Findings:
     findings, end = Findings(), f"the command {ending(status)}"
     findings.problems += [files.absence() for files in watched if not files.written()]
     for name in sorted({name for files in watched for name in files.written()}):
-        read_junit(order.folder / name, name, findings)
+        read_junit(options.folder / name, name, findings)
     results = findings.results
     if not results and not findings.problems:
-        advice = "; if it has fewer tests than shards, lower `shards`" if order.shard.count > 1 else ""
+        advice = "; if it has fewer tests than shards, lower `shards`" if options.shard.count > 1 else ""
         findings.problems.append(f"the command ran no tests{advice}")
     for test, is_one_test in findings.passed_later.items():
         if is_one_test or not status:  # else it may be two tests of one name, and the exit is for this one
@@ -139,9 +139,9 @@ def _by_junit(order: Order, watched: list[Watched], status: int) -> Findings:
     return findings
 
 
-def _ruled(order: Order, result: CaseResult, status: int) -> CaseResult:
+def _ruled(options: ShardOptions, result: CaseResult, status: int) -> CaseResult:
     """A skip rule cannot keep the runner from a test, so it sets the test's result aside."""
-    skip = rule_for(order.job.rules.skip, result)
-    if status and result.status in FAILED and (skip or not is_unexpected(order, result)):
+    skip = rule_for(options.job.rules.skip, result)
+    if status and result.status in FAILED and (skip or not is_unexpected(options, result)):
         result = result.tagged(EXCUSED_EXIT)
     return replace(result.tagged(BY_RULE), status=Status.SKIP, reason=skip.reason) if skip else result

@@ -11,7 +11,7 @@ from ciflow.matrix.suites.external import ExternalSuite
 from ciflow.processes import scratch_folder
 from ciflow.spec.errors import CannotRun
 from ciflow.spec.platforms import DESKTOPS, Gpu, gpu_named, torch_vendor
-from ciflow.suites.execution import Order
+from ciflow.suites.execution import ShardOptions
 from ciflow.suites.external import ending, run_logged, started
 from ciflow.suites.gpu_check.drivers import gpu_names
 
@@ -20,16 +20,16 @@ _LONGEST_NAME = 200
 _OWN_CHECK = "give the suite a `gpu_check`, a command that fails without it"
 
 
-def checked_gpu(order: Order, environment: Mapping[str, str], python: str | None) -> dict[str, Any]:
+def checked_gpu(options: ShardOptions, environment: Mapping[str, str], python: str | None) -> dict[str, Any]:
     """The header's `adapter`; empty where no hardware was promised. `python` is the tests' own."""
-    machine, suite = order.job.machine, order.job.suite
+    machine, suite = options.job.machine, options.job.suite
     assert machine is not None and isinstance(suite, ExternalSuite)
     if machine.gpu is Gpu.SOFTWARE:
         return {}
     with scratch_folder() as folder:
         if suite.gpu_check:
-            name, means = _by_command(order, environment, suite.gpu_check, folder / "log"), "gpu_check"
-        elif python and (answer := _ask_torch(order, environment, python, folder / "answer")):
+            name, means = _by_command(options, environment, suite.gpu_check, folder / "log"), "gpu_check"
+        elif python and (answer := _ask_torch(options, environment, python, folder / "answer")):
             name, means = _by_torch(machine, answer), f"torch {answer['torch']}"
         else:
             name, means = _by_driver(machine), "the driver"
@@ -41,20 +41,20 @@ def _absent(machine: Machine | None, finding: str, help: str | None = None) -> C
     return CannotRun(f"this job is for gpu {machine.gpu}, but {finding}", help)
 
 
-def _by_command(order: Order, environment: Mapping[str, str], script: str, log: Path) -> str:
-    if (status := run_logged(script, order, environment, log, _SECONDS)) != 0:
-        raise _absent(order.job.machine, f"its `gpu_check` {'hung' if status is None else ending(status)}")
+def _by_command(options: ShardOptions, environment: Mapping[str, str], script: str, log: Path) -> str:
+    if (status := run_logged(script, options, environment, log, _SECONDS)) != 0:
+        raise _absent(options.job.machine, f"its `gpu_check` {'hung' if status is None else ending(status)}")
     return log.read_text(errors="replace").strip().partition("\n")[0][:_LONGEST_NAME] or "an unnamed GPU"
 
 
 def _ask_torch(
-    order: Order, environment: Mapping[str, str], python: str, file: Path
+    options: ShardOptions, environment: Mapping[str, str], python: str, file: Path
 ) -> dict[str, Any] | None:
-    machine = order.job.machine
+    machine = options.job.machine
     if machine is None or machine.torch_device is None or machine.os not in DESKTOPS:
         return None
     command = [python, str(Path(__file__).with_name("ask_torch.py")), machine.torch_device, str(file)]
-    with started(command, order, environment) as process:
+    with started(command, options, environment) as process:
         try:
             status = process.wait(_SECONDS)
         except subprocess.TimeoutExpired:

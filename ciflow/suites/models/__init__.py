@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from ciflow.backends.models.browser import BrowserSubject
-from ciflow.backends.models.messages import Unmet, VacuousCheck
+from ciflow.backends.models.messages import CaseStopped, VacuousCheck
 from ciflow.backends.models.remote import Remote
 from ciflow.backends.models.subject import TorchSubject
 from ciflow.matrix.suites.models import ModelsSuite
@@ -19,43 +19,47 @@ from ciflow.spec.results import BY_RULE, FAILED, VACUOUS, CaseResult, Status, ca
 from ciflow.spec.rules import Rule, winner
 from ciflow.spec.system import check_system
 from ciflow.spec.tiers import ModelUnit, Tier
-from ciflow.suites.execution import Execution, Order, passed_on_retry
+from ciflow.suites.execution import Execution, ShardOptions, passed_on_retry
 from ciflow.suites.judged import target_of
-from ciflow.suites.models.bench import Bench
 from ciflow.suites.models.fetching import check_paths, fetch
 from ciflow.suites.models.listing import ModelCase, cases_of
+from ciflow.suites.models.runner import ModelRunner
 from ciflow.suites.models.tiers import CHECKS
 from ciflow.suites.models.tiers.speed import with_processor
 from ciflow.truth.judge import Verdict
 
 
 @contextmanager
-def open_shard(order: Order) -> Iterator[Execution]:
-    with _open_cases(order, _cases(order, order.job.units(order.shard) or (), order.seed)) as execution:
-        if Tier.TRAINING in _suite(order).tiers:
+def open_shard(options: ShardOptions) -> Iterator[Execution]:
+    with _open_cases(
+        options, _cases(options, options.job.units(options.shard) or (), options.seed)
+    ) as execution:
+        if Tier.TRAINING in _suite(options).tiers:
             execution.adapter = {}  # the device is there, but only the command knows whether it uses it
         yield execution
 
 
 @contextmanager
-def open_case(order: Order, case_id: str) -> Iterator[Execution]:
+def open_case(options: ShardOptions, case_id: str) -> Iterator[Execution]:
     seed = re.search(r"@([0-9]+)$", case_id)
-    cases = {case.id: case for case in _cases(order, order.job.all_units or (), int(seed[1]) if seed else 0)}
+    cases = {
+        case.id: case for case in _cases(options, options.job.all_units or (), int(seed[1]) if seed else 0)
+    }
     if case_id not in cases:
-        raise BadInput(f"{order.job.id} has no case {quoted(case_id)}", suggestion(case_id, cases))
-    with scratch_folder() as out, _open_cases(replace(order, out=out), [cases[case_id]]) as execution:
+        raise BadInput(f"{options.job.id} has no case {quoted(case_id)}", suggestion(case_id, cases))
+    with scratch_folder() as out, _open_cases(replace(options, out=out), [cases[case_id]]) as execution:
         yield execution
 
 
-def _suite(order: Order) -> ModelsSuite:
-    assert isinstance(order.job.suite, ModelsSuite)
-    return order.job.suite
+def _suite(options: ShardOptions) -> ModelsSuite:
+    assert isinstance(options.job.suite, ModelsSuite)
+    return options.job.suite
 
 
-def _cases(order: Order, units: Sequence[str], seed: int) -> list[ModelCase]:
+def _cases(options: ShardOptions, units: Sequence[str], seed: int) -> list[ModelCase]:
     """Each model's tiers run from the simplest on."""
     ordered = sorted(map(ModelUnit.parse, units), key=lambda unit: (unit.model, list(Tier).index(unit.tier)))
-    return [case for unit in ordered for case in cases_of(unit, _suite(order).models[unit.model], seed)]
+    return [case for unit in ordered for case in cases_of(unit, _suite(options).models[unit.model], seed)]
 
 
 def _rule_for(rules: Sequence[Rule], case: ModelCase) -> Rule | None:
@@ -63,14 +67,14 @@ def _rule_for(rules: Sequence[Rule], case: ModelCase) -> Rule | None:
 
 
 @contextmanager
-def _open_cases(order: Order, cases: Sequence[ModelCase]) -> Iterator[Execution]:
-    suite, target, began = _suite(order), target_of(order), time.monotonic()
+def _open_cases(options: ShardOptions, cases: Sequence[ModelCase]) -> Iterator[Execution]:
+    suite, target, began = _suite(options), target_of(options), time.monotonic()
     check_system(target.os)
     tiers: dict[str, set[Tier]] = {}
-    for case in (case for case in cases if not _rule_for(order.job.rules.skip, case)):
+    for case in (case for case in cases if not _rule_for(options.job.rules.skip, case)):
         tiers.setdefault(case.unit.model, set()).add(case.unit.tier)
     for name in tiers:
-        check_paths(name, suite.models[name], tiers[name], order.folder)
+        check_paths(name, suite.models[name], tiers[name], options.folder)
     subject = (BrowserSubject if suite.in_browser else TorchSubject)(target, suite.case_timeout_seconds)
     reference = Remote(f"{__name__}.reference", target, suite.case_timeout_seconds, "in the reference: ")
     with ExitStack() as stack:
@@ -79,9 +83,9 @@ def _open_cases(order: Order, cases: Sequence[ModelCase]) -> Iterator[Execution]
         adapter = subject.start()
         if Tier.SPEED in suite.tiers:
             adapter = with_processor(adapter, in_browser=suite.in_browser)
-        fetched = {name: fetch(suite.models[name], tiers[name], order.folder) for name in tiers}
-        bench = Bench(
-            order=order,
+        fetched = {name: fetch(suite.models[name], tiers[name], options.folder) for name in tiers}
+        runner = ModelRunner(
+            options=options,
             suite=suite,
             subject=subject,
             adapter=adapter,
@@ -98,19 +102,19 @@ def _open_cases(order: Order, cases: Sequence[ModelCase]) -> Iterator[Execution]
             adapter={"name": adapter.name, "gpu": adapter.gpu, "features": adapter.features},
             versions=adapter.versions,
         )
-        execution.results = _results(bench, cases, execution)
+        execution.results = _results(runner, cases, execution)
         yield execution
 
 
-def _results(bench: Bench, cases: Sequence[ModelCase], execution: Execution) -> Iterator[CaseResult]:
+def _results(runner: ModelRunner, cases: Sequence[ModelCase], execution: Execution) -> Iterator[CaseResult]:
     durations = execution.durations
     for case in cases:
         began = time.monotonic()
-        verdict = _with_retries(bench, case)
+        verdict = _with_retries(runner, case)
         durations[str(case.unit)] = durations.get(str(case.unit), 0.0) + time.monotonic() - began
         if verdict.tag == VACUOUS:
             execution.problems.append(f"{case.id}: {verdict.reason}")
-        repro = bench.order.repro(case.id)
+        repro = runner.options.repro(case.id)
         line = CaseResult(
             case=case.id,
             op=case.unit.model,
@@ -121,27 +125,27 @@ def _results(bench: Bench, cases: Sequence[ModelCase], execution: Execution) -> 
         yield replace(verdict.onto(line), repro=repro if verdict.status in FAILED else None)
 
 
-def _with_retries(bench: Bench, case: ModelCase) -> Verdict:
-    rules = bench.order.job.rules
+def _with_retries(runner: ModelRunner, case: ModelCase) -> Verdict:
+    rules = runner.options.job.rules
     if rule := _rule_for(rules.skip, case):
         return Verdict(status=Status.SKIP, reason=rule.reason, tag=BY_RULE)
-    first = _attempt(bench, case)
+    first = _attempt(runner, case)
     if first.status in FAILED and not _rule_for(rules.xfail, case):
-        for retry in range(1, bench.suite.retries + 1):
-            bench.subject.stop()
-            if (verdict := _attempt(bench, case)).status is Status.PASS:
+        for retry in range(1, runner.suite.retries + 1):
+            runner.subject.stop()
+            if (verdict := _attempt(runner, case)).status is Status.PASS:
                 reason = passed_on_retry(retry, first.status, first.reason)
                 return replace(verdict, status=Status.FLAKY, reason=reason)
     return first
 
 
-def _attempt(bench: Bench, case: ModelCase) -> Verdict:
+def _attempt(runner: ModelRunner, case: ModelCase) -> Verdict:
     try:
-        return CHECKS[case.unit.tier](bench, case)
+        return CHECKS[case.unit.tier](runner, case)
     except VacuousCheck as error:
         return Verdict(status=Status.ERROR, reason=f"vacuous check: {error}", tag=VACUOUS)
-    except Unmet as unmet:
-        if unmet.status is Status.ERROR:
-            bench.subject.recover()
-        detail = {"traceback": unmet.traceback} if unmet.traceback else None
-        return Verdict(status=unmet.status, reason=unmet.reason, detail=detail)
+    except CaseStopped as stopped:
+        if stopped.status is Status.ERROR:
+            runner.subject.recover()
+        detail = {"traceback": stopped.traceback} if stopped.traceback else None
+        return Verdict(status=stopped.status, reason=stopped.reason, detail=detail)

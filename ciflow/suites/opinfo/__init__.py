@@ -14,61 +14,61 @@ from ciflow.spec.ops import OPS
 from ciflow.spec.results import CaseResult, Status
 from ciflow.spec.rules import Tolerance, winner
 from ciflow.spec.units import selected, split_exclusion
-from ciflow.suites.execution import Execution, Order
-from ciflow.suites.judged import Examiner, Question, open_judged, target_of
+from ciflow.suites.execution import Execution, ShardOptions
+from ciflow.suites.judged import Check, Checker, open_judged, target_of
 from ciflow.suites.opinfo.listing import SampleCase, cases_of, entries_named, select_units
 from ciflow.truth.calls import Call, NotComputed, Outcome
 from ciflow.truth.opinfo import database
 from ciflow.truth.pytorch import TORCH_DTYPES
 from ciflow.truth.reference import judge_sample, reference_for
 from ciflow.truth.samples import Observed, SampleCall
-from ciflow.truth.tensors import Form
-from ciflow.truth.vacuity import Sharpness
+from ciflow.truth.tensors import TensorSpec
+from ciflow.truth.vacuity import VacuityTracker
 
 
 @contextmanager
-def open_shard(order: Order) -> Iterator[Execution]:
-    _check_rules(order)
-    ids = {unit: [case.id for case in cases_of(unit, order.seed)] for unit in _units(order)}
+def open_shard(options: ShardOptions) -> Iterator[Execution]:
+    _check_rules(options)
+    ids = {unit: [case.id for case in cases_of(unit, options.seed)] for unit in _units(options)}
     if not (units := [unit for unit, cases in ids.items() if cases]):
-        raise BadInput(f"OpInfo has no samples of the ops and dtypes of {order.job.id}")
-    shares = split(estimated(units, order.job.recorded), order.shard.count)
-    share = shares[order.shard.index - 1] if order.shard.index <= len(shares) else ()
+        raise BadInput(f"OpInfo has no samples of the ops and dtypes of {options.job.id}")
+    shares = split(estimated(units, options.job.recorded), options.shard.count)
+    share = shares[options.shard.index - 1] if options.shard.index <= len(shares) else ()
     # Samples are made again as they run, so that memory holds one unit's at a time.
-    cases = (case for unit in share for case in cases_of(unit, order.seed))
-    with _open_cases(order, [case for unit in share for case in ids[unit]], cases) as execution:
+    cases = (case for unit in share for case in cases_of(unit, options.seed))
+    with _open_cases(options, [case for unit in share for case in ids[unit]], cases) as execution:
         execution.collection = census([case for unit in units for case in ids[unit]])
-        execution.named = _named(order)
+        execution.named = _named(options)
         yield execution
 
 
-def open_case(order: Order, case_id: str) -> AbstractContextManager[Execution]:
+def open_case(options: ShardOptions, case_id: str) -> AbstractContextManager[Execution]:
     unit, seed = case_id.rpartition("/")[0], re.search(r"@([0-9]+)$", case_id)
-    known = cases_of(unit, int(seed[1]) if seed else 0) if unit in _units(order) else ()
+    known = cases_of(unit, int(seed[1]) if seed else 0) if unit in _units(options) else ()
     cases = {case.id: case for case in known}
     if case_id not in cases:
-        raise BadInput(f"{order.job.id} has no case {quoted(case_id)}", suggestion(case_id, cases))
-    return _open_cases(order, [case_id], [cases[case_id]])
+        raise BadInput(f"{options.job.id} has no case {quoted(case_id)}", suggestion(case_id, cases))
+    return _open_cases(options, [case_id], [cases[case_id]])
 
 
-def _units(order: Order) -> list[str]:
-    suite = order.job.suite
+def _units(options: ShardOptions) -> list[str]:
+    suite = options.job.suite
     assert isinstance(suite, OpInfoSuite)
     return select_units(suite.ops, suite.dtypes)
 
 
-def _named(order: Order) -> list[str]:
-    suite = order.job.suite
+def _named(options: ShardOptions) -> list[str]:
+    suite = options.job.suite
     assert isinstance(suite, OpInfoSuite)
     names = [name for name in suite.ops if not is_glob(name) and not split_exclusion(name)[0]]
     named = set().union(*map(entries_named, names)) & selected(suite.ops, entries_named, database())
-    rules = [rule for rule in order.job.rules.skip if rule.selectors.keys().isdisjoint({"case", "dtype"})]
+    rules = [rule for rule in options.job.rules.skip if rule.selectors.keys().isdisjoint({"case", "dtype"})]
     return sorted(op for op in named if not winner(rules, {"op": op}))
 
 
-def _check_rules(order: Order) -> None:
+def _check_rules(options: ShardOptions) -> None:
     """The matrix could not check the names in a rule's `op` that are not the catalogue's."""
-    for rule in order.job.rules.all():
+    for rule in options.job.rules.all():
         for pattern in set(rule.selectors.get("op", ())) - OPS.keys():
             if not any(glob_matches(pattern, name) for name in [*OPS, *database()]):
                 message = f"{rule.name}: neither the catalogue nor OpInfo has the op {quoted(pattern)}"
@@ -76,12 +76,12 @@ def _check_rules(order: Order) -> None:
 
 
 def _open_cases(
-    order: Order, planned: Sequence[str], cases: Iterable[SampleCase]
+    options: ShardOptions, planned: Sequence[str], cases: Iterable[SampleCase]
 ) -> AbstractContextManager[Execution]:
-    device_type = (target_of(order).device or "cpu").partition(":")[0]
-    sharpness = Sharpness()
+    device_type = (target_of(options).device or "cpu").partition(":")[0]
+    vacuity = VacuityTracker()
 
-    def examine(case: SampleCase, call: Call, rule: Tolerance | None) -> Question | NotComputed:
+    def prepare(case: SampleCase, call: Call, rule: Tolerance | None) -> Check | NotComputed:
         assert isinstance(call, SampleCall)
         if database()[case.op].lacks_on(device_type, TORCH_DTYPES[case.dtype]):
             return NotComputed(Status.SKIP, f"OpInfo lists no {case.dtype} form of this op for {device_type}")
@@ -94,9 +94,9 @@ def _open_cases(
             if not isinstance(outcome, Observed):
                 return result
             for answer in reference.answers[: reference.results] if reference.unjudged is None else ():
-                sharpness.observe(call, answer)
+                vacuity.observe(call, answer)
             return judge_sample(reference, outcome).onto(result)
 
-        return Question(Form(case.dtype, ()), grade)
+        return Check(TensorSpec(case.dtype, ()), grade)
 
-    return open_judged(order, planned, cases, Examiner(examine, sharpness.problems))
+    return open_judged(options, planned, cases, Checker(prepare, vacuity.problems))

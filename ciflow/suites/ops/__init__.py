@@ -8,9 +8,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-from ciflow.suites.execution import Execution, Order
+from ciflow.suites.execution import Execution, ShardOptions
 from ciflow.suites.judged import open_judged, open_runner
-from ciflow.suites.ops.examining import examiner_for
+from ciflow.suites.ops.checking import checker_for
 from ciflow.suites.ops.listing import Listing, case_by_id, list_cases, rules_without_cases
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
@@ -19,38 +19,40 @@ _log = logging.getLogger(__name__)
 
 
 @contextmanager
-def open_shard(order: Order) -> Iterator[Execution]:
-    listing = list_cases(order)
-    for rule in rules_without_cases(order):
+def open_shard(options: ShardOptions) -> Iterator[Execution]:
+    listing = list_cases(options)
+    for rule in rules_without_cases(options):
         _log.warning("warning: the `case` of %s matches no case; ids look like add/f32/size-65", rule.name)
-    with _loading_oracle(order) as loaded, open_runner(order, examiner_for(order, listing)) as runner:
+    with _loading_oracle(options) as loaded, open_runner(options, checker_for(options, listing)) as runner:
         loaded.join()
         # The collector would otherwise walk torch's half a million objects again and again.
         gc.freeze()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         execution = runner.execution([case.id for case in listing.cases], listing.cases)
-        execution.collection, execution.named = listing.collection, order.job.named_ops
-        if order.fuzzing:
+        execution.collection, execution.named = listing.collection, options.job.named_ops
+        if options.fuzzing:
             from ciflow.suites.ops.fuzzing import Fuzzer
 
-            fuzzer = Fuzzer(order, runner)
+            fuzzer = Fuzzer(options, runner)
             execution.units, execution.drawn = sorted({*execution.units, *fuzzer.units}), fuzzer.drawn
             execution.results = itertools.chain(execution.results, fuzzer.run(execution))
         yield execution
 
 
-def open_case(order: Order, case_id: str) -> AbstractContextManager[Execution]:
+def open_case(options: ShardOptions, case_id: str) -> AbstractContextManager[Execution]:
     """One case, whose result lays it out in its detail."""
-    case = case_by_id(order, case_id)
-    return open_judged(order, [case.id], [case], examiner_for(order, Listing([case], None, []), verbose=True))
+    case = case_by_id(options, case_id)
+    return open_judged(
+        options, [case.id], [case], checker_for(options, Listing([case], None, []), verbose=True)
+    )
 
 
 @contextmanager
-def _loading_oracle(order: Order) -> Iterator[threading.Thread]:
+def _loading_oracle(options: ShardOptions) -> Iterator[threading.Thread]:
     """torch takes as long to load as a browser to start, so the two happen together."""
 
     def load() -> None:
-        if order.job.all_units:  # fixtures need none
+        if options.job.all_units:  # fixtures need none
             with suppress(Exception):  # the first case meets the same error
                 importlib.import_module("ciflow.truth.oracle")
 

@@ -12,14 +12,14 @@ from ciflow.spec.files import replace_file
 from ciflow.spec.fuzzing import SHRINKING_MINUTES, SHRUNK, Checksum
 from ciflow.spec.ops import OPS, REQUIRED
 from ciflow.spec.results import FAILED, NOT_RUN, CaseResult, Status
-from ciflow.suites.execution import Order, cannot_write
+from ciflow.suites.execution import ShardOptions, cannot_write
 from ciflow.suites.judged import Runner
-from ciflow.suites.ops.examining import runs_kernels, standard_of
+from ciflow.suites.ops.checking import precision_of, runs_kernels
 from ciflow.suites.ops.listing import Case
 from ciflow.truth.calls import Call
 from ciflow.truth.export import one_fixture_text
 from ciflow.truth.fuzz.case import DrawnCase
-from ciflow.truth.fuzz.shrinking import Spent, shrink
+from ciflow.truth.fuzz.shrinking import OutOfTime, shrink
 from ciflow.truth.fuzz.shrunk import shrunk_case
 
 FIXTURES = "fixtures"
@@ -47,9 +47,9 @@ class _Fault:
 
 
 class Faults:
-    def __init__(self, order: Order, runner: Runner[Case], drawn: Checksum, deadline: float) -> None:
+    def __init__(self, options: ShardOptions, runner: Runner[Case], drawn: Checksum, deadline: float) -> None:
         """`deadline` is that of the fuzzing, if it has one."""
-        self._order, self._runner, self._drawn = order, runner, drawn
+        self._options, self._runner, self._drawn = options, runner, drawn
         self._deadline = deadline + 60 * SHRINKING_MINUTES
         self._seconds_left = _SECONDS_WITHOUT_DEADLINE if math.isinf(deadline) else math.inf
         self._known: dict[tuple[str, ...], list[_Fault]] = defaultdict(list)
@@ -91,7 +91,7 @@ class Faults:
 
     def _shrink(self, case: DrawnCase, result: CaseResult) -> tuple[DrawnCase, CaseResult] | None:
         """None if the failure does not come again, or there is no time to see."""
-        assert self._order.fuzzing
+        assert self._options.fuzzing
         began, symptom = time.monotonic(), _symptom(result)
         deadline = min(self._deadline, began + min(_SECONDS_A_FAULT, self._seconds_left))
         smallest: tuple[DrawnCase, CaseResult] | None = None
@@ -99,7 +99,7 @@ class Faults:
         def first_failing(calls: Sequence[Call]) -> int | None:
             nonlocal smallest
             if time.monotonic() > deadline:
-                raise Spent
+                raise OutOfTime
             candidates = [shrunk_case(call) for call in calls]
             self._runner.supervisor.forgive()
             verdicts = {tried.id: verdict for tried, verdict in self._runner.attempt(candidates)}
@@ -110,9 +110,9 @@ class Faults:
             return None
 
         # An error may be a crash, and each that is tried in vain then costs a restart.
-        width = _CANDIDATES_AT_ONCE if runs_kernels(self._order) and result.status is Status.FAIL else 1
+        width = _CANDIDATES_AT_ONCE if runs_kernels(self._options) and result.status is Status.FAIL else 1
         shrink(
-            case, self._order.fuzzing.max_elements, (result.detail or {}).get("index"), first_failing, width
+            case, self._options.fuzzing.max_elements, (result.detail or {}).get("index"), first_failing, width
         )
         self._runner.supervisor.forgive()
         self._seconds_left -= time.monotonic() - began
@@ -123,9 +123,9 @@ class Faults:
             return result
         name = f"{SHRUNK}{hashlib.sha256(case.id.encode()).hexdigest()[:8]}"
         # Machines and standards may differ, and their results are downloaded into one folder.
-        file = f"{FIXTURES}/{self._order.job.id}/{case.op}-{case.dtype}-{name}.json"
-        text = one_fixture_text(name, case.drawn, case.expected(case.drawn, standard_of(self._order)))
-        path = self._order.out / file
+        file = f"{FIXTURES}/{self._options.job.id}/{case.op}-{case.dtype}-{name}.json"
+        text = one_fixture_text(name, case.drawn, case.expected(case.drawn, precision_of(self._options)))
+        path = self._options.out / file
         try:
             replace_file(path, text)
         except OSError as error:

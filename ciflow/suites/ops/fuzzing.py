@@ -15,16 +15,16 @@ from ciflow.spec.fuzzing import Checksum
 from ciflow.spec.results import FAILED, NOT_RUN, CaseResult, Status, case_facts
 from ciflow.spec.rules import Tolerance, winner
 from ciflow.spec.units import Depth, parse_unit
-from ciflow.suites.batches import Pace
-from ciflow.suites.execution import Execution, Order
+from ciflow.suites.batches import BatchSizer
+from ciflow.suites.execution import Execution, ShardOptions
 from ciflow.suites.judged import Runner
-from ciflow.suites.ops.examining import NOTHING_COMPARED, runs_kernels, standard_of
+from ciflow.suites.ops.checking import NOTHING_COMPARED, precision_of, runs_kernels
 from ciflow.suites.ops.faults import Faults
 from ciflow.suites.ops.listing import Case, scope_of
 from ciflow.truth.cases import cases_of
 from ciflow.truth.fuzz.case import DrawnCase, fuzzed_case
 from ciflow.truth.oracle import expect_each
-from ciflow.truth.vacuity import Sharpness
+from ciflow.truth.vacuity import VacuityTracker
 
 _FIRST_TURNS = (1, 4, 16)
 """Against a clock, every unit is met early."""
@@ -47,11 +47,11 @@ _Unit = tuple[str, DType]
 
 
 class Fuzzer:
-    def __init__(self, order: Order, runner: Runner[Case]) -> None:
-        assert order.fuzzing
-        self._order, self._runner, self._settings = order, runner, order.fuzzing
-        self._standard, self._scope = standard_of(order), scope_of(order)
-        job, shard = order.job, order.shard
+    def __init__(self, options: ShardOptions, runner: Runner[Case]) -> None:
+        assert options.fuzzing
+        self._options, self._runner, self._settings = options, runner, options.fuzzing
+        self._precision, self._scope = precision_of(options), scope_of(options)
+        job, shard = options.job, options.shard
         self._numbers = {
             part.unit: itertools.count(0 if part.is_whole else (shard.index - 1) * _SHARD_NUMBERS)
             for part in job.parts(shard)
@@ -68,12 +68,12 @@ class Fuzzer:
         torch.set_num_threads(1)  # the other cores are the device's, and idle threads spin
         if minutes := self._settings.minutes:
             self._deadline = time.monotonic() + 60 * minutes
-        faults = Faults(self._order, self._runner, self.drawn, self._deadline)
-        cases, pace = self._cases(), Pace(runs_kernels(self._order))
+        faults = Faults(self._options, self._runner, self.drawn, self._deadline)
+        cases, sizer = self._cases(), BatchSizer(runs_kernels(self._options))
         while first := next(cases, None):
             waiting: dict[str, tuple[Case, CaseResult]] = {}
             try:
-                for case, result in self._runner.attempt(_until_pause(first, cases, waiting), pace):
+                for case, result in self._runner.attempt(_until_pause(first, cases, waiting), sizer):
                     self._note(case, result)
                     if self._runner.is_alarming(result):
                         waiting[case.id] = case, result
@@ -117,7 +117,7 @@ class Fuzzer:
             fuzzed_case(op, dtype, settings.seed, number, settings.max_elements, self._scope.nonfinite)
             for number in numbers
         ]
-        answers = expect_each([case.drawn for case in cases], self._standard, [case.terms for case in cases])
+        answers = expect_each([case.drawn for case in cases], self._precision, [case.terms for case in cases])
         for case, answer in zip(cases, answers, strict=True):
             case.answer = answer
         return cases
@@ -127,8 +127,8 @@ class Fuzzer:
         if result.has(NOT_RUN):
             self._given_up.add((case.op, case.dtype))
         if not self._has_compared and result.status is not Status.SKIP:
-            self._has_compared = case.expected(case.call(), self._standard).values.size > 0
-        rules = self._order.job.rules.tolerance if result.status is Status.PASS else ()
+            self._has_compared = case.expected(case.call(), self._precision).values.size > 0
+        rules = self._options.job.rules.tolerance if result.status is Status.PASS else ()
         if rules and (rule := winner(rules, case_facts(case.id, case.op, case.dtype))):
             self._rules_met[f"{case.op}/{case.dtype}", rule.name] = rule
 
@@ -146,10 +146,10 @@ class Fuzzer:
         # A few random cases may all be blunt, so a rule that passed some is tried on the catalogue's.
         scope = replace(self._scope, depth=Depth.SMOKE, gradients=False)
         for (unit, _), rule in self._rules_met.items():
-            sharpness = Sharpness()
+            vacuity = VacuityTracker()
             for case in cases_of(unit, scope):
-                sharpness.observe(call := case.call(), case.expected(call, self._standard).under(rule))
-            yield from (f"fuzzing: {problem}" for problem in sharpness.problems())
+                vacuity.observe(call := case.call(), case.expected(call, self._precision).under(rule))
+            yield from (f"fuzzing: {problem}" for problem in vacuity.problems())
 
 
 def _until_pause(first: DrawnCase, cases: Iterator[DrawnCase], waiting: Sized) -> Iterator[DrawnCase]:

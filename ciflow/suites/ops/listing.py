@@ -17,11 +17,11 @@ from ciflow.spec.results import case_facts
 from ciflow.spec.rules import Rule
 from ciflow.spec.tiers import Tier
 from ciflow.spec.units import Depth, parse_unit, units_of
-from ciflow.suites.execution import Order
+from ciflow.suites.execution import ShardOptions
 from ciflow.suites.judged import Listed
 from ciflow.truth.calls import Call
 from ciflow.truth.cases import Scope, cases_of, find_case
-from ciflow.truth.expected import Expected, Standard
+from ciflow.truth.expected import Expected, Precision
 from ciflow.truth.fixtures import FixtureCase, file_of, fixture_files, read_fixtures
 from ciflow.truth.fuzz.case import parse_fuzzed
 from ciflow.truth.fuzz.shrunk import parse_shrunk
@@ -33,7 +33,7 @@ _OF_A_MODEL = re.compile(rf"\b({'|'.join(Tier)}|load|batch|layers|score|agreemen
 class Case(Listed, Protocol):
     """A case from the catalogue, a fixture or the fuzzer."""
 
-    def expected(self, call: Call, standard: Standard) -> Expected: ...
+    def expected(self, call: Call, precision: Precision) -> Expected: ...
 
 
 @dataclass(frozen=True)
@@ -45,35 +45,35 @@ class Listing:
     """The cases that other shards hold of the units that this one holds in part."""
 
 
-def suite_of(order: Order) -> OpsSuite:
-    assert isinstance(order.job.suite, OpsSuite)
-    return order.job.suite
+def suite_of(options: ShardOptions) -> OpsSuite:
+    assert isinstance(options.job.suite, OpsSuite)
+    return options.job.suite
 
 
-def scope_of(order: Order) -> Scope:
-    suite, on_torch = suite_of(order), order.job.backend is Backend.TORCH
+def scope_of(options: ShardOptions) -> Scope:
+    suite, on_torch = suite_of(options), options.job.backend is Backend.TORCH
     nonfinite = on_torch if suite.nonfinite is None else suite.nonfinite
     return Scope(
         depth=suite.depth,
         nonfinite=nonfinite,
         views=on_torch,
         gradients=suite.gradients and on_torch,
-        seed=order.seed,
+        seed=options.seed,
     )
 
 
-def list_cases(order: Order) -> Listing:
-    if order.fuzzing and order.fuzzing.alone:
+def list_cases(options: ShardOptions) -> Listing:
+    if options.fuzzing and options.fuzzing.alone:
         return Listing([], None, [])
-    job, scope, fixtures = order.job, scope_of(order), _fixtures(order)
+    job, scope, fixtures = options.job, scope_of(options), _fixtures(options)
     cases: list[Case] = []
     elsewhere: list[Case] = []
-    for part in job.parts(order.shard):
+    for part in job.parts(options.shard):
         whole = cases_of(part.unit, scope)
         own = part.select(case.id for case in whole)
         cases += [case for case in whole if case.id in own]
         elsewhere += [case for case in whole if case.id not in own]
-    cases += _share_of(fixtures, order)
+    cases += _share_of(fixtures, options)
     ids = [case.id for case in fixtures]
     if not all(part.is_whole for shard in job.shards for part in job.parts(shard)):
         ids += [case.id for unit in job.all_units or () for case in cases_of(unit, scope)]
@@ -83,45 +83,45 @@ def list_cases(order: Order) -> Listing:
     )
 
 
-def _fixtures(order: Order) -> list[FixtureCase]:
-    if not (paths := suite_of(order).fixtures):
+def _fixtures(options: ShardOptions) -> list[FixtureCase]:
+    if not (paths := suite_of(options).fixtures):
         return []
-    files = sorted({file for given in paths for file in fixture_files(order.folder, given)})
-    fixtures = [case for file in files for case in read_fixtures(order.folder, file)]
-    if order.fixture_units is not None:
-        fixtures = [case for case in fixtures if f"{case.op}/{case.dtype}" in order.fixture_units]
+    files = sorted({file for given in paths for file in fixture_files(options.folder, given)})
+    fixtures = [case for file in files for case in read_fixtures(options.folder, file)]
+    if options.fixture_units is not None:
+        fixtures = [case for case in fixtures if f"{case.op}/{case.dtype}" in options.fixture_units]
     if not fixtures:
         raise BadInput("no fixture has the chosen ops and dtypes")
     return fixtures
 
 
-def _share_of(fixtures: list[FixtureCase], order: Order) -> list[FixtureCase]:
+def _share_of(fixtures: list[FixtureCase], options: ShardOptions) -> list[FixtureCase]:
     """A fixture runs with its unit. The units that only fixtures have are dealt out in turn."""
-    job = order.job
+    job = options.job
     owners = {unit: shard for shard in job.shards for unit in job.units(shard) or ()}
     others = sorted({f"{case.op}/{case.dtype}" for case in fixtures} - owners.keys())
     owners |= {unit: job.shards[turn % len(job.shards)] for turn, unit in enumerate(others)}
-    return [case for case in fixtures if owners[f"{case.op}/{case.dtype}"] == order.shard]
+    return [case for case in fixtures if owners[f"{case.op}/{case.dtype}"] == options.shard]
 
 
-def _is_foreign(pattern: str, order: Order) -> bool:
+def _is_foreign(pattern: str, options: ShardOptions) -> bool:
     start = pattern.partition("/")[0]
     return bool(_FOREIGN_ID.search(pattern)) or any(
         glob_matches(start, name) and (start != "*" or _OF_A_MODEL.search(pattern))
-        for name in order.job.matrix_models
+        for name in options.job.matrix_models
     )
 
 
-def rules_without_cases(order: Order) -> list[Rule]:
+def rules_without_cases(options: ShardOptions) -> list[Rule]:
     """The job's rules whose `case` selects nothing in the whole catalogue, and is no other kind of id."""
     rules = [
         rule
-        for rule in order.job.rules.all()
+        for rule in options.job.rules.all()
         if "case" in rule.selectors
-        and not any(_is_foreign(pattern, order) for pattern in rule.selectors["case"])
+        and not any(_is_foreign(pattern, options) for pattern in rule.selectors["case"])
     ]
     widest = Scope(depth=Depth.FULL, nonfinite=True, views=True, gradients=True)
-    for unit in (*(order.job.all_units or ()), *units_of(OPS, DType)):
+    for unit in (*(options.job.all_units or ()), *units_of(OPS, DType)):
         op, dtype = unit.split("/")
         if any(rule.admits({"op": op, "dtype": dtype}) for rule in rules):
             facts = [case_facts(case.id, op, dtype) for case in cases_of(unit, widest)]
@@ -129,13 +129,13 @@ def rules_without_cases(order: Order) -> list[Rule]:
     return rules
 
 
-def case_by_id(order: Order, case_id: str) -> Case:
+def case_by_id(options: ShardOptions, case_id: str) -> Case:
     if is_drawn(text := case_id.strip().lower()):
         name = text.split("/", 2)[2]
         return (parse_fuzzed if name.startswith(FUZZED) else parse_shrunk)(*parse_unit(text), name)
     if (file := file_of(case_id)) is None:
         return find_case(case_id)
-    cases = {case.id: case for case in read_fixtures(order.folder, file)}
+    cases = {case.id: case for case in read_fixtures(options.folder, file)}
     if case_id not in cases:
         raise BadInput(f"{file} has no case {quoted(case_id)}", suggestion(case_id, cases))
     return cases[case_id]

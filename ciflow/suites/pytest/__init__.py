@@ -12,7 +12,7 @@ from ciflow.pytest_plugin.exchange import Assignment
 from ciflow.spec.census import census_size
 from ciflow.spec.errors import BadInput, CannotRun
 from ciflow.spec.names import quoted
-from ciflow.suites.execution import Execution, Order
+from ciflow.suites.execution import Execution, ShardOptions
 from ciflow.suites.external import prepare, verdict
 from ciflow.suites.gpu_check import checked_gpu
 from ciflow.suites.pytest.process import launch
@@ -20,16 +20,16 @@ from ciflow.suites.pytest.runner import Runner
 
 
 @contextmanager
-def open_shard(order: Order) -> Iterator[Execution]:
-    environment, versions = _environment(order), {"pytest": _pytest_version()}
-    adapter = checked_gpu(order, environment, sys.executable)
-    with launch(order, environment, _assignment(order)) as process:
+def open_shard(options: ShardOptions) -> Iterator[Execution]:
+    environment, versions = _environment(options), {"pytest": _pytest_version()}
+    adapter = checked_gpu(options, environment, sys.executable)
+    with launch(options, environment, _assignment(options)) as process:
         if (collected := process.collected()) is None:
             ran = [f"pytest ran {outcome.test} without listing it first" for outcome in process.outcomes()]
             problems = ["pytest did not finish collecting the tests", *ran[:1], *process.problems]
             yield Execution(units=[], planned=[], results=iter(()), versions=versions, problems=problems)
             return
-        runner = Runner(order, environment, collected)
+        runner = Runner(options, environment, collected)
         if census_size(collected.census) == 0:
             runner.problems.append("pytest collected no tests")
         runner.problems += [f"more than one test has the id {test}" for test in collected.repeated]
@@ -46,11 +46,11 @@ def open_shard(order: Order) -> Iterator[Execution]:
 
 
 @contextmanager
-def open_case(order: Order, case_id: str) -> Iterator[Execution]:
+def open_case(options: ShardOptions, case_id: str) -> Iterator[Execution]:
     with scratch_folder() as out:
-        environment = _environment(replace(order, out=out))
-        checked_gpu(order, environment, sys.executable)
-        with launch(order, environment, replace(_assignment(order), repeat=case_id)) as process:
+        environment = _environment(replace(options, out=out))
+        checked_gpu(options, environment, sys.executable)
+        with launch(options, environment, replace(_assignment(options), repeat=case_id)) as process:
             outcomes = [outcome for outcome in process.outcomes() if outcome.test == case_id]
     if not outcomes:
         raise BadInput(f"pytest did not run {quoted(case_id)}", "its output above says what it collected")
@@ -58,9 +58,9 @@ def open_case(order: Order, case_id: str) -> Iterator[Execution]:
     yield Execution(units=[case_id], planned=[case_id], results=iter(results))
 
 
-def _environment(order: Order) -> dict[str, str]:
+def _environment(options: ShardOptions) -> dict[str, str]:
     # Parameters taken from a set must come in one order, or `test[case0]` is another test in each shard.
-    return {"PYTHONHASHSEED": "0", **prepare(order)}
+    return {"PYTHONHASHSEED": "0", **prepare(options)}
 
 
 def _pytest_version() -> str:
@@ -71,11 +71,11 @@ def _pytest_version() -> str:
         raise CannotRun(f"pytest is not installed for {sys.executable}", help) from error
 
 
-def _assignment(order: Order) -> Assignment:
-    job = order.job
+def _assignment(options: ShardOptions) -> Assignment:
+    job = options.job
     assert isinstance(job.suite, PytestSuite)
     return Assignment(
-        shard=str(order.shard),
+        shard=str(options.shard),
         timings_file=job.suite.timings.name,
         seconds={test: timing.seconds for test, timing in job.recorded.items()},
         skip=[pattern for rule in job.rules.skip for pattern in rule.selectors.get("case", ["*"])],

@@ -17,7 +17,7 @@ from ciflow.pytest_plugin.exchange import (
     Uncollectable,
 )
 from ciflow.spec.results import RED_STATUSES, Status
-from ciflow.suites.execution import Order
+from ciflow.suites.execution import ShardOptions
 from ciflow.suites.external import ending, on_retry, started
 
 _POLL_SECONDS = 0.1
@@ -84,9 +84,9 @@ class PytestProcess:
 
 @contextmanager
 def launch(
-    order: Order, environment: Mapping[str, str], assignment: Assignment, retry: int = 0
+    options: ShardOptions, environment: Mapping[str, str], assignment: Assignment, retry: int = 0
 ) -> Iterator[PytestProcess]:
-    suite = order.job.suite
+    suite = options.job.suite
     assert isinstance(suite, PytestSuite)
     with scratch_folder() as folder:
         exchange = Exchange(folder)
@@ -99,5 +99,5 @@ def launch(
             "--continue-on-collection-errors",
             *suite.args,
         ]
-        with started(command, order, on_retry(environment, retry), scratch=folder) as process:
+        with started(command, options, on_retry(environment, retry), scratch=folder) as process:
             yield PytestProcess(process, exchange)

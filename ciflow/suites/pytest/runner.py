@@ -9,7 +9,7 @@ from ciflow.pytest_plugin.exchange import Assignment, Collected
 from ciflow.spec.names import counted
 from ciflow.spec.results import BY_RULE, NOT_RUN, RED_STATUSES, CaseResult, Status
 from ciflow.spec.rules import rule_for
-from ciflow.suites.execution import Order
+from ciflow.suites.execution import ShardOptions
 from ciflow.suites.external import as_flaky, is_unexpected, verdict
 from ciflow.suites.pytest.process import PytestProcess, launch
 
@@ -17,8 +17,8 @@ _PASSED = (Status.PASS, Status.FLAKY)
 
 
 class Runner:
-    def __init__(self, order: Order, environment: Mapping[str, str], collected: Collected) -> None:
-        self._order = order
+    def __init__(self, options: ShardOptions, environment: Mapping[str, str], collected: Collected) -> None:
+        self._options = options
         self._environment = environment
         self._collected = collected
         self._groups = {test: group for group in collected.groups for test in group}
@@ -34,7 +34,7 @@ class Runner:
         pending: set[str] = set()
         for test in self._collected.share:
             skip = verdict(test, Status.SKIP, self._collected.skipped.get(test))
-            if rule := rule_for(self._order.job.rules.skip, skip):
+            if rule := rule_for(self._options.job.rules.skip, skip):
                 yield replace(skip.tagged(BY_RULE), reason=rule.reason)
             elif test in self._collected.skipped:
                 yield skip
@@ -44,7 +44,7 @@ class Runner:
         yield from self._settled(process, pending, set())
         while pending and process.has_failures and not (process.was_stopped and self._is_red):
             before, needed = len(pending), self._needed_by(pending)
-            with launch(self._order, self._environment, self._only(pending | needed)) as process:
+            with launch(self._options, self._environment, self._only(pending | needed)) as process:
                 yield from self._settled(process, pending, needed)
             if len(pending) == before:
                 break
@@ -58,7 +58,7 @@ class Runner:
 
     def _settled(self, process: PytestProcess, pending: set[str], needed: set[str]) -> Iterator[CaseResult]:
         """A test of a group may have been skipped because another failed, so it waits for the retries too."""
-        retries, held = self._order.job.suite.retries, {}
+        retries, held = self._options.job.suite.retries, {}
         for result in self._results(process, pending, needed):
             if retries and (
                 self._may_retry(result) or (result.status is Status.SKIP and result.case in self._groups)
@@ -80,16 +80,16 @@ class Runner:
         yield from map(self._final, held.values())
 
     def _may_retry(self, result: CaseResult) -> bool:
-        return is_unexpected(self._order, result) and result.case not in self._blamed_for_teardown
+        return is_unexpected(self._options, result) and result.case not in self._blamed_for_teardown
 
     def _final(self, result: CaseResult) -> CaseResult:
-        self._is_red |= result.status is Status.XPASS or is_unexpected(self._order, result)
+        self._is_red |= result.status is Status.XPASS or is_unexpected(self._options, result)
         return result
 
     def _again(self, pending: set[str], retry: int) -> Iterator[CaseResult]:
         while before := len(pending):
             needed = self._needed_by(pending)
-            with launch(self._order, self._environment, self._only(pending | needed), retry) as process:
+            with launch(self._options, self._environment, self._only(pending | needed), retry) as process:
                 yield from self._results(process, pending, needed)
             if len(pending) == before:
                 return
@@ -126,12 +126,12 @@ class Runner:
 
     def _repro(self, test: str) -> str:
         """Plain pytest, unless the test needs its group, or the job's variables or options."""
-        job = self._order.job
+        job = self._options.job
         assert isinstance(job.suite, PytestSuite) and job.machine
         has_options = any(argument.startswith("-") for argument in job.suite.args)
         if test in self._groups or job.suite.env or job.machine.env or has_options or job.suite.build:
-            return self._order.repro(test)
+            return self._options.repro(test)
         return shlex.join(["pytest", test])
 
     def _only(self, tests: Collection[str]) -> Assignment:
-        return Assignment(shard=str(self._order.shard), only=sorted(tests))
+        return Assignment(shard=str(self._options.shard), only=sorted(tests))

@@ -2,19 +2,19 @@
 
 import torch
 
-from ciflow.truth.bounds.problem import Bound, Problem
+from ciflow.truth.bounds.problem import Bound, BoundInputs
 
 _INPUT_ROUNDINGS = 4
 _STEP = 2.0**-30
 
 
-def bound(problem: Problem) -> torch.Tensor:
+def bound(problem: BoundInputs) -> torch.Tensor:
     own = _INSTEAD.get(problem.op, _conditioning)(problem)
     own = torch.as_tensor(own, dtype=torch.float64)
     return own.nan_to_num(0, 0, 0) + _BESIDES[problem.op](problem) if problem.op in _BESIDES else own
 
 
-def _conditioning(problem: Problem) -> torch.Tensor:
+def _conditioning(problem: BoundInputs) -> torch.Tensor:
     """The sum of |x * df/dx| over the operands. The gentler side counts, so that a jump excuses nothing."""
     total = torch.zeros_like(problem.y)
     for position, x in enumerate(problem.inputs):
@@ -26,39 +26,39 @@ def _conditioning(problem: Problem) -> torch.Tensor:
     return total.mul_(_INPUT_ROUNDINGS * problem.eps / _STEP)
 
 
-def _wave(problem: Problem, slope: torch.Tensor) -> torch.Tensor:
+def _wave(problem: BoundInputs, slope: torch.Tensor) -> torch.Tensor:
     """Far out, a few roundings of x are a good part of a period: the slope alone no longer tells."""
     shift = _cancelling(problem)
     return (slope.abs() * shift + shift.square() / 2).clamp(max=1 + problem.y.abs())
 
 
-def _cancelling(problem: Problem) -> torch.Tensor:
+def _cancelling(problem: BoundInputs) -> torch.Tensor:
     """The usual formula subtracts terms as large as x, however small the result."""
     return _INPUT_ROUNDINGS * problem.eps * problem.x.abs()
 
 
-def _near(problem: Problem, reach: float) -> torch.Tensor:
+def _near(problem: BoundInputs, reach: float) -> torch.Tensor:
     return _cancelling(problem) * (problem.x.abs() <= reach)
 
 
-def _exp_minus_one(problem: Problem) -> torch.Tensor:
+def _exp_minus_one(problem: BoundInputs) -> torch.Tensor:
     """The negative side is commonly exp(x) - 1, whose error is that of a number near 1."""
     alpha = 1.76 if problem.op == "selu" else abs(problem.attr("alpha"))
     return torch.where(problem.x < 0, _INPUT_ROUNDINGS * problem.eps * alpha, 0.0)
 
 
-def _gated(problem: Problem) -> torch.Tensor:
+def _gated(problem: BoundInputs) -> torch.Tensor:
     """x times a gate that may underflow a little before the product does."""
     return problem.x.abs().clamp(max=128) * (2.0**-14 if problem.in_halves else 2.0**-126)
 
 
-def _scaled_term(problem: Problem) -> torch.Tensor | float:
+def _scaled_term(problem: BoundInputs) -> torch.Tensor | float:
     """PyTorch rounds alpha, and may round alpha * other, to the tensor's dtype."""
     alpha = problem.attr("alpha")
     return 0.0 if abs(alpha) == 1 else problem.stored_eps * (alpha * problem.inputs[1]).abs()
 
 
-def _remainder(problem: Problem) -> torch.Tensor:
+def _remainder(problem: BoundInputs) -> torch.Tensor:
     # As a - b * round(a / b), but never so far that the quotient could be off by one.
     divisor = problem.inputs[1].abs()
     return torch.minimum(2 * _cancelling(problem) + problem.eps * divisor, divisor / 4)

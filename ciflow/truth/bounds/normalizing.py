@@ -6,16 +6,16 @@ from collections.abc import Sequence
 import torch
 
 from ciflow.spec.dtypes import DType
-from ciflow.truth.bounds.problem import Bound, Problem
+from ciflow.truth.bounds.problem import Bound, BoundInputs
 
 
-def _dims(problem: Problem) -> list[int]:
+def _dims(problem: BoundInputs) -> list[int]:
     dim = problem.attr("dim")
     return list(range(problem.x.ndim)) if dim is None else [dim] if isinstance(dim, int) else list(dim)
 
 
 def _exponentials(
-    problem: Problem, x: torch.Tensor, dims: Sequence[int], error: torch.Tensor | float = 0.0
+    problem: BoundInputs, x: torch.Tensor, dims: Sequence[int], error: torch.Tensor | float = 0.0
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """The softmax of x, which is off by `error`; the relative error of each exponential and their sum."""
     below = x - x.amax(list(dims), keepdim=True)
@@ -27,30 +27,30 @@ def _exponentials(
     return shares, each, total
 
 
-def _softmax(problem: Problem) -> torch.Tensor:
+def _softmax(problem: BoundInputs) -> torch.Tensor:
     shares, each, total = _exponentials(problem, problem.x, _dims(problem))
     return shares * (each + total)
 
 
-def _log_softmax(problem: Problem) -> torch.Tensor:
+def _log_softmax(problem: BoundInputs) -> torch.Tensor:
     shares, each, total = _exponentials(problem, problem.x, _dims(problem))
     return each + total + _stored_logarithm(problem, shares)
 
 
-def _logsumexp(problem: Problem) -> torch.Tensor | float:
+def _logsumexp(problem: BoundInputs) -> torch.Tensor | float:
     if not problem.x.numel():
         return 0.0
     shares, _, total = _exponentials(problem, problem.x, _dims(problem))
     return (total + _stored_logarithm(problem, shares)).reshape(problem.y.shape)
 
 
-def _stored_logarithm(problem: Problem, shares: torch.Tensor) -> torch.Tensor:
+def _stored_logarithm(problem: BoundInputs, shares: torch.Tensor) -> torch.Tensor:
     """PyTorch stores the sum of the exponentials, and then its logarithm, in the tensor's dtype."""
     return problem.stored_eps * (1 - shares.amax(_dims(problem), keepdim=True).log())
 
 
 def _moments(
-    problem: Problem, x: torch.Tensor, dims: Sequence[int], centred: bool = True
+    problem: BoundInputs, x: torch.Tensor, dims: Sequence[int], centred: bool = True
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """The deviations from the mean, the error of the mean, and the error of their mean square."""
     n = math.prod(x.shape[dim] for dim in dims) if x.ndim else 1
@@ -61,18 +61,18 @@ def _moments(
     return deviations, mean_error, problem.summing_along(deviations.square(), dims) / n + carried
 
 
-def _var(problem: Problem) -> torch.Tensor:
+def _var(problem: BoundInputs) -> torch.Tensor:
     n = problem.x.numel() / problem.y.numel()
     error = _moments(problem, problem.x, _dims(problem))[2].reshape(problem.y.shape)
     return error * n / (n - float(problem.attr("correction")))
 
 
-def _std(problem: Problem) -> torch.Tensor:
+def _std(problem: BoundInputs) -> torch.Tensor:
     error = _var(problem)
     return torch.fmin(error / problem.y, error.sqrt())
 
 
-def _norm(problem: Problem, rows: torch.Tensor, affine_shape: Sequence[int]) -> torch.Tensor:
+def _norm(problem: BoundInputs, rows: torch.Tensor, affine_shape: Sequence[int]) -> torch.Tensor:
     deviations, mean_error, square_error = _moments(problem, rows, [-1], centred=problem.op != "rms_norm")
     variance: torch.Tensor = deviations.square().mean(-1, keepdim=True) + problem.attr("eps")
     error = mean_error + 4 * problem.eps * rows.abs() + deviations.abs() * square_error / (2 * variance)
@@ -85,17 +85,17 @@ def _norm(problem: Problem, rows: torch.Tensor, affine_shape: Sequence[int]) -> 
     return error
 
 
-def _layer_norm(problem: Problem) -> torch.Tensor:
+def _layer_norm(problem: BoundInputs) -> torch.Tensor:
     shape = problem.attr("normalized_shape")
     return _norm(problem, problem.x.reshape(-1, math.prod(shape)), shape)
 
 
-def _group_norm(problem: Problem) -> torch.Tensor:
+def _group_norm(problem: BoundInputs) -> torch.Tensor:
     x = problem.x
     return _norm(problem, x.reshape(x.shape[0] * problem.attr("num_groups"), -1), [-1] + [1] * (x.ndim - 2))
 
 
-def _attention(problem: Problem) -> torch.Tensor:
+def _attention(problem: BoundInputs) -> torch.Tensor:
     query, key, value, *mask = problem.inputs
     if problem.attr("enable_gqa"):
         key, value = (t.repeat_interleave(query.shape[-3] // t.shape[-3], -3) for t in (key, value))

@@ -10,19 +10,19 @@ from ciflow.spec.dtypes import FLOATS, DType
 from ciflow.spec.ops import OPS
 from ciflow.spec.units import Arithmetic
 from ciflow.truth.calls import Call
-from ciflow.truth.expected import Standard, Terms
+from ciflow.truth.expected import Precision, Terms
 from ciflow.truth.pytorch import call_pytorch
 
 
 @dataclass(frozen=True, kw_only=True)
-class Problem:
+class BoundInputs:
     call: Call
     inputs: Sequence[torch.Tensor]
     y: torch.Tensor
     """The true result."""
     dtype: DType
     """The dtype of the result."""
-    standard: Standard
+    precision: Precision
     terms: Terms
 
     @property
@@ -35,7 +35,7 @@ class Problem:
 
     @property
     def in_halves(self) -> bool:
-        return self.call.dtype is DType.F16 and self.standard.arithmetic is Arithmetic.F16
+        return self.call.dtype is DType.F16 and self.precision.arithmetic is Arithmetic.F16
 
     @property
     def eps(self) -> float:
@@ -81,5 +81,5 @@ class Problem:
         return self.summing(terms.numel() / max(1, total.numel()), total, squares, sizes)
 
 
-Bound = Callable[[Problem], torch.Tensor | float]
+Bound = Callable[[BoundInputs], torch.Tensor | float]
 """An op's error beyond the few roundings of its result that every op is allowed."""

@@ -3,13 +3,13 @@
 import torch
 
 from ciflow.spec.dtypes import DType
-from ciflow.truth.bounds.problem import Problem
+from ciflow.truth.bounds.problem import BoundInputs
 
 _HALF_ROUNDING = 2.0**-11
 _SMALLEST_HALF = 2.0**-24
 
 
-def bound(problem: Problem) -> torch.Tensor:
+def bound(problem: BoundInputs) -> torch.Tensor:
     if problem.dtype is DType.Q8_0:
         groups = problem.x.reshape(-1, 32)
         step = groups.abs().amax(-1, keepdim=True) / 127

@@ -5,37 +5,37 @@ import math
 import torch
 
 from ciflow.spec.dtypes import FLOATS, DType
-from ciflow.truth.bounds.problem import Bound, Problem
+from ciflow.truth.bounds.problem import Bound, BoundInputs
 
 
-def _log(problem: Problem) -> float:
+def _log(problem: BoundInputs) -> float:
     return 2.0**-7 if problem.in_halves else 2.0**-21
 
 
-def _sine(problem: Problem) -> float:
+def _sine(problem: BoundInputs) -> float:
     return 2.0**-7 if problem.in_halves else 2.0**-11
 
 
-def _tanh(problem: Problem) -> float:
+def _tanh(problem: BoundInputs) -> float:
     return max(1e-5, 4 * problem.eps)
 
 
-def _atan(problem: Problem) -> torch.Tensor:
+def _atan(problem: BoundInputs) -> torch.Tensor:
     return (5 if problem.in_halves else 4096) * problem.eps * problem.y.abs()
 
 
-def _asin(problem: Problem) -> torch.Tensor:
+def _asin(problem: BoundInputs) -> torch.Tensor:
     return _atan(problem).clamp(min=3.91e-3 if problem.in_halves else 6.81e-5)
 
 
-def _pow(problem: Problem) -> torch.Tensor:
+def _pow(problem: BoundInputs) -> torch.Tensor:
     """As exp2(exponent * log2(x))."""
     exponent = problem.inputs[1].abs()
     logarithm = problem.x.abs().log2().abs()
     return problem.y.abs() * exponent * (_log(problem) + 5 * problem.eps * logarithm)
 
 
-def _through_tanh(problem: Problem) -> torch.Tensor:
+def _through_tanh(problem: BoundInputs) -> torch.Tensor:
     """x times a tanh. The allowance stops growing where the tanh is 1 to any precision."""
     return _tanh(problem) * problem.x.abs().clamp(max=16)
 
@@ -65,11 +65,11 @@ _EXPONENTIAL = {
 }
 
 
-def floor(problem: Problem) -> torch.Tensor | float:
+def floor(problem: BoundInputs) -> torch.Tensor | float:
     return _FLOORS[problem.op](problem) if problem.op in _FLOORS else 0.0
 
 
-def beyond_spec(problem: Problem) -> torch.Tensor | None:
+def beyond_spec(problem: BoundInputs) -> torch.Tensor | None:
     """Where the obvious WGSL for this op would leave the range in which its builtins promise anything."""
     largest = FLOATS[DType.F16 if problem.in_halves else DType.F32].largest
     x = problem.x

@@ -19,7 +19,7 @@ from ciflow.truth.cases.attention import transformer_recipes
 from ciflow.truth.cases.backward import backward_recipes
 from ciflow.truth.cases.elementwise import in_place_recipes
 from ciflow.truth.cases.recipe import Recipe
-from ciflow.truth.expected import Expected, Standard, Terms
+from ciflow.truth.expected import Expected, Precision, Terms
 from ciflow.truth.tensors import Tensor
 
 _FAMILIES: dict[Family, Callable[[Op, DType], Iterable[Recipe]]] = {
@@ -93,10 +93,10 @@ class CatalogueCase:
         upstream = _input(op, self.dtype, recipe.gradient, rng.standard_normal(result_shape(call)))
         return replace(call, backward=Backward(recipe.gradient, upstream))
 
-    def expected(self, call: Call, standard: Standard) -> Expected:
+    def expected(self, call: Call, precision: Precision) -> Expected:
         from ciflow.truth.oracle import expect  # listing cases and drawing them need no torch
 
-        return expect(call, standard, Terms.ORDERED if self.recipe.ordered else Terms.RANDOM)
+        return expect(call, precision, Terms.ORDERED if self.recipe.ordered else Terms.RANDOM)
 
 
 def cases_of(unit: str, scope: Scope) -> list[CatalogueCase]:

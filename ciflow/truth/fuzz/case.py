@@ -13,11 +13,11 @@ from ciflow.spec.fuzzing import FUZZED, MOST_ELEMENTS, fewest_elements
 from ciflow.spec.names import quoted
 from ciflow.spec.ops import OPS, Family, Op
 from ciflow.truth.calls import Call, Layout
-from ciflow.truth.expected import Expected, Standard, Terms
+from ciflow.truth.expected import Expected, Precision, Terms
 from ciflow.truth.fuzz.choices import Choices, RandomChoices
 from ciflow.truth.fuzz.domains import domains_of, inputs_within
 from ciflow.truth.fuzz.randomness import Randomness
-from ciflow.truth.fuzz.sketch import Sketch, sketch_of
+from ciflow.truth.fuzz.shapes import CallSpec, draw_call_spec
 from ciflow.truth.fuzz.values import draw_values
 from ciflow.truth.tensors import Doubles, Tensor
 
@@ -44,12 +44,12 @@ class DrawnCase:
     def call(self) -> Call:
         return self.drawn
 
-    def expected(self, call: Call, standard: Standard) -> Expected:
+    def expected(self, call: Call, precision: Precision) -> Expected:
         if self.answer:
             return self.answer
         from ciflow.truth.oracle import expect  # drawing needs no torch
 
-        return expect(call, standard, self.terms)
+        return expect(call, precision, self.terms)
 
 
 def fuzzed_case(op: str, dtype: DType, seed: int, number: int, room: int, nonfinite: bool) -> DrawnCase:
@@ -58,11 +58,11 @@ def fuzzed_case(op: str, dtype: DType, seed: int, number: int, room: int, nonfin
     rng = Randomness(case_id)
     for _ in range(_ATTEMPTS):
         c: Choices = RandomChoices(rng)
-        if (sketch := sketch_of(c, OPS[op], dtype, room)).elements <= room:
+        if (spec := draw_call_spec(c, OPS[op], dtype, room)).elements <= room:
             break
     else:
-        sketch = sketch_of(c := Choices(), OPS[op], dtype, room)
-    return filled(case_id, sketch, c, rng, nonfinite)
+        spec = draw_call_spec(c := Choices(), OPS[op], dtype, room)
+    return filled(case_id, spec, c, rng, nonfinite)
 
 
 def parse_fuzzed(op: str, dtype: DType, name: str) -> DrawnCase:
@@ -74,23 +74,23 @@ def parse_fuzzed(op: str, dtype: DType, name: str) -> DrawnCase:
     return fuzzed_case(op, dtype, int(match[1]), int(match[2]), int(match[3]), bool(match[4]))
 
 
-def filled(case_id: str, sketch: Sketch, c: Choices, rng: Randomness, nonfinite: bool) -> DrawnCase:
-    domains, terms = domains_of(sketch), Terms.FUZZED
+def filled(case_id: str, spec: CallSpec, c: Choices, rng: Randomness, nonfinite: bool) -> DrawnCase:
+    domains, terms = domains_of(spec), Terms.FUZZED
     values: list[Doubles] = []
-    for position, (shape, dtype) in enumerate(zip(sketch.shapes, sketch.dtypes, strict=True)):
+    for position, (shape, dtype) in enumerate(zip(spec.shapes, spec.dtypes, strict=True)):
         size = math.prod(shape)
         flat, patterned = draw_values(c, rng, position, size, domains[position], dtype)
-        if position and size == values[0].size and dtype is sketch.dtypes[0] and c.chance("alike", 0.1):
+        if position and size == values[0].size and dtype is spec.dtypes[0] and c.chance("alike", 0.1):
             flat, patterned = np.where(rng.uniform(size) < 0.5, values[0], flat), True
-        if size and sketch.layouts and sketch.layouts[position] is Layout.EXPANDED:
+        if size and spec.layouts and spec.layouts[position] is Layout.EXPANDED:
             flat, patterned = np.tile(flat[: size // shape[0]], shape[0]), True
         values.append(flat)
         terms = Terms.ORDERED if patterned else terms
-    inputs = inputs_within(sketch, domains, values)
-    if nonfinite and _takes_nonfinite(sketch.op, sketch.dtype) and c.chance("nonfinite", 0.1):
+    inputs = inputs_within(spec, domains, values)
+    if nonfinite and _takes_nonfinite(spec.op, spec.dtype) and c.chance("nonfinite", 0.1):
         spots = (_SPOTS[(rng.uniform(x.size) * _SPOTS.size).astype(np.intp)] for x in inputs)
         inputs = with_nonfinite(inputs, list(spots))
-    return DrawnCase(case_id, sketch.op.name, sketch.dtype, call_of(sketch, inputs), terms, c.made)
+    return DrawnCase(case_id, spec.op.name, spec.dtype, call_of(spec, inputs), terms, c.made)
 
 
 def _takes_nonfinite(op: Op, dtype: DType) -> bool:
@@ -108,18 +108,18 @@ def with_nonfinite(inputs: Sequence[Tensor], values: Sequence[Doubles]) -> list[
     ]
 
 
-def call_of(sketch: Sketch, inputs: Sequence[Tensor]) -> Call:
-    layouts = sketch.layouts
+def call_of(spec: CallSpec, inputs: Sequence[Tensor]) -> Call:
+    layouts = spec.layouts
     if Layout.EXPANDED in layouts:
         layouts = tuple(
             Layout.CONTIGUOUS if layout is Layout.EXPANDED and not x.has_equal_rows() else layout
             for x, layout in zip(inputs, layouts, strict=True)
         )
     return Call(
-        op=sketch.op.name,
-        dtype=sketch.dtype,
-        attrs=sketch.attrs,
-        inputs=(inputs[0], inputs[0]) if sketch.twice else tuple(inputs),
+        op=spec.op.name,
+        dtype=spec.dtype,
+        attrs=spec.attrs,
+        inputs=(inputs[0], inputs[0]) if spec.twice else tuple(inputs),
         layouts=layouts if layouts.count(Layout.CONTIGUOUS) < len(layouts) else (),
-        twice=sketch.twice,
+        twice=spec.twice,
     )

@@ -14,7 +14,7 @@ import numpy as np
 from ciflow.spec.dtypes import BLOCKS, FLOATS, INTEGERS, DType
 from ciflow.spec.ops import OPS, Family
 from ciflow.truth.cases import unary
-from ciflow.truth.fuzz.sketch import Sketch
+from ciflow.truth.fuzz.shapes import CallSpec
 from ciflow.truth.tensors import Doubles, Tensor
 
 _ROUNDING_DIVISIONS = ("remainder", "fmod", "floor_divide")
@@ -49,12 +49,12 @@ def _sized(most: float, least: float, zero: bool = True) -> Domain:
     return Domain(-most, most, least, zero)
 
 
-def domains_of(sketch: Sketch) -> Sequence[Domain]:
-    op = sketch.op
+def domains_of(spec: CallSpec) -> Sequence[Domain]:
+    op = spec.op
     if op.elementwise:
-        rounds = bool(sketch.attrs.get("rounding_mode") or sketch.attrs.get("decimals"))
-        return _elementwise(op.base, sketch.dtype, rounds)
-    return [_other(sketch, position) for position in range(len(sketch.shapes))]
+        rounds = bool(spec.attrs.get("rounding_mode") or spec.attrs.get("decimals"))
+        return _elementwise(op.base, spec.dtype, rounds)
+    return [_other(spec, position) for position in range(len(spec.shapes))]
 
 
 @cache
@@ -100,44 +100,44 @@ def _float_binary(name: str, dtype: DType) -> Sequence[Domain]:
     return [_sized(root, 1 / root), _sized(root, 1 / root, zero=name not in ("div", *_ROUNDING_DIVISIONS))]
 
 
-def _other(sketch: Sketch, position: int) -> Domain:
-    op, dtype = sketch.op, sketch.dtypes[position]
+def _other(spec: CallSpec, position: int) -> Domain:
+    op, dtype = spec.op, spec.dtypes[position]
     whole = _whole(dtype)
     if op.operand(position) == "index":
-        rows = sketch.shapes[1][0] if op.name == "embedding" else sketch.shapes[0][sketch.attrs["dim"]]
+        rows = spec.shapes[1][0] if op.name == "embedding" else spec.shapes[0][spec.attrs["dim"]]
         return Domain(0, rows - 1)
     if op.name == "cast":
-        return _castable(dtype, DType(sketch.attrs["dtype"]))
+        return _castable(dtype, DType(spec.attrs["dtype"]))
     if op.family in _MOVING or op.name in _SELECTING or dtype is DType.BOOL:
         return whole
-    if sketch.dtype in BLOCKS:
-        return _whole(sketch.dtype)
-    terms = _terms(sketch)
+    if spec.dtype in BLOCKS:
+        return _whole(spec.dtype)
+    terms = _terms(spec)
     if dtype in INTEGERS:
         return Domain(math.ceil(whole.low / terms), whole.high // terms)
     most, least = min(whole.high, _MODEST_MOST) / 4, max(whole.least, _MODEST_LEAST)
     if op.name == "prod":  # a rounding may double a factor's logarithm
         reach = 2.0 ** (0.4 * math.log2(whole.high) / terms)
         return _sized(reach, 1 / reach, zero=False)
-    return _sized(max(least, _largest(sketch, position, most, terms)), least)
+    return _sized(max(least, _largest(spec, position, most, terms)), least)
 
 
-def _terms(sketch: Sketch) -> int:
+def _terms(spec: CallSpec) -> int:
     """How many numbers may meet in one result."""
-    op, shapes, dim = sketch.op, sketch.shapes, sketch.attrs.get("dim")
+    op, shapes, dim = spec.op, spec.shapes, spec.attrs.get("dim")
     if op.family is Family.LINALG:
         return shapes[0][-1] + 1
     if op.family is Family.CONVOLUTION:
         return math.prod(shapes[1][1:]) + 1
     if op.name == "avg_pool2d":
-        return int(math.prod(sketch.attrs["kernel_size"]))
+        return int(math.prod(spec.attrs["kernel_size"]))
     if dim is None:
         return math.prod(shapes[0])
     return math.prod(shapes[0][axis] for axis in (dim if isinstance(dim, list) else [dim]))
 
 
-def _largest(sketch: Sketch, position: int, most: float, terms: int) -> float:
-    op = sketch.op
+def _largest(spec: CallSpec, position: int, most: float, terms: int) -> float:
+    op = spec.op
     if op.family in (Family.LINALG, Family.CONVOLUTION):
         return math.sqrt(most / terms)
     if op.name in ("sum", "cumsum", "avg_pool2d"):
@@ -165,16 +165,16 @@ def _castable(source: DType, target: DType) -> Domain:
     )
 
 
-def inputs_within(sketch: Sketch, domains: Sequence[Domain], values: Sequence[Doubles]) -> list[Tensor]:
+def inputs_within(spec: CallSpec, domains: Sequence[Domain], values: Sequence[Doubles]) -> list[Tensor]:
     """Tensors as near to the finite, flat `values` as the op allows. Those are overwritten."""
     inputs = [
         Tensor.of(domain.fit(flat).reshape(shape), dtype)
-        for domain, flat, shape, dtype in zip(domains, values, sketch.shapes, sketch.dtypes, strict=True)
+        for domain, flat, shape, dtype in zip(domains, values, spec.shapes, spec.dtypes, strict=True)
     ]
-    name, attrs = sketch.op.base, sketch.attrs
+    name, attrs = spec.op.base, spec.attrs
     if name == "index_copy":
         inputs[1] = _distinct(inputs[1], int(domains[1].high) + 1)
-    elif sketch.dtype not in FLOATS:
+    elif spec.dtype not in FLOATS:
         pass
     elif name == "pow":
         return _finite_power(*inputs)

@@ -17,7 +17,7 @@ from ciflow.truth.calls import Call
 from ciflow.truth.fuzz.case import DrawnCase, call_of, with_nonfinite
 from ciflow.truth.fuzz.choices import Choices
 from ciflow.truth.fuzz.domains import domains_of, inputs_within
-from ciflow.truth.fuzz.sketch import Sketch, sketch_of
+from ciflow.truth.fuzz.shapes import CallSpec, draw_call_spec
 from ciflow.truth.tensors import Doubles, Shape
 
 FirstFailing = Callable[[Sequence[Call]], int | None]
@@ -27,14 +27,14 @@ _FEW_VALUES = 32
 _PLAIN = (0.0, 1.0, -1.0, 2.0, 0.5)
 
 
-class Spent(Exception):
+class OutOfTime(Exception):
     """There is no time left."""
 
 
 @dataclass(frozen=True)
 class _Candidate:
     choices: Mapping[str, int]
-    sketch: Sketch
+    spec: CallSpec
     call: Call
     values: Sequence[Doubles]
     cost: tuple[int, ...]
@@ -46,7 +46,7 @@ def shrink(
 ) -> None:
     """Tries `width` calls at a time; the last that fails is the simplest. `worst` indexes a wrong element."""
     search = _Search(case, room, first_failing, width)
-    with suppress(Spent):
+    with suppress(OutOfTime):
         if not search.improve(search.at_once(worst)) and first_failing([case.drawn]) is None:
             return
         while True:
@@ -62,8 +62,8 @@ class _Search:
     def __init__(self, case: DrawnCase, room: int, first_failing: FirstFailing, width: int) -> None:
         self._case, self._room, self._first_failing, self._width = case, room, first_failing, width
         self._tried: set[int] = set()
-        choices, sketch = self._sketch(case.choices or {})
-        self.best = _costed(choices, sketch, case.drawn)
+        choices, spec = self._call_spec(case.choices or {})
+        self.best = _costed(choices, spec, case.drawn)
 
     def improve(self, candidates: Iterator[_Candidate]) -> bool:
         fresh = (found for found in candidates if found.cost < self.best.cost and self._is_new(found.call))
@@ -80,8 +80,8 @@ class _Search:
         """The leaps that most faults allow: to one element, with the attributes and layouts or without."""
         best = self.best
         values = best.values
-        if worst is not None and best.sketch.op.elementwise:
-            shape = np.broadcast_shapes(*best.sketch.shapes)
+        if worst is not None and best.spec.op.elementwise:
+            shape = np.broadcast_shapes(*best.spec.shapes)
             values = [np.broadcast_to(x, shape)[(*worst, None)] for x in values]
         for choices in ({}, {name: n for name, n in best.choices.items() if not name.startswith("side")}):
             yield from self._refitted(choices, values)
@@ -94,7 +94,7 @@ class _Search:
                 if step := chosen >> halvings:
                     yield from self._refitted({**best.choices, name: chosen - step}, best.values)
         # The elements of all sides in one, for a fault that depends on their number.
-        count = math.prod(max(best.sketch.shapes, key=math.prod)) // _block(best.sketch)
+        count = math.prod(max(best.spec.shapes, key=math.prod)) // _block(best.spec)
         yield from self._refitted({**best.choices, "side rank": 0, "side 0": count - 1}, best.values)
 
     def blanker(self) -> Iterator[_Candidate]:
@@ -128,26 +128,24 @@ class _Search:
             for value in distinct.tolist() if distinct.size <= _FEW_VALUES else ():
                 yield from (self._with(position, np.where(flat == value, to, flat)) for to in _simpler(value))
 
-    def _sketch(self, record: Mapping[str, int]) -> tuple[Mapping[str, int], Sketch]:
+    def _call_spec(self, record: Mapping[str, int]) -> tuple[Mapping[str, int], CallSpec]:
         c = Choices(record)
-        return c.made, sketch_of(c, OPS[self._case.op], self._case.dtype, self._room)
+        return c.made, draw_call_spec(c, OPS[self._case.op], self._case.dtype, self._room)
 
     def _refitted(self, record: Mapping[str, int], values: Sequence[Doubles]) -> Iterator[_Candidate]:
         """With the first of the old values, and with the last."""
-        choices, sketch = self._sketch(record)
-        if sketch.elements <= self.best.sketch.elements:
+        choices, spec = self._call_spec(record)
+        if spec.elements <= self.best.spec.elements:
             for last in (False, True):
                 olds = itertools.chain(values, itertools.repeat(values[-1]))
-                cropped = [
-                    _cropped(old, shape, last) for shape, old in zip(sketch.shapes, olds, strict=False)
-                ]
-                yield _candidate(choices, sketch, cropped)
+                cropped = [_cropped(old, shape, last) for shape, old in zip(spec.shapes, olds, strict=False)]
+                yield _candidate(choices, spec, cropped)
 
     def _with(self, position: int, flat: Doubles) -> _Candidate:
         return self._made([flat if n == position else x for n, x in enumerate(self.best.values)])
 
     def _made(self, values: Sequence[Doubles]) -> _Candidate:
-        return _candidate(self.best.choices, self.best.sketch, values)
+        return _candidate(self.best.choices, self.best.spec, values)
 
     def _is_new(self, call: Call) -> bool:
         before = len(self._tried)
@@ -155,8 +153,8 @@ class _Search:
         return len(self._tried) > before
 
 
-def _block(sketch: Sketch) -> int:
-    return BLOCKS[sketch.dtype].elements if sketch.dtype in BLOCKS else 1
+def _block(spec: CallSpec) -> int:
+    return BLOCKS[spec.dtype].elements if spec.dtype in BLOCKS else 1
 
 
 def _mark(call: Call) -> int:
@@ -164,15 +162,15 @@ def _mark(call: Call) -> int:
     return hash((str(call.attrs), call.layouts, call.twice, contents))
 
 
-def _candidate(choices: Mapping[str, int], sketch: Sketch, values: Sequence[Doubles]) -> _Candidate:
+def _candidate(choices: Mapping[str, int], spec: CallSpec, values: Sequence[Doubles]) -> _Candidate:
     flats = [x.reshape(-1) for x in values]
-    inputs = inputs_within(sketch, domains_of(sketch), [np.nan_to_num(x, True, 1, 1, 1) for x in flats])
+    inputs = inputs_within(spec, domains_of(spec), [np.nan_to_num(x, True, 1, 1, 1) for x in flats])
     if not all(np.isfinite(flat).all() for flat in flats):
         inputs = with_nonfinite(inputs, flats)
-    return _costed(choices, sketch, call_of(sketch, inputs))
+    return _costed(choices, spec, call_of(spec, inputs))
 
 
-def _costed(choices: Mapping[str, int], sketch: Sketch, call: Call) -> _Candidate:
+def _costed(choices: Mapping[str, int], spec: CallSpec, call: Call) -> _Candidate:
     values = [x.values() for x in call.inputs]
     distinct = [np.unique(x) for x in values]
     cost = (
@@ -183,7 +181,7 @@ def _costed(choices: Mapping[str, int], sketch: Sketch, call: Call) -> _Candidat
         sum(int(np.count_nonzero((x != 0) & (x != 1))) for x in values),
         sum(_oddness(value) for x in distinct for value in x[: 4 * _FEW_VALUES].tolist()),
     )
-    return _Candidate(choices, sketch, call, values, cost)
+    return _Candidate(choices, spec, call, values, cost)
 
 
 def _oddness(value: float) -> int:

@@ -11,7 +11,7 @@ from ciflow.spec.ops import OPS
 from ciflow.truth.attributes import checked_attrs
 from ciflow.truth.calls import Call, Layout, operand_dtype
 from ciflow.truth.fuzz.case import DrawnCase
-from ciflow.truth.tensors import Form, Tensor
+from ciflow.truth.tensors import Tensor, TensorSpec
 
 _MOST_BYTES = 16 * MOST_ELEMENTS
 
@@ -57,7 +57,7 @@ def _call(op: str, dtype: DType, data: bytes) -> Call:
     extras = shapes.pop() if isinstance(shapes[-1], dict) else {}
     inputs = []
     for n, shape in enumerate(shapes):
-        form = Form(
+        form = TensorSpec(
             DType.BOOL if n in extras.get("b", ()) else operand_dtype(OPS[op], dtype, n), tuple(shape)
         )
         inputs.append(Tensor.from_bytes(form, rest[: form.nbytes]))

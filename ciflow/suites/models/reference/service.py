@@ -10,7 +10,7 @@ import torch
 from ciflow.backends.models.building import build, load_weights
 from ciflow.backends.models.callables import find_callable
 from ciflow.backends.models.calling import Tensors, forward_of, gradients_of, tensors_of, variables_of
-from ciflow.backends.models.messages import Arrays, Blueprint, Named, Unmet
+from ciflow.backends.models.messages import Arrays, CaseStopped, ModelSpec, Named
 from ciflow.backends.models.remote import LONGEST_MESSAGE
 from ciflow.backends.tracebacks import described
 from ciflow.datasets import Samples
@@ -22,7 +22,7 @@ from ciflow.spec.results import Status
 from ciflow.suites.models.reference.differences import unsound_layers
 from ciflow.suites.models.reference.layers import noting_order, owned_by_layer
 from ciflow.suites.models.reference.rounding import Rounding
-from ciflow.truth.models import Truth
+from ciflow.truth.models import ReferenceResults
 from ciflow.truth.pytorch import TORCH_DTYPES
 
 
@@ -36,27 +36,27 @@ class Reference:
             return samples_of(find_callable(data, self._folder)(), data, model)
         return read_samples(self._folder / data, model)
 
-    def load(self, blueprint: Blueprint, weights: Named | None) -> None:
+    def load(self, spec: ModelSpec, weights: Named | None) -> None:
         """The weights are those given, or else the checkpoint's; rounded as the device has them."""
-        self._model, self._dtype = blueprint.model, TORCH_DTYPES[blueprint.dtype]
+        self._model, self._dtype = spec.model, TORCH_DTYPES[spec.dtype]
         with self._blamed():
-            module = build(
-                blueprint if weights is None else replace(blueprint, weights=()), self._model.reference
-            )
+            module = build(spec if weights is None else replace(spec, weights=()), self._model.reference)
             if weights is not None:
                 tensors = {name: torch.from_numpy(array) for name, array in weights.items()}
                 load_weights(module, tensors, "the state of the model under test")
             self._module = module.to(self._dtype).double()
         self._forward = forward_of(module, self._model)
 
-    def outputs(self, inputs: Arrays, noise: float) -> Truth:
+    def outputs(self, inputs: Arrays, noise: float) -> ReferenceResults:
         def run(tensors: Tensors) -> Named:
             return {f"output {number}": as_array(y) for number, y in enumerate(self._forward(tensors))}
 
         with self._blamed(), torch.no_grad():
-            return Truth(exact=run(self._widened(inputs)), disturbed=self._disturbed(run, inputs, noise))
+            return ReferenceResults(
+                exact=run(self._widened(inputs)), disturbed=self._disturbed(run, inputs, noise)
+            )
 
-    def gradients(self, inputs: Arrays, upstream: Arrays, noise: float) -> Truth:
+    def gradients(self, inputs: Arrays, upstream: Arrays, noise: float) -> ReferenceResults:
         seeds = self._widened(upstream)
 
         def run(tensors: Tensors) -> Named:
@@ -77,7 +77,7 @@ class Reference:
             is_own = self._model.finite_differences and not self._model.reference
             unsound = unsound_layers(loss, variables, exact, layers) if is_own else {}
             disturbed = self._disturbed(run, inputs, noise)
-        return Truth(exact=exact, disturbed=disturbed, layers=layers, unsound=unsound)
+        return ReferenceResults(exact=exact, disturbed=disturbed, layers=layers, unsound=unsound)
 
     def _widened(self, arrays: Arrays) -> list[torch.Tensor]:
         return [x.double() if x.is_floating_point() else x for x in tensors_of(arrays, self._dtype)]
@@ -96,10 +96,10 @@ class Reference:
             yield
         except CiflowError:
             raise
-        except Unmet as unmet:
-            raise Unmet(unmet.status, f"in the float64 reference: {unmet.reason}") from unmet
+        except CaseStopped as stopped:
+            raise CaseStopped(stopped.status, f"in the float64 reference: {stopped.reason}") from stopped
         except Exception as error:
             help = "" if self._model.reference else "; if the model cannot run so, give it a `reference`"
             cause = described(error, self._folder, LONGEST_MESSAGE)
             reason = f"the float64 reference on the CPU failed: {cause}{help}"
-            raise Unmet(Status.ERROR, reason) from error
+            raise CaseStopped(Status.ERROR, reason) from error

@@ -1,4 +1,4 @@
-"""One module a tier. Each gives a case its verdict, or raises Unmet."""
+"""One module a tier. Each gives a case its verdict, or raises CaseStopped."""
 
 from ciflow.spec.tiers import Tier
 from ciflow.suites.models.tiers import accuracy, convergence, gradients, outputs, speed, training

@@ -8,8 +8,8 @@ from ciflow.datasets import Samples
 from ciflow.matrix.model_table import Convergence
 from ciflow.spec.dtypes import DType
 from ciflow.spec.results import Status
-from ciflow.suites.models.bench import Bench
 from ciflow.suites.models.listing import ModelCase
+from ciflow.suites.models.runner import ModelRunner
 from ciflow.suites.models.tiers.outputs import in_form
 from ciflow.suites.models.tiers.scoring import accuracy_of, check_above_chance, curve, loss_of, miss
 from ciflow.truth.judge import Verdict
@@ -17,15 +17,15 @@ from ciflow.truth.judge import Verdict
 _FIGURES = {"loss": loss_of, "accuracy": accuracy_of}
 
 
-def check(bench: Bench, case: ModelCase) -> Verdict:
+def check(runner: ModelRunner, case: ModelCase) -> Verdict:
     plan = case.model.convergence
     assert plan is not None
-    samples, validation = bench.samples(case, plan.data), bench.samples(case, plan.validation or plan.data)
+    samples, validation = runner.samples(case, plan.data), runner.samples(case, plan.validation or plan.data)
     reduced = case.model.model_copy(update={"args": case.model.args | plan.args})
-    bench.subject.load(
-        replace(bench.blueprint(case), model=reduced, dtype=DType.F32, weights=(), seed=case.seed)
+    runner.subject.load(
+        replace(runner.spec(case), model=reduced, dtype=DType.F32, weights=(), seed=case.seed)
     )
-    trained = bench.on_torch.train(samples, validation.inputs, plan, case.unit.dtype)
+    trained = runner.on_torch.train(samples, validation.inputs, plan, case.unit.dtype)
     detail = {"curve": curve("loss", list(enumerate(trained.losses, 1)))}
     if not math.isfinite(trained.losses[-1]):
         reason = f"the loss is {trained.losses[-1]} at step {len(trained.losses):,}"

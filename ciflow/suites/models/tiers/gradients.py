@@ -5,26 +5,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from ciflow.backends.models.messages import Unmet, VacuousCheck
+from ciflow.backends.models.messages import CaseStopped, VacuousCheck
 from ciflow.spec.results import Status
-from ciflow.suites.models.bench import Bench
 from ciflow.suites.models.listing import ModelCase
+from ciflow.suites.models.runner import ModelRunner
 from ciflow.truth.expected import Expected
 from ciflow.truth.judge import Verdict, compare
-from ciflow.truth.models import Truth, gradient_bounds, idle_layers, norm
+from ciflow.truth.models import ReferenceResults, gradient_bounds, idle_layers, norm
 
 _DRAWS = 3
 _SHARP = 1000
 """A bound is blunt above this many times the noise, as a share of its gradient."""
 
 
-def check(bench: Bench, case: ModelCase) -> Verdict:
-    bench.load_both(replace(bench.blueprint(case), fill_zeros=True))
-    drawn, truth = _sharpest(bench, case)
-    got = bench.on_torch.gradients(drawn.inputs(), drawn.upstream())
+def check(runner: ModelRunner, case: ModelCase) -> Verdict:
+    runner.load_both(replace(runner.spec(case), fill_zeros=True))
+    drawn, truth = _sharpest(runner, case)
+    got = runner.on_torch.gradients(drawn.inputs(), drawn.upstream())
     if odd := sorted(got.keys() ^ truth.exact.keys()):
-        raise Unmet(Status.FAIL, f"only one of the model and its reference has a gradient for {odd[0]}")
-    bounds = gradient_bounds(truth, case.unit.dtype, bench.noise(case), bench.tolerance(case))
+        raise CaseStopped(Status.FAIL, f"only one of the model and its reference has a gradient for {odd[0]}")
+    bounds = gradient_bounds(truth, case.unit.dtype, runner.noise(case), runner.tolerance(case))
     used, agreeing = 0.0, None
     for layer, names in truth.layers.items():
         if layer in truth.unsound:
@@ -44,14 +44,14 @@ def check(bench: Bench, case: ModelCase) -> Verdict:
     return Verdict(status=Status.PASS, used=used, detail=detail)
 
 
-def _sharpest(bench: Bench, case: ModelCase) -> tuple[ModelCase, Truth]:
+def _sharpest(runner: ModelRunner, case: ModelCase) -> tuple[ModelCase, ReferenceResults]:
     """A value at the kink of a ReLU blunts a small model's bounds, and then other inputs are drawn.
 
     The reference alone chooses, before the model under test has seen any.
     """
-    noise, best = bench.noise(case), None
+    noise, best = runner.noise(case), None
     for drawn in (replace(case, draw=number) for number in range(_DRAWS)):
-        truth: Truth = bench.reference.call("gradients", drawn.inputs(), drawn.upstream(), noise)
+        truth: ReferenceResults = runner.reference.call("gradients", drawn.inputs(), drawn.upstream(), noise)
         _check_usable(truth)
         share = _loosest(truth, gradient_bounds(truth, case.unit.dtype, noise, None))
         if truth.unsound or share < min(_SHARP * noise, 0.25):
@@ -62,7 +62,7 @@ def _sharpest(bench: Bench, case: ModelCase) -> tuple[ModelCase, Truth]:
     return best[1:]
 
 
-def _loosest(truth: Truth, bounds: Mapping[str, Expected]) -> float:
+def _loosest(truth: ReferenceResults, bounds: Mapping[str, Expected]) -> float:
     """The largest error that any layer is allowed, as a share of its gradient."""
     idle = idle_layers(truth)
     shares = (
@@ -77,12 +77,12 @@ def _flat(bound: Expected) -> Expected:
     return replace(bound, values=bound.values.reshape(1), allowed=bound.allowed.reshape(1))
 
 
-def _check_usable(truth: Truth) -> None:
+def _check_usable(truth: ReferenceResults) -> None:
     if not truth.exact:
         raise VacuousCheck("no input or parameter of the model takes a gradient")
     for layer, names in truth.layers.items():
         if not all(np.isfinite(truth.exact[name]).all() for name in names):
-            raise Unmet(Status.FAIL, f"the gradient of {layer} is NaN or infinite, even in float64")
+            raise CaseStopped(Status.FAIL, f"the gradient of {layer} is NaN or infinite, even in float64")
 
 
 def _differs(layer: str, agreeing: str | None, how: str) -> Verdict:
@@ -91,7 +91,7 @@ def _differs(layer: str, agreeing: str | None, how: str) -> Verdict:
     return Verdict(status=Status.FAIL, reason=reason, detail={"layer": layer, "last_agreeing": agreeing})
 
 
-def _check_sharp(truth: Truth, bounds: Mapping[str, Expected]) -> None:
+def _check_sharp(truth: ReferenceResults, bounds: Mapping[str, Expected]) -> None:
     """Each layer that has a gradient must have had a bound that refuses a zero."""
     idle = idle_layers(truth)
     weighted = {layer for layer in truth.layers if not layer.startswith("input ")} or truth.layers.keys()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ciflow.backends.models.messages import Unmet, VacuousCheck
+from ciflow.backends.models.messages import CaseStopped, VacuousCheck
 from ciflow.datasets import Array
 from ciflow.spec.results import Status
 
@@ -37,7 +37,7 @@ def loss_of(outputs: Array, labels: Array) -> float:
 
 def classes_of(labels: Array) -> Array:
     if labels.dtype.kind == "f":
-        raise Unmet(Status.ERROR, "an accuracy needs labels that are integers, and these are floats")
+        raise CaseStopped(Status.ERROR, "an accuracy needs labels that are integers, and these are floats")
     return labels
 
 

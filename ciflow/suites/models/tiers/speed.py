@@ -9,8 +9,8 @@ from ciflow.spec.baselines import read_baselines
 from ciflow.spec.platforms import Gpu
 from ciflow.spec.results import NO_BASELINE, Status
 from ciflow.spec.system import processor
-from ciflow.suites.models.bench import Bench
 from ciflow.suites.models.listing import ModelCase
+from ciflow.suites.models.runner import ModelRunner
 from ciflow.suites.models.tiers.outputs import in_form
 from ciflow.truth.judge import Verdict
 
@@ -26,15 +26,15 @@ def with_processor(adapter: Adapter, *, in_browser: bool) -> Adapter:
     return replace(adapter, name=f"{adapter.name} ({processor()})") if is_processor else adapter
 
 
-def check(bench: Bench, case: ModelCase) -> Verdict:
-    job, name, speed = bench.order.job, bench.suite.baselines, case.model.speed
-    recorded = read_baselines(bench.order.folder / name).get(job.id, {}).get(case.id)
-    bench.subject.load(bench.blueprint(case))
-    timed = bench.subject.time(case.inputs(), speed)
+def check(runner: ModelRunner, case: ModelCase) -> Verdict:
+    job, name, speed = runner.options.job, runner.suite.baselines, case.model.speed
+    recorded = read_baselines(runner.options.folder / name).get(job.id, {}).get(case.id)
+    runner.subject.load(runner.spec(case))
+    timed = runner.subject.time(case.inputs(), speed)
     in_form(timed.outputs, case.model.outputs, case.batch)
     if not (latency := float(f"{1000 * median(timed.seconds):.4g}")) > 0:
         raise VacuousCheck("the clock measures no time for a call")
-    baseline = recorded.by_adapter.get(bench.adapter.name) if recorded else None
+    baseline = recorded.by_adapter.get(runner.adapter.name) if recorded else None
     per_second = float(f"{1000 * case.batch / latency:.4g}")
     row = {"batch": case.batch, "latency_ms": latency, "per_second": per_second, "baseline_ms": baseline}
     measured, reason = f"a call takes {latency:g} ms ({per_second:g} samples a second)", None
@@ -42,10 +42,10 @@ def check(bench: Bench, case: ModelCase) -> Verdict:
         reason = f"{measured}, and {name} has no baseline for {job.id}; {_RECORD}"
     elif baseline is None:
         known = " and ".join(recorded.by_adapter)
-        reason = f"{measured} on {bench.adapter.name}, and the baseline is from {known}; {_RECORD}"
+        reason = f"{measured} on {runner.adapter.name}, and the baseline is from {known}; {_RECORD}"
     elif latency > baseline * speed.slowdown:
         slower = f"{latency / baseline:.3g} times the baseline's {baseline:g} ms"
         reason = f"{measured}: {slower}, allowed {speed.slowdown:g}"
-    if baseline is None and not bench.suite.require_baseline:
+    if baseline is None and not runner.suite.require_baseline:
         return Verdict(status=Status.SKIP, reason=reason, detail={"speed": [row]}, tag=NO_BASELINE)
     return Verdict(status=Status.FAIL if reason else Status.PASS, reason=reason, detail={"speed": [row]})

@@ -11,8 +11,8 @@ from ciflow.backends.models.messages import VacuousCheck
 from ciflow.matrix.model_table import Training
 from ciflow.spec.results import NOT_RUN, Status
 from ciflow.suites.external import ending, prepare, run_logged
-from ciflow.suites.models.bench import Bench
 from ciflow.suites.models.listing import ModelCase
+from ciflow.suites.models.runner import ModelRunner
 from ciflow.suites.models.tiers.figures import Figure, read_figures
 from ciflow.suites.models.tiers.scoring import curve, miss
 from ciflow.truth.judge import Verdict
@@ -22,14 +22,14 @@ _SHARE_OF_STEP = 0.98
 _MORE_TIME = "raise `timeout_minutes`, or `shards`"
 
 
-def check(bench: Bench, case: ModelCase) -> Verdict:
+def check(runner: ModelRunner, case: ModelCase) -> Verdict:
     training = case.model.training
     assert training is not None
-    bench.subject.stop()  # it has shown that the device is there, and now must not hold its memory
-    if (seconds := _seconds_left(bench)) <= 0:
+    runner.subject.stop()  # it has shown that the device is there, and now must not hold its memory
+    if (seconds := _seconds_left(runner)) <= 0:
         reason = f"the shard has no time left to start the command; {_MORE_TIME}"
         return Verdict(status=Status.ERROR, reason=reason, tag=NOT_RUN)
-    log, status = _run(bench, case, training, seconds)
+    log, status = _run(runner, case, training, seconds)
     with log.open(encoding="utf-8", errors="replace") as lines:
         figures = list(read_figures(lines, training))
     if status != 0:
@@ -55,24 +55,24 @@ def judge(figures: Sequence[Figure], training: Training) -> Verdict:
     return Verdict(status=Status.PASS)
 
 
-def _seconds_left(bench: Bench) -> float:
-    suite, machine = bench.suite, bench.order.job.machine
+def _seconds_left(runner: ModelRunner) -> float:
+    suite, machine = runner.suite, runner.options.job.machine
     minutes = suite.timeout_minutes or (machine and machine.timeout_minutes) or suite.default_timeout_minutes
-    left = bench.began + _SHARE_OF_STEP * 60 * minutes - time.monotonic()
+    left = runner.began + _SHARE_OF_STEP * 60 * minutes - time.monotonic()
     return min(left, suite.case_timeout_seconds) if "case_timeout_seconds" in suite.model_fields_set else left
 
 
-def _run(bench: Bench, case: ModelCase, training: Training, seconds: float) -> tuple[Path, int | None]:
+def _run(runner: ModelRunner, case: ModelCase, training: Training, seconds: float) -> tuple[Path, int | None]:
     """Its log, and its exit status unless it ran out of time."""
-    order = bench.order
-    stem = f"{order.job.id}.{case.unit.model}.{case.unit.dtype}"
-    logs = (order.out.absolute() / f"{stem}.{number}.log" for number in itertools.count(1))
+    options = runner.options
+    stem = f"{options.job.id}.{case.unit.model}.{case.unit.dtype}"
+    logs = (options.out.absolute() / f"{stem}.{number}.log" for number in itertools.count(1))
     own = (log := next(path for path in logs if not path.exists())).with_suffix("")
     environment = {"PYTHONUNBUFFERED": "1"} | prepare(
-        replace(order, out=own), CIFLOW_MODEL=case.unit.model, CIFLOW_DTYPE=case.unit.dtype
+        replace(options, out=own), CIFLOW_MODEL=case.unit.model, CIFLOW_DTYPE=case.unit.dtype
     )
     try:
-        return log, run_logged(training.run, order, environment, log, seconds)
+        return log, run_logged(training.run, options, environment, log, seconds)
     finally:
         _set_apart(own)
 

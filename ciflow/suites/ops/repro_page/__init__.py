@@ -13,9 +13,9 @@ from ciflow.spec.errors import BadInput
 from ciflow.spec.libraries import is_javascript
 from ciflow.spec.results import CaseResult, Status, case_facts
 from ciflow.spec.rules import winner
-from ciflow.suites.execution import Execution, Order
+from ciflow.suites.execution import Execution, ShardOptions
 from ciflow.suites.judged import target_of
-from ciflow.suites.ops.examining import standard_of
+from ciflow.suites.ops.checking import precision_of
 from ciflow.suites.ops.listing import case_by_id
 from ciflow.suites.ops.repro_page import adapter, kernels
 from ciflow.suites.ops.repro_page.literals import numbers
@@ -27,11 +27,11 @@ MARK = b"<!-- Written by ciflow repro. It needs no ciflow to run. -->"
 _MOST_ELEMENTS = 1 << 16
 
 
-def page_for(order: Order, execution: Execution, result: CaseResult, path: Path) -> str:
+def page_for(options: ShardOptions, execution: Execution, result: CaseResult, path: Path) -> str:
     """`result` comes from `execution`, and the page is to be saved as `path`."""
-    case, target = case_by_id(order, result.case), target_of(order)
-    rule = winner(order.job.rules.tolerance, case_facts(case.id, case.op, case.dtype))
-    expected = case.expected(call := case.call(), standard_of(order)).under(rule)
+    case, target = case_by_id(options, result.case), target_of(options)
+    rule = winner(options.job.rules.tolerance, case_facts(case.id, case.op, case.dtype))
+    expected = case.expected(call := case.call(), precision_of(options)).under(rule)
     if result.status is Status.SKIP:
         raise BadInput("the case was skipped, so a page would have nothing to show")
     if expected.dtype in BLOCKS:

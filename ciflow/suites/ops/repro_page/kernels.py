@@ -11,7 +11,7 @@ from ciflow.spec.errors import BadInput
 from ciflow.spec.ops import OPS
 from ciflow.suites.ops.repro_page.literals import typed_array
 from ciflow.truth.calls import Task
-from ciflow.truth.tensors import Form, Tensor
+from ciflow.truth.tensors import Tensor, TensorSpec
 
 
 def context(target: Target, task: Task, features: Collection[str]) -> dict[str, Any]:
@@ -55,5 +55,5 @@ def _buffer(content: Buffer | int | bytes, task: Task, kernel: Kernel) -> tuple[
         name, tensor = f"input{content}", task.call.inputs[content]
     else:
         words = content + bytes(-len(content) % 4)
-        name, tensor = "params", Tensor.from_bytes(Form(DType.U32, (len(words) // 4,)), words)
+        name, tensor = "params", Tensor.from_bytes(TensorSpec(DType.U32, (len(words) // 4,)), words)
     return name, {"size": tensor.nbytes, "data": typed_array(tensor)}

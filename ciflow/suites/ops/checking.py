@@ -6,41 +6,41 @@ from dataclasses import replace
 from ciflow.spec.libraries import is_javascript
 from ciflow.spec.results import CaseResult, case_facts
 from ciflow.spec.rules import Tolerance, winner
-from ciflow.suites.execution import Order
-from ciflow.suites.judged import Examiner, Question
+from ciflow.suites.execution import ShardOptions
+from ciflow.suites.judged import Check, Checker
 from ciflow.suites.ops.listing import Case, Listing, suite_of
 from ciflow.truth.calls import Call, Computed, Outcome
-from ciflow.truth.expected import Standard
+from ciflow.truth.expected import Precision
 from ciflow.truth.explain import explain
 from ciflow.truth.fuzz.case import DrawnCase
 from ciflow.truth.judge import judge
-from ciflow.truth.vacuity import Sharpness
+from ciflow.truth.vacuity import VacuityTracker
 
 NOTHING_COMPARED = "no number was compared: only cases with an empty result were computed"
 
 
-def standard_of(order: Order) -> Standard:
-    webgpu = bool(order.job.backend and order.job.backend.is_webgpu)
-    return Standard(webgpu=webgpu, arithmetic=suite_of(order).arithmetic)
+def precision_of(options: ShardOptions) -> Precision:
+    webgpu = bool(options.job.backend and options.job.backend.is_webgpu)
+    return Precision(webgpu=webgpu, arithmetic=suite_of(options).arithmetic)
 
 
-def runs_kernels(order: Order) -> bool:
+def runs_kernels(options: ShardOptions) -> bool:
     """Whether its cases are WGSL kernels, of which a batch costs little more than one."""
-    return standard_of(order).webgpu and not is_javascript(suite_of(order).library)
+    return precision_of(options).webgpu and not is_javascript(suite_of(options).library)
 
 
-def examiner_for(order: Order, listing: Listing, verbose: bool = False) -> Examiner[Case]:
-    standard, sharpness = standard_of(order), Sharpness()
+def checker_for(options: ShardOptions, listing: Listing, verbose: bool = False) -> Checker[Case]:
+    precision, vacuity = precision_of(options), VacuityTracker()
     judged_sizes: list[int] = []
 
-    def examine(case: Case, call: Call, rule: Tolerance | None) -> Question:
-        expected = case.expected(call, standard).under(rule)
+    def prepare(case: Case, call: Call, rule: Tolerance | None) -> Check:
+        expected = case.expected(call, precision).under(rule)
 
         def grade(outcome: Outcome, result: CaseResult) -> CaseResult:
             computed = outcome if isinstance(outcome, Computed) else None
             if computed:
                 if not isinstance(case, DrawnCase):  # a few random cases may all be blunt; see fuzzing.py
-                    sharpness.observe(call, expected)
+                    vacuity.observe(call, expected)
                     judged_sizes.append(expected.values.size)
                 tags = ["beyond-spec"] if expected.beyond_spec else None
                 result = judge(call, expected, computed).onto(result, storage=computed.storage, tags=tags)
@@ -49,17 +49,17 @@ def examiner_for(order: Order, listing: Listing, verbose: bool = False) -> Exami
                 return replace(result, detail={**(result.detail or {}), "listing": listing})
             return result
 
-        return Question(expected.form, grade)
+        return Check(expected.form, grade)
 
     def problems() -> Iterator[str]:
         # The check is the unit's, so the sharp cases of a unit that is cut may all be in another shard.
         for case in listing.elsewhere:
             facts = case_facts(case.id, case.op, case.dtype)
-            if sharpness.doubts(case.op, case.dtype) and not winner(order.job.rules.skip, facts):
-                rule = winner(order.job.rules.tolerance, facts)
-                sharpness.observe(call := case.call(), case.expected(call, standard).under(rule))
-        yield from sharpness.problems()
+            if vacuity.doubts(case.op, case.dtype) and not winner(options.job.rules.skip, facts):
+                rule = winner(options.job.rules.tolerance, facts)
+                vacuity.observe(call := case.call(), case.expected(call, precision).under(rule))
+        yield from vacuity.problems()
         if 0 < len(judged_sizes) < len(listing.cases) and not any(judged_sizes):
             yield NOTHING_COMPARED
 
-    return Examiner(examine, problems)
+    return Checker(prepare, problems)

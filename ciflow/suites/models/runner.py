@@ -4,22 +4,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ciflow.backends.host import Adapter
-from ciflow.backends.models.messages import Arrays, Blueprint, Named
+from ciflow.backends.models.messages import Arrays, ModelSpec, Named
 from ciflow.backends.models.remote import Remote
 from ciflow.backends.models.subject import Subject, TorchSubject
 from ciflow.datasets import Samples
 from ciflow.matrix.suites.models import ModelsSuite
 from ciflow.spec.results import case_facts
 from ciflow.spec.rules import Tolerance, winner
-from ciflow.suites.execution import Order
+from ciflow.suites.execution import ShardOptions
 from ciflow.suites.models.fetching import Fetched
 from ciflow.suites.models.listing import ModelCase
-from ciflow.truth.models import Truth, noise_of
+from ciflow.truth.models import ReferenceResults, noise_of
 
 
 @dataclass(kw_only=True)
-class Bench:
-    order: Order
+class ModelRunner:
+    options: ShardOptions
     suite: ModelsSuite
     subject: Subject
     adapter: Adapter
@@ -35,12 +35,12 @@ class Bench:
         assert isinstance(self.subject, TorchSubject)
         return self.subject
 
-    def blueprint(self, case: ModelCase) -> Blueprint:
+    def spec(self, case: ModelCase) -> ModelSpec:
         found = self.fetched[case.unit.model]
-        return Blueprint(
+        return ModelSpec(
             model=case.model,
             dtype=case.unit.dtype,
-            folder=self.order.folder,
+            folder=self.options.folder,
             snapshot=found.snapshot,
             weights=found.weights,
         )
@@ -52,19 +52,17 @@ class Bench:
             self._samples[key] = self.reference.call("samples", data, case.model)
         return self._samples[key]
 
-    def load_both(self, blueprint: Blueprint) -> None:
+    def load_both(self, spec: ModelSpec) -> None:
         """The reference reads a checkpoint for itself. Any other weights it must be given."""
-        weights: Named | None = self.subject.load(
-            blueprint, share=not blueprint.weights or blueprint.fill_zeros
-        )
-        self.reference.call("load", blueprint, weights)
+        weights: Named | None = self.subject.load(spec, share=not spec.weights or spec.fill_zeros)
+        self.reference.call("load", spec, weights)
 
-    def true_outputs(self, case: ModelCase, inputs: Arrays) -> Truth:
-        truth: Truth = self.reference.call("outputs", inputs, self.noise(case))
+    def true_outputs(self, case: ModelCase, inputs: Arrays) -> ReferenceResults:
+        truth: ReferenceResults = self.reference.call("outputs", inputs, self.noise(case))
         return truth
 
     def noise(self, case: ModelCase) -> float:
         return noise_of(case.unit.dtype, webgpu=self.suite.in_browser)
 
     def tolerance(self, case: ModelCase) -> Tolerance | None:
-        return winner(self.order.job.rules.tolerance, case_facts(case.id, case.unit.model, case.unit.dtype))
+        return winner(self.options.job.rules.tolerance, case_facts(case.id, case.unit.model, case.unit.dtype))

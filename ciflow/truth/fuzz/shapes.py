@@ -23,7 +23,7 @@ _PRODUCT_ROOM = 1 << 18
 
 
 @dataclass(slots=True)
-class Sketch:
+class CallSpec:
     op: Op
     dtype: DType
     shapes: Sequence[Shape]
@@ -37,7 +37,7 @@ class Sketch:
         return max(map(math.prod, self.shapes))
 
 
-def sketch_of(c: Choices, op: Op, dtype: DType, room: int, longest: int | None = None) -> Sketch:
+def draw_call_spec(c: Choices, op: Op, dtype: DType, room: int, longest: int | None = None) -> CallSpec:
     """Inputs aim at `room` elements or fewer, and free sides at `longest`. Both may be overshot."""
     room = min(room, _PRODUCT_ROOM) if op.family in _PRODUCTS else room
     d = _Drawing(c, op, dtype, room, longest or room)
@@ -51,7 +51,7 @@ def sketch_of(c: Choices, op: Op, dtype: DType, room: int, longest: int | None =
         layouts = tuple(_layout_of(d, n, shape, dtypes[n]) for n, shape in enumerate(shapes))
     if twice:
         shapes, layouts = [shapes[0]] * 2, layouts[:1] * 2
-    return Sketch(op, dtype, shapes, dtypes, {**op.attrs, **attrs}, layouts, twice)
+    return CallSpec(op, dtype, shapes, dtypes, {**op.attrs, **attrs}, layouts, twice)
 
 
 @dataclass(slots=True)
