@@ -1,4 +1,4 @@
-"""GGUF's block formats, byte for byte.
+"""GGUF's block formats, byte for byte. The gguf package decodes them. It cannot encode q4_k.
 
 q8_0: 32 values in 34 bytes. An f16 step, then a signed byte a value.
 q4_k: 256 values in 144 bytes, as 8 groups of 32. Two f16 units, a 6-bit step and a 6-bit offset a group in
@@ -20,13 +20,12 @@ def quantize(values: Singles, dtype: DType) -> Bytes:
 
 
 def dequantize(data: Bytes, dtype: DType) -> Singles:
-    blocks = data.reshape(-1, BLOCKS[dtype].bytes)
+    import gguf  # slow to import, and most jobs have no blocks
+
+    if not data.size:
+        return np.zeros(0, np.float32)
     with np.errstate(invalid="ignore"):  # a wrong kernel may have left any bits in a step
-        return (_from_q8_0 if dtype is DType.Q8_0 else _from_q4_k)(blocks).reshape(-1)
-
-
-def _halves(columns: Bytes) -> Singles:
-    return np.ascontiguousarray(columns).view("<f2").astype(np.float32)
+        return np.asarray(gguf.quants.dequantize(data.reshape(-1), gguf.GGMLQuantizationType[dtype.name]))
 
 
 def _ratio(top: Singles, bottom: Singles) -> Singles:
@@ -40,10 +39,6 @@ def _to_q8_0(blocks: Singles) -> Bytes:
     scaled = (blocks * _ratio(np.ones_like(step), step)).astype(np.float64)
     levels = np.trunc(scaled + np.copysign(0.5, scaled)).astype(np.int8)
     return np.hstack([step.astype("<f2").view(np.uint8), levels.view(np.uint8)])
-
-
-def _from_q8_0(blocks: Bytes) -> Singles:
-    return _halves(blocks[:, :2]) * blocks[:, 2:].view(np.int8).astype(np.float32)
 
 
 def _six_bits(wanted: Singles) -> tuple[NDArray[np.float16], Bytes, Singles]:
@@ -68,13 +63,3 @@ def _to_q4_k(blocks: Singles) -> Bytes:
         (pairs[:, :, 0] | (pairs[:, :, 1] << 4)).reshape(-1, 128),
     ]
     return np.hstack(parts).astype(np.uint8)
-
-
-def _from_q4_k(blocks: Bytes) -> Singles:
-    first, second, third = blocks[:, 4:8], blocks[:, 8:12], blocks[:, 12:16]
-    steps = np.hstack([first & 63, (third & 15) | (first >> 6 << 4)]).astype(np.float32)
-    offsets = np.hstack([second & 63, (third >> 4) | (second >> 6 << 4)]).astype(np.float32)
-    packed = blocks[:, 16:].reshape(-1, 4, 32)
-    levels = np.stack([packed & 15, packed >> 4], axis=2).reshape(-1, 8, 32).astype(np.float32)
-    step, offset = _halves(blocks[:, :2]) * steps, _halves(blocks[:, 2:4]) * offsets
-    return np.asarray(step[..., None] * levels - offset[..., None])
