@@ -14,6 +14,12 @@ def host_for(target: Target) -> Host:
         from ciflow.backends.browser.host import ScriptHost
 
         return ScriptHost(target)
-    from ciflow.backends.webgpu.host import webgpu_host
+    from ciflow.backends.webgpu.host import KernelHost, kernel_library
+    from ciflow.backends.webgpu.native import NativeChannel
 
-    return webgpu_host(target)
+    library = kernel_library(target)
+    if target.backend.is_browser:
+        from ciflow.backends.browser.channel import BrowserChannel
+
+        return KernelHost(BrowserChannel(target), library)
+    return KernelHost(NativeChannel(target), library)

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from ciflow.backends.host import Adapter, BatchRefused, Host, HostLost, Target
+from ciflow.backends.host import Adapter, BatchRefused, HostLost, Target
 from ciflow.backends.webgpu.arenas import Arenas, Placement, outcome_of
 from ciflow.backends.webgpu.channel import Channel
-from ciflow.backends.webgpu.native import NativeChannel
 from ciflow.libraries import builtin
 from ciflow.libraries.kernel import Kernel, KernelLibrary
 from ciflow.spec.libraries import Shipped
@@ -19,15 +18,6 @@ def kernel_library(target: Target) -> KernelLibrary:
     from ciflow.backends.webgpu.listing import load_kernels
 
     return load_kernels(target).kernel_for
-
-
-def webgpu_host(target: Target) -> Host:
-    library = kernel_library(target)
-    if target.backend.is_browser:
-        from ciflow.backends.browser.channel import BrowserChannel
-
-        return KernelHost(BrowserChannel(target), library)
-    return KernelHost(NativeChannel(target), library)
 
 
 class KernelHost:
