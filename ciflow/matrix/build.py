@@ -23,8 +23,12 @@ class Build(Stage):
     outputs: Annotated[Set[Annotated[RelativePath, AfterValidator(_output)]], NOT_EMPTY] = Field(
         description='list what the shards need, such as outputs = ["dist/*.whl"]'
     )
-    runner: Runner | None = None
-    machine: Annotated[str, defined_in("machines")] | None = None
+    runner: Runner | None = Field(
+        default=None, description="Build on this runner instead of the machine's, without the GPU."
+    )
+    machine: Annotated[str, defined_in("machines")] | None = Field(
+        default=None, description="Build once on this machine, for all. Default: each machine."
+    )
 
     def mistakes(self) -> Iterator[Mistake]:
         if self.runner and self.machine:

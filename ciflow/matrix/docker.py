@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from ciflow.matrix.fields import Line, Many, RelativePath, Set, Table
 from ciflow.matrix.runners import Runner
@@ -48,14 +48,24 @@ Registry = Annotated[
 
 
 class Docker(Table):
-    runner: Runner | None = None
-    base: Image | None = None
-    apt: Set[Package] = ()
-    dockerfile: RelativePath | None = None
-    context: RelativePath | None = None
-    image: Image | None = None
-    registry: Registry | None = None
-    options: Annotated[Many[Line], BeforeValidator(_arguments, json_schema_input_type=Many[str])] = ()
+    runner: Runner | None = Field(
+        default=None, description="Where the image is built. Default: a free Linux runner of the same `arch`."
+    )
+    base: Image | None = Field(
+        default=None, description="The generated Dockerfile's base, Debian or Ubuntu. Default: by GPU."
+    )
+    apt: Set[Package] = Field(default=(), description="More packages for it.")
+    dockerfile: RelativePath | None = Field(default=None, description="Your own Dockerfile instead.")
+    context: RelativePath | None = Field(
+        default=None, description="Its build context. Default: the Dockerfile's folder."
+    )
+    image: Image | None = Field(default=None, description="An existing image instead; nothing is built.")
+    registry: Registry | None = Field(
+        default=None, description='A host and path, such as `"registry.example.com/team"`. Default: GHCR.'
+    )
+    options: Annotated[Many[Line], BeforeValidator(_arguments, json_schema_input_type=Many[str])] = Field(
+        default=(), description="More arguments for `docker run`, as a list or one string."
+    )
 
     @property
     def host(self) -> str:

@@ -52,12 +52,20 @@ class Flow(Table):
     machines: Annotated[Set[Annotated[str, defined_in("machines")]], NOT_EMPTY] = Field(
         description="list the [machines] that this flow runs on"
     )
-    on: Set[Annotated[Trigger, spelled(TRIGGERS)]] = (Trigger.LABEL,)
-    branches: RefPatterns = ("main",)
-    tags: RefPatterns = ()
-    cron: Set[Annotated[Line, AfterValidator(parse_cron)]] = ()
-    paths: Annotated[Many[Annotated[Line, AfterValidator(parse_pattern)]], NOT_EMPTY] = ()
-    exclude: Set[Line] = ()
+    on: Set[Annotated[Trigger, spelled(TRIGGERS)]] = Field(
+        default=(Trigger.LABEL,), description="The events that start it."
+    )
+    branches: RefPatterns = Field(default=("main",), description="For `push`, in GitHub's patterns.")
+    tags: RefPatterns = Field(default=(), description="Tags that start it, beside `ciflow/NAME/*`.")
+    cron: Set[Annotated[Line, AfterValidator(parse_cron)]] = Field(
+        default=(), description="Five fields, in UTC, at least five minutes apart. Minute 0 is often late."
+    )
+    paths: Annotated[Many[Annotated[Line, AfterValidator(parse_pattern)]], NOT_EMPTY] = Field(
+        default=(), description="Files and folders, in GitHub's patterns. Default: everything."
+    )
+    exclude: Set[Line] = Field(
+        default=(), description='Job ids or globs to leave out, such as `"browser.windows.*"`.'
+    )
 
     def mistakes(self) -> Iterator[Mistake]:
         if "branches" in self.model_fields_set and Trigger.PUSH not in self.on:

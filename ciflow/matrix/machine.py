@@ -33,12 +33,22 @@ def _index(text: str) -> str:
 class Machine(Stage):
     os: Annotated[OS, spelled(SYSTEMS)] = Field(description=f"one of: {', '.join(OS)}")
     gpu: Annotated[Gpu, spelled(GPUS)] = Field(description=f"one of: {', '.join(Gpu)}")
-    arch: Annotated[Arch, spelled(ARCHES)] | None = None
-    device: Line | None = None
-    runner: Runner | None = None
-    docker: Annotated[Docker | None, BeforeValidator(_switched, json_schema_input_type=Docker | bool)] = None
-    own_python: bool = False
-    torch_index: Annotated[Line, AfterValidator(_index)] | None = None
+    arch: Annotated[Arch, spelled(ARCHES)] | None = Field(
+        default=None, description="Default: `arm64` for phones and Apple silicon; else `x86_64`."
+    )
+    device: Line | None = Field(
+        default=None, description="The torch device. Default: by GPU, such as `cuda` for nvidia."
+    )
+    runner: Runner | None = Field(
+        default=None, description="A label, or several that one runner must all have. Default: GitHub's."
+    )
+    docker: Annotated[Docker | None, BeforeValidator(_switched, json_schema_input_type=Docker | bool)] = (
+        Field(None, description="`true`, or a table, to run in a container. Linux only.")
+    )
+    own_python: bool = Field(default=False, description="Use the runner's Python and its packages.")
+    torch_index: Annotated[Line, AfterValidator(_index)] | None = Field(
+        default=None, description='Where torch comes from: such as `"cu126"`, a URL, or `"default"`.'
+    )
 
     @property
     def architecture(self) -> Arch:

@@ -92,10 +92,15 @@ BOUNDS = AfterValidator(_bounds)
 
 class Input(Table):
     shape: Shape = Field(description="give one sample's shape without the batch, such as [3, 224, 224]")
-    name: Line | None = None
+    name: Line | None = Field(
+        default=None, description="The keyword that it is passed by. Default: by position."
+    )
     """If given, it is passed by this keyword."""
-    dtype: Annotated[str, spelled(_KINDS)] = "float"
-    range: Annotated[Many[Number], BOUNDS] | None = None
+    dtype: Annotated[str, spelled(_KINDS)] = Field(default="float", description="`float`, `int` or `bool`.")
+    range: Annotated[Many[Number], BOUNDS] | None = Field(
+        default=None,
+        description="The least and the most of random values, or one value for all. `int` needs it.",
+    )
 
     def mistakes(self) -> Iterator[Mistake]:
         if self.dtype == "int" and self.range is None:
@@ -108,29 +113,52 @@ class Input(Table):
 class Images(Table):
     """How pixels become inputs."""
 
-    crop: Share = 1.0
-    mean: Annotated[Many[Number], NOT_EMPTY] = (0.0,)
-    std: Annotated[Many[Positive], NOT_EMPTY] = (1.0,)
+    crop: Share = Field(
+        default=1.0, description="The share of the middle that is scaled to the input's size."
+    )
+    mean: Annotated[Many[Number], NOT_EMPTY] = Field(
+        default=(0.0,), description="One number to subtract, or one for each channel."
+    )
+    std: Annotated[Many[Positive], NOT_EMPTY] = Field(
+        default=(1.0,), description="One number to divide by, or one for each channel."
+    )
 
 
 class Accuracy(Table):
     data: Data = Field(description="name a folder of labelled images, a tensor file or a function")
     score: Share = Field(description="give the share of samples that must be right, such as 0.95")
-    top: Count = 1
-    compared: Count = 16
+    top: Count = Field(
+        default=1, description="A sample is right if its label is among this many highest scores."
+    )
+    compared: Count = Field(
+        default=16,
+        description="How many samples, spread over the set, must also agree with the float64 reference.",
+    )
 
 
 class Convergence(Table):
     data: Data = Field(description="name what it trains on: a folder, a tensor file or a function")
-    validation: Data | None = None
-    args: dict[str, Any] = Field(default_factory=dict)
-    steps: Count = 200
-    batch: Count = 32
-    optimizer: Annotated[str, spelled(_OPTIMIZERS)] = "adam"
-    learning_rate: Annotated[Number, Field(ge=0)] = 1e-3
-    seeds: Annotated[Set[Annotated[int, BeforeValidator(lambda n: whole_number(n, 0))]], NOT_EMPTY] = (0,)
-    loss: Annotated[Many[Number], BOUNDS] | None = None
-    accuracy: Annotated[Many[Share], BOUNDS] | None = None
+    validation: Data | None = Field(
+        default=None, description="The set on which the figures are taken. Default: `data`."
+    )
+    args: dict[str, Any] = Field(
+        default_factory=dict, description="What reduces the model; these override its own `args`."
+    )
+    steps: Count = Field(default=200, description="How many steps it trains for.")
+    batch: Count = Field(default=32, description="How many samples a step takes.")
+    optimizer: Annotated[str, spelled(_OPTIMIZERS)] = Field(
+        default="adam", description="`adam`, `adamw`, or `sgd` with momentum 0.9."
+    )
+    learning_rate: Annotated[Number, Field(ge=0)] = Field(default=1e-3, description="It stays constant.")
+    seeds: Annotated[Set[Annotated[int, BeforeValidator(lambda n: whole_number(n, 0))]], NOT_EMPTY] = Field(
+        default=(0,), description="One case each."
+    )
+    loss: Annotated[Many[Number], BOUNDS] | None = Field(
+        default=None, description="The most at the end, or `[least, most]`."
+    )
+    accuracy: Annotated[Many[Share], BOUNDS] | None = Field(
+        default=None, description="The least at the end, or `[least, most]`. Give this, `loss` or both."
+    )
 
     @property
     def targets(self) -> dict[str, tuple[float, float]]:
@@ -148,9 +176,14 @@ class Convergence(Table):
 
 
 class Speed(Table):
-    warmup: Count = 5
-    repeats: Count = 20
-    slowdown: Positive = 1.25
+    warmup: Count = Field(default=5, description="Calls that are not timed.")
+    repeats: Count = Field(
+        default=20, description="The fewest timed calls. Quick ones go on for half a second."
+    )
+    slowdown: Positive = Field(
+        default=1.25,
+        description="The multiple of the baseline that is still green. Shared runners may need more.",
+    )
 
     def mistakes(self) -> Iterator[Mistake]:
         if not 1 < self.slowdown <= 10:
@@ -161,8 +194,8 @@ class Speed(Table):
 class Training(Table):
     run: Text = Field(description="give the command that trains")
     metric: Line = Field(description='name the figure that the command prints, such as "accuracy"')
-    at_least: Number | None = None
-    at_most: Number | None = None
+    at_least: Number | None = Field(default=None, description="The least that the last figure may be.")
+    at_most: Number | None = Field(default=None, description="The most that the last figure may be.")
 
     @property
     def target(self) -> tuple[float, float]:
@@ -177,12 +210,25 @@ class Training(Table):
 
 
 class ModelTable(Table):
-    factory: Callable | None = None
-    args: dict[str, Any] = Field(default_factory=dict)
-    reference: Callable | None = None
-    hub: Annotated[Line, AfterValidator(_repository)] | None = None
-    revision: Annotated[Line, AfterValidator(_revision)] | None = None
-    checkpoint: RelativePath | None = None
+    factory: Callable | None = Field(
+        default=None, description='What makes the `torch.nn.Module`, such as `"nets.py:Cnn"`.'
+    )
+    args: dict[str, Any] = Field(
+        default_factory=dict,
+        description="Keywords for the factory, or changes to a hub model's configuration.",
+    )
+    reference: Callable | None = Field(
+        default=None, description="A factory of plain PyTorch, for a model that cannot run in float64."
+    )
+    hub: Annotated[Line, AfterValidator(_repository)] | None = Field(
+        default=None, description="The model's name on Hugging Face."
+    )
+    revision: Annotated[Line, AfterValidator(_revision)] | None = Field(
+        default=None, description="The full hash of its commit on Hugging Face."
+    )
+    checkpoint: RelativePath | None = Field(
+        default=None, description="The weights: a path, or with `hub` a file of that repository."
+    )
     inputs: Annotated[
         Many[Annotated[Input, BeforeValidator(lambda raw: {"shape": raw} if isinstance(raw, list) else raw)]],
         BeforeValidator(_shapes, json_schema_input_type=Many[Input | Shape]),
@@ -191,14 +237,18 @@ class ModelTable(Table):
     outputs: Annotated[Many[Shape], BeforeValidator(_shapes), NOT_EMPTY] = Field(
         description="give the shape of one sample's result, such as outputs = [1000]"
     )
-    batch: Count = 4
-    large: bool = False
-    finite_differences: bool = True
-    images: Images = Field(default_factory=Images)
-    accuracy: Accuracy | None = None
-    convergence: Convergence | None = None
-    speed: Speed = Field(default_factory=Speed)
-    training: Training | None = None
+    batch: Count = Field(default=4, description="The size of a batched call.")
+    large: bool = Field(
+        default=False, description="Whether its accuracy runs only in a suite that names that tier."
+    )
+    finite_differences: bool = Field(
+        default=True, description="Whether the model's own float64 backward must be the slope of its forward."
+    )
+    images: Images = Field(default_factory=Images, description="How pixels become inputs.")
+    accuracy: Accuracy | None = Field(default=None, description="What the tier `accuracy` needs.")
+    convergence: Convergence | None = Field(default=None, description="What the tier `convergence` needs.")
+    speed: Speed = Field(default_factory=Speed, description="What the tier `speed` needs.")
+    training: Training | None = Field(default=None, description="What the tier `training` needs.")
 
     @property
     def is_pretrained(self) -> bool:

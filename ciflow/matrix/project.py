@@ -68,14 +68,24 @@ Folder = Annotated[RelativePath, shaped(r"[\w.][\w./-]*", "a plain folder name",
 
 
 class Project(Table):
-    ciflow: Annotated[Line, AfterValidator(parse_source)] | None = None
-    python: Annotated[Line, AfterValidator(_python)] = "3.12"
-    torch: Annotated[str | bool | None, PlainValidator(_torch, json_schema_input_type=str | bool)] = None
+    ciflow: Annotated[Line, AfterValidator(parse_source)] | None = Field(
+        default=None, description="Where CI installs ciflow from: a pip URL, a checkout or a wheel."
+    )
+    python: Annotated[Line, AfterValidator(_python)] = Field(
+        default="3.12", description="The version of Python in CI: 3.11 or later."
+    )
+    torch: Annotated[str | bool | None, PlainValidator(_torch, json_schema_input_type=str | bool)] = Field(
+        default=None, description='A requirement such as `"torch==2.13.0"`, or `false`.'
+    )
     """None installs ciflow's own range, and only where a suite needs the oracle."""
-    submodules: bool = False
-    scripts_dir: Folder = ".ci"
-    docker_dir: Folder = "docker"
-    pins: dict[Annotated[str, BeforeValidator(str.lower)], Pin] = Field(default_factory=dict)
+    submodules: bool = Field(
+        default=False, description="Check out submodules for builds, tests and your own Dockerfile."
+    )
+    scripts_dir: Folder = Field(default=".ci", description="Where the scripts go.")
+    docker_dir: Folder = Field(default="docker", description="Where the Dockerfiles go.")
+    pins: dict[Annotated[str, BeforeValidator(str.lower)], Pin] = Field(
+        default_factory=dict, description='The commit of each action, as `"COMMIT # v7.0.1"`.'
+    )
 
     def pinned(self, action: str) -> str:
         return f"{action}@{self.pins.get(action) or default_pins()[action]}"

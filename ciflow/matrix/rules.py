@@ -62,18 +62,20 @@ Selector = Annotated[Many[Annotated[Line, AfterValidator(_expanded)]], NOT_EMPTY
 
 
 class RuleTable(Table):
-    op: Selector = ()
-    dtype: Selector = ()
-    os: Selector = ()
-    arch: Selector = ()
-    gpu: Selector = ()
-    backend: Selector = ()
-    library: Selector = ()
-    suite: Selector = ()
-    machine: Selector = ()
-    model: Selector = ()
-    tier: Selector = ()
-    case: Selector = ()
+    op: Selector = Field(default=(), description="Selects by op or family, or by a model's name.")
+    dtype: Selector = Field(default=(), description="Selects by a case's dtype.")
+    os: Selector = Field(default=(), description="Selects by the machine's `os`.")
+    arch: Selector = Field(default=(), description="Selects by the machine's `arch`.")
+    gpu: Selector = Field(default=(), description="Selects by the machine's `gpu`.")
+    backend: Selector = Field(default=(), description="Selects by the job's backend.")
+    library: Selector = Field(default=(), description="Selects by the suite's `library`.")
+    suite: Selector = Field(default=(), description="Selects by a suite's name.")
+    machine: Selector = Field(default=(), description="Selects by a machine's name.")
+    model: Selector = Field(default=(), description="Selects by a model's name.")
+    tier: Selector = Field(default=(), description="Selects by a tier of model suites.")
+    case: Selector = Field(
+        default=(), description="Selects by a case's id, such as `*/ties`, or by a test's."
+    )
 
     @property
     def selectors(self) -> dict[str, tuple[str, ...]]:
@@ -90,10 +92,12 @@ class ExceptionTable(RuleTable):
 
 
 class ToleranceTable(RuleTable):
-    atol: Amount = 0.0
-    rtol: Amount = 0.0
-    strict: bool = False
-    reason: Text = ""
+    atol: Amount = Field(default=0.0, description="The absolute part of `atol + rtol * abs(expected)`.")
+    rtol: Amount = Field(default=0.0, description="The relative part of `atol + rtol * abs(expected)`.")
+    strict: bool = Field(
+        default=False, description="Whether a tolerance holds even where it is below the op's own bound."
+    )
+    reason: Text = Field(default="", description="Why the rule is there, in a sentence or with a link.")
 
     def mistakes(self) -> Iterator[Mistake]:
         if not self.model_fields_set & {"atol", "rtol"}:

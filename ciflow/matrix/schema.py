@@ -18,7 +18,6 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from ciflow.matrix import suites
-from ciflow.matrix.descriptions import describe
 from ciflow.matrix.fields import Many, Table
 from ciflow.matrix.model import VERSION, Matrix
 from ciflow.matrix.rules import ExceptionTable, RuleTable, ToleranceTable
@@ -78,13 +77,13 @@ def _document() -> type[Table]:
         is_named = get_origin(hint) is Mapping
         table = get_args(hint)[-1] if is_named else next(iter(get_args(hint)), hint)
         if isinstance(table, type) and issubclass(table, Table):
-            about = Field(None, description=_summary(table))
+            about = Field(default=None, description=_summary(table))
             sections[name] = (dict[str, table] if is_named else table, about)  # type: ignore[valid-type]
     any_suite = reduce(operator.or_, _kinds())
-    about = Field(None, description=_summary(suites))
+    about = Field(default=None, description=_summary(suites))
     sections["suites"] = (dict[str, any_suite], about)  # type: ignore[valid-type]
     for name, rule in (("tolerance", ToleranceTable), ("skip", ExceptionTable), ("xfail", ExceptionTable)):
-        about = Field(None, description=f"[[{name}]]: a rule for the cases that its selectors match.")
+        about = Field(default=None, description=f"[[{name}]]: a rule for the cases that its selectors match.")
         sections[name] = (Many[rule], about)  # type: ignore[valid-type]
     return create_model("Document", __base__=Table, **sections)
 
@@ -126,8 +125,6 @@ class _Generator(GenerateJsonSchema):
         keys = table["properties"]
         table.pop("title", None)
         table.pop("description", None)
-        for key, text in describe(keys).items():
-            keys[key]["description"] = text
         if kind := _kinds().get(model):
             keys["kind"] = {**_one_of(Vocabulary("kind", [kind])), "description": _summary(model)}
         for base in _OFFERED.keys() & model.__mro__:

@@ -57,11 +57,21 @@ Environment = Annotated[dict[Variable, Value], AfterValidator(_distinct)]
 
 
 class Stage(Table):
-    env: Environment = Field(default_factory=dict)
-    secrets: Set[Variable] = ()
-    timeout_minutes: Count | None = None
-    steps: Many[Step] = ()
-    after: Many[Step] = ()
+    env: Environment = Field(
+        default_factory=dict,
+        description="Variables. Values are literal: neither `$HOME` nor `${{ }}` is expanded.",
+    )
+    secrets: Set[Variable] = Field(
+        default=(), description="Names of repository secrets, which become variables."
+    )
+    timeout_minutes: Count | None = Field(
+        default=None, description="The limit for the test or build step. Default: 60, or 270 for training."
+    )
+    steps: Many[Step] = Field(default=(), description="Actions steps that run before ciflow is installed.")
+    after: Many[Step] = Field(
+        default=(),
+        description="Actions steps that run at the end, with `if: always()` unless they say otherwise.",
+    )
 
     @property
     def default_timeout_minutes(self) -> int:

@@ -76,12 +76,13 @@ def test_a_list_of_kernels_in_the_docs_loads(name, tmp_path):
     ).entries
 
 
-def test_every_key_has_a_row_in_the_docs():
-    """The schema's descriptions come from the tables that start with the column `key`."""
+def test_every_key_has_a_description_and_a_row_in_the_docs():
     tables = SCHEMA["definitions"].items()
     keys = [(name, key, about) for name, table in tables for key, about in table["properties"].items()]
     assert [f"{name}.{key}" for name, key, about in keys if "description" not in about] == []
     manual = "".join(page.read_text() for page in PAGES)
+    first_cells = re.findall(r"^\|(.*?)\|", manual, re.MULTILINE)
+    assert {key for _, key, _ in keys} - set(re.findall(r"`(\w+)`", " ".join(first_cells))) == set()
     assert [name for name in SCHEMA["properties"] if not re.search(rf"[\[`]{name}\b", manual)] == []
 
 

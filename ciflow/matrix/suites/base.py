@@ -52,17 +52,30 @@ def _timings(value: Any, info: ValidationInfo) -> Timings:
 
 class Suite(Stage):
     kind: Annotated[str, AfterValidator(lambda kind: re.sub("[-_ ]", "", kind.lower()))] = "ops"
-    shards: Annotated[_Shards, PlainValidator(_shards, json_schema_input_type=_Shards)] = 1
-    shard_minutes: Positive = DEFAULT_SHARD_MINUTES
+    shards: Annotated[_Shards, PlainValidator(_shards, json_schema_input_type=_Shards)] = Field(
+        default=1, description='A number, or `"auto"`.'
+    )
+    shard_minutes: Positive = Field(
+        default=DEFAULT_SHARD_MINUTES,
+        description='With `"auto"`: the time that a shard\'s tests should take.',
+    )
     timings: Annotated[Timings, PlainValidator(_timings, json_schema_input_type=str)] = Field(
         default=FILE_NAME,
         validate_default=True,
         exclude=True,
         repr=False,
+        description="The file of durations: ciflow's own, or pytest-split's.",
     )
-    retries: Annotated[int, BeforeValidator(_retries)] = 0
-    build: Annotated[str, defined_in("builds")] | None = None
-    setup: Text | None = None
+    retries: Annotated[int, BeforeValidator(_retries)] = Field(
+        default=0,
+        description="How often a failure is tried again, in a fresh process. A pass then is `flaky`.",
+    )
+    build: Annotated[str, defined_in("builds")] | None = Field(
+        default=None, description="The build whose outputs it needs."
+    )
+    setup: Text | None = Field(
+        default=None, description="A command that runs before each shard. The tests see what it exports."
+    )
 
     needs_oracle: ClassVar[bool] = False
     """Whether running it takes the extra `run`."""

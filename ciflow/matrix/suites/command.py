@@ -24,7 +24,9 @@ def _pattern(text: str) -> str:
 
 class CommandSuite(ExternalSuite):
     run: Text = Field(description="give the command that runs the tests, in bash")
-    junit: Annotated[Set[Annotated[RelativePath, AfterValidator(_pattern)]], NOT_EMPTY] = ()
+    junit: Annotated[Set[Annotated[RelativePath, AfterValidator(_pattern)]], NOT_EMPTY] = Field(
+        default=(), description="The JUnit files that it writes: paths or globs."
+    )
 
     def facts(self) -> Facts:
         return {**super().facts(), **({} if self.junit else {"case": None})}

@@ -2,12 +2,16 @@
 
 from typing import Any, ClassVar
 
+from pydantic import Field
+
 from ciflow.matrix.fields import Text
 from ciflow.matrix.suites.base import Suite
 
 
 class ExternalSuite(Suite):
-    gpu_check: Text | None = None
+    gpu_check: Text | None = Field(
+        default=None, description="A bash script that fails without the GPU, in place of ciflow's own check."
+    )
 
     takes_tolerance: ClassVar[bool] = False
 

@@ -40,16 +40,29 @@ _DUMPED = PlainSerializer(lambda models: models, return_type=dict[str, ModelTabl
 
 
 class ModelsSuite(JudgedSuite):
-    backends: Annotated[Set[Annotated[Backend, spelled(BACKENDS)]], NOT_EMPTY] = (Backend.TORCH,)
-    library: Annotated[Line, AfterValidator(parse_library)] = Shipped.BUILTIN.value
+    backends: Annotated[Set[Annotated[Backend, spelled(BACKENDS)]], NOT_EMPTY] = Field(
+        default=(Backend.TORCH,), description="`torch`, or browsers."
+    )
+    library: Annotated[Line, AfterValidator(parse_library)] = Field(
+        default=Shipped.BUILTIN.value,
+        description="`builtin`, `inductor`, onnxruntime-web, or a Python adapter.",
+    )
     models: Annotated[
         dict[str, ModelTable], PlainValidator(_chosen, json_schema_input_type=Many[str]), _DUMPED
-    ] = Field(default_factory=lambda: "*", validate_default=True)
-    tiers: Annotated[Set[Annotated[Tier, spelled(TIERS)]], NOT_EMPTY] = ()
+    ] = Field(
+        default_factory=lambda: "*", validate_default=True, description="Names, globs and `!exclusions`."
+    )
+    tiers: Annotated[Set[Annotated[Tier, spelled(TIERS)]], NOT_EMPTY] = Field(
+        default=(), description="The tiers to run. Default: each model's tiers for pull requests."
+    )
     """None named means the quick ones, as far as each model declares them."""
-    case_timeout_seconds: Count = 600
-    baselines: RelativePath = "ciflow-baselines.json"
-    require_baseline: bool = True
+    case_timeout_seconds: Count = Field(default=600, description="When one step of a case counts as hung.")
+    baselines: RelativePath = Field(
+        default="ciflow-baselines.json", description="The file that speed compares with."
+    )
+    require_baseline: bool = Field(
+        default=True, description="Whether a case of speed is red if its device has no baseline."
+    )
 
     @property
     def in_browser(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from ciflow.matrix.fields import NOT_EMPTY, Line, Set, spelled
 from ciflow.matrix.source import Mistake
@@ -14,9 +14,15 @@ from ciflow.spec.platforms import BACKENDS, Backend
 
 
 class OpInfoSuite(JudgedSuite):
-    backends: Annotated[Set[Annotated[Backend, spelled(BACKENDS)]], NOT_EMPTY] = (Backend.TORCH,)
-    library: Annotated[Line, AfterValidator(parse_library)] = Shipped.BUILTIN.value
-    ops: Annotated[Set[Line], NOT_EMPTY] = ("*",)
+    backends: Annotated[Set[Annotated[Backend, spelled(BACKENDS)]], NOT_EMPTY] = Field(
+        default=(Backend.TORCH,), description="OpInfo runs on `torch` only."
+    )
+    library: Annotated[Line, AfterValidator(parse_library)] = Field(
+        default=Shipped.BUILTIN.value, description="An adapter, of which only `setup` is called."
+    )
+    ops: Annotated[Set[Line], NOT_EMPTY] = Field(
+        default=("*",), description="OpInfo's full names, globs and `!exclusions`."
+    )
     """Only torch knows these names, so they are checked when a shard starts."""
 
     def mistakes(self) -> Iterator[Mistake]:

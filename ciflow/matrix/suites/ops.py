@@ -45,8 +45,12 @@ class JudgedSuite(Suite):
     library: Annotated[Line, AfterValidator(parse_library)] = Field(
         description='name the code under test: the path of your adapter, or "builtin"'
     )
-    dtypes: Annotated[Set[Annotated[DType, spelled(DTYPES)]], NOT_EMPTY] = DEFAULT_DTYPES
-    case_timeout_seconds: Count = DEFAULT_CASE_TIMEOUT_SECONDS
+    dtypes: Annotated[Set[Annotated[DType, spelled(DTYPES)]], NOT_EMPTY] = Field(
+        default=DEFAULT_DTYPES, description="Each op or model runs in those of these dtypes that it has."
+    )
+    case_timeout_seconds: Count = Field(
+        default=DEFAULT_CASE_TIMEOUT_SECONDS, description="When a case counts as hung."
+    )
 
     needs_oracle: ClassVar[bool] = True
 
@@ -78,15 +82,31 @@ class JudgedSuite(Suite):
 
 
 class OpsSuite(JudgedSuite):
-    ops: Set[Annotated[str, AfterValidator(_op_pattern)]] = ("*",)
-    depth: Annotated[Depth, spelled(DEPTHS)] = Depth.SMOKE
-    arithmetic: Annotated[Arithmetic, spelled(ARITHMETICS)] = Arithmetic.F32
-    nonfinite: bool | None = None
-    gradients: bool = False
-    fuzz_minutes: Amount = 0
-    fuzz_max_elements: Count = DEFAULT_ELEMENTS
-    fixtures: Set[RelativePath] = ()
-    imports: dict[Line, RelativePath] = Field(default_factory=dict)
+    ops: Set[Annotated[str, AfterValidator(_op_pattern)]] = Field(
+        default=("*",), description="Names, families, globs and `!exclusions`. An op that is named must run."
+    )
+    depth: Annotated[Depth, spelled(DEPTHS)] = Field(
+        default=Depth.SMOKE, description="`full` adds bulk: more sizes, and tensors past the dispatch limit."
+    )
+    arithmetic: Annotated[Arithmetic, spelled(ARITHMETICS)] = Field(
+        default=Arithmetic.F32, description="`f16` if the code computes in f16 and does not only store it."
+    )
+    nonfinite: bool | None = Field(
+        default=None, description="Whether to run the cases with NaN and infinities. Default: on torch only."
+    )
+    gradients: bool = Field(default=False, description="On torch, also run backward.")
+    fuzz_minutes: Amount = Field(
+        default=0, description="How long each shard fuzzes after its catalogue cases."
+    )
+    fuzz_max_elements: Count = Field(
+        default=DEFAULT_ELEMENTS, description="The most elements in an input of a fuzzed case."
+    )
+    fixtures: Set[RelativePath] = Field(
+        default=(), description="Files or folders of fixtures, which run beside the catalogue."
+    )
+    imports: dict[Line, RelativePath] = Field(
+        default_factory=dict, description="For JavaScript: where a bare import is found."
+    )
 
     @property
     def fuzzing_takes_minutes(self) -> int:

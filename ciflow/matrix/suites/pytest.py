@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from ciflow.matrix.fields import Line, Many, spelled
 from ciflow.matrix.suites.external import ExternalSuite
@@ -20,5 +20,9 @@ def _argument(text: str) -> str:
 
 
 class PytestSuite(ExternalSuite):
-    args: Many[Annotated[Line, AfterValidator(_argument)]] = ()
-    keep_together: Annotated[Together, spelled(TOGETHER)] | None = None
+    args: Many[Annotated[Line, AfterValidator(_argument)]] = Field(
+        default=(), description="pytest's arguments, one an item. No shell reads them."
+    )
+    keep_together: Annotated[Together, spelled(TOGETHER)] | None = Field(
+        default=None, description="`file` or `class`: keeps each whole, in one shard."
+    )
