@@ -402,5 +402,5 @@ jobs:
         env:
           CHOSEN: ${{ needs.plan.outputs.count }}
           RESULTS: ${{ join(needs.*.result, ' ') }}
-          EARLIER: ${{ needs.earlier.outputs.verdict || needs.earlier.result != 'skipped' && 'unknown' || '' }}
+          EARLIER: ${{ needs.earlier.result != 'skipped' && (needs.earlier.outputs.verdict || 'unknown') || '' }}
         run: bash .ci/gate.sh "$CHOSEN" "$RESULTS" "$EARLIER"

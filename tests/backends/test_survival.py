@@ -54,7 +54,8 @@ def test_a_segfault_in_a_python_adapter_costs_one_case(tmp_path):
 
 
 def wait_for_results(folder, count):
-    eventually(lambda: sum(file.read_text().count("\n") for file in folder.glob("ciflow-results/*")) > count)
+    results = folder / "ciflow-results"
+    eventually(lambda: sum(file.read_text().count("\n") for file in results.glob("*.jsonl")) > count)
 
 
 @pytest.mark.parametrize("backend", ["chromium", "firefox"])

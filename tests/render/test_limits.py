@@ -35,7 +35,7 @@ def test_job_ids_stay_short_and_apart(project):
     suites = "".join(f"[suites.{name}]\n{keys}\n" for name in ("a", "a_b", long))
     flow = f'machines = ["c", "b_c", "{long}"]\nsuites = ["a", "a_b", "{long}"]'
     jobs = project.render(matrix_text(flow=flow, more=machines + suites)).workflow("gpu")["jobs"]
-    assert len(jobs) == 9 + 2
+    assert len(jobs) == 9 + 3
     assert all(re.fullmatch(r"[a-z][\w-]{0,95}", id) for id in jobs)
 
 
