@@ -23,7 +23,7 @@ SCRIPT = Path(__file__).with_name("evaluate.mjs").read_text()
 def check(page, case) -> None:
     call = case.call()
     expected = case.expected(call, Precision(webgpu=True))
-    for dispatch in kernel_for(Task(call, expected.form), frozenset()).dispatches:
+    for dispatch in kernel_for(Task(call, expected.specs), frozenset()).dispatches:
         request = {
             "id": dispatch.shader.id,
             "source": dispatch.shader.source,

@@ -1,7 +1,7 @@
 """The cases that ciflow and its baselines all run."""
 
 from ciflow.spec.dtypes import DType
-from ciflow.spec.units import parse_unit, select_ops, units_of
+from ciflow.spec.units import CATALOGUE, parse_unit, select_ops, units_of
 from ciflow.truth.fuzz.case import fuzzed_case
 
 OPS = ("unary", "binary")
@@ -12,4 +12,5 @@ UNITS = units_of(select_ops(OPS), [DType.F32])
 
 def case_at(place: int):
     number, unit = divmod(place, len(UNITS))
-    return fuzzed_case(*parse_unit(UNITS[unit]), SEED, number, MAX_ELEMENTS, nonfinite=False)
+    op, dtype = parse_unit(UNITS[unit])
+    return fuzzed_case(CATALOGUE[op], dtype, SEED, number, MAX_ELEMENTS, nonfinite=False)

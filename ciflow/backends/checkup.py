@@ -59,7 +59,7 @@ def check(name: str, target: Target) -> Checkup:
 def _add(supervisor: Supervisor) -> None:
     x = Tensor.of([1, 2], DType.F32)
     call = Call(op="add", dtype=DType.F32, attrs=OPS["add"].attrs, inputs=(x, x))
-    [(_, outcome)] = supervisor.run([[Task(call, TensorSpec(x.dtype, x.shape))]])
+    [(_, outcome)] = supervisor.run([[Task(call, (TensorSpec(x.dtype, x.shape),))]])
     answer = outcome.reason if isinstance(outcome, NotComputed) else outcome.outputs[0].values().tolist()
     if answer != [2, 4]:
         raise CannotRun(

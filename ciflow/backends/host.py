@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from ciflow.spec.errors import BadInput
 from ciflow.spec.platforms import OS, Backend, Gpu
+from ciflow.spec.units import CATALOGUE, KnownOps
 from ciflow.truth.calls import Outcome, Task
 
 START_SECONDS = 120
@@ -27,6 +28,7 @@ class Target:
     device: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     """Suite keys that only some backends or libraries read."""
+    ops: KnownOps = field(default_factory=lambda: CATALOGUE, repr=False)
 
     def library_path(self) -> Path:
         if not (path := self.folder / self.library).is_file():

@@ -18,6 +18,7 @@ from ciflow.spec.errors import BadInput, Finding, InvalidFile
 from ciflow.spec.libraries import Shipped
 from ciflow.spec.platforms import BACKENDS, Backend
 from ciflow.spec.rules import Rules
+from ciflow.spec.units import KnownOps
 
 BackendOption = Annotated[
     str | None,
@@ -43,13 +44,14 @@ NonfiniteOption = Annotated[
 CaseTimeoutOption = Annotated[int | None, typer.Option(metavar="SECONDS", help="When a case counts as hung.")]
 
 
-def adhoc_job(backend: str, device: str | None, **keys: Any) -> Job:
+def adhoc_job(backend: str, device: str | None, known: KnownOps, **keys: Any) -> Job:
     """`keys` are those of an ops suite; None stands for a flag that was not given."""
     chosen = BACKENDS.parse(backend)
     if device is not None and chosen is not Backend.TORCH:
         raise BadInput(f"--device names a torch device, and the backend is {chosen}")
     raw = {"library": Shipped.BUILTIN, **{key: value for key, value in keys.items() if value is not None}}
-    checked = check_table(OpsSuite, {**raw, "backends": chosen}, (), Context(folder=Path.cwd(), names={}))
+    context = Context(folder=Path.cwd(), names={}, ops=known)
+    checked = check_table(OpsSuite, {**raw, "backends": chosen}, (), context)
     if checked.mistakes:
         raise InvalidFile([Finding(message=found.message, help=found.help) for found in checked.mistakes])
     assert checked.table is not None

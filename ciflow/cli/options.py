@@ -1,6 +1,7 @@
 """Options that several commands take, and turning them into a matrix and a plan."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
@@ -15,6 +16,7 @@ from ciflow.plan.planner import EVERYTHING, Plan, Selection, make_plan, plan_war
 from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.ops import OPS, Family
+from ciflow.spec.units import CATALOGUE, KnownOps
 
 MatrixOption = Annotated[
     Path | None,
@@ -73,6 +75,13 @@ def open_matrix(path: Path | None) -> Matrix:
             )
         path = Path(os.path.relpath(found))
     return load_matrix(path)
+
+
+def known_ops(path: Path | None = None) -> KnownOps:
+    """For a run that needs no matrix file. The nearest is read only if it adds ops or cases."""
+    found = path or find_matrix(Path.cwd())
+    is_needed = path or (found and re.search(rb"(?im)^\s*\[+\s*(ops|case)\b", found.read_bytes()))
+    return open_matrix(path).ops if is_needed else CATALOGUE
 
 
 def tested_units(path: Path) -> dict[str, list[str]]:

@@ -8,7 +8,6 @@ import torch
 from ciflow.libraries.torch_blocks import dequantize, quantize
 from ciflow.spec.dtypes import BLOCKS, DType
 from ciflow.spec.ops import OPS
-from ciflow.truth.calls import is_weight
 from ciflow.truth.pytorch import call_pytorch
 
 
@@ -30,9 +29,7 @@ def run(call: Any) -> list[torch.Tensor]:
 
 def function_for(op: str, dtype: DType, attrs: Mapping[str, Any]) -> Callable[..., torch.Tensor]:
     """A function of the tensors alone, which a compiler can trace."""
-    in_blocks = [
-        dtype in BLOCKS and is_weight(OPS[op], position) for position in range(len(OPS[op].operands))
-    ]
+    in_blocks = [dtype in BLOCKS and OPS[op].is_weight(position) for position in range(len(OPS[op].operands))]
 
     def function(*inputs: torch.Tensor) -> torch.Tensor:
         if op == "quantize":

@@ -28,6 +28,17 @@ class Buffer(StrEnum):
 
 
 @dataclass(frozen=True)
+class LaterOutput:
+    """A result after the first. It starts poisoned."""
+
+    number: int
+
+
+Content = Buffer | LaterOutput | int | bytes
+"""A buffer, the position of an input, or constant data."""
+
+
+@dataclass(frozen=True)
 class Shader:
     name: str
     """What compile errors call it."""
@@ -49,8 +60,7 @@ class Shader:
 class Binding(NamedTuple):
     number: int
     access: Access
-    content: Buffer | int | bytes
-    """A buffer, the position of an input, or constant data."""
+    content: Content
     group: int = 0
 
 

@@ -13,6 +13,7 @@ from ciflow.matrix.source import Mistake
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import Vocabulary, quoted
 from ciflow.spec.timings import Timings
+from ciflow.spec.units import CATALOGUE, KnownOps
 
 Item = TypeVar("Item")
 
@@ -24,6 +25,7 @@ class Context:
     folder: Path
     names: Mapping[str, Vocabulary[str]]
     """The names that the file defines, by section."""
+    ops: KnownOps = field(default_factory=lambda: CATALOGUE)
     has_opinfo: bool = False
     """Whether rules may name ops that only PyTorch knows."""
     timings: dict[str, Timings] = field(default_factory=dict)

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ciflow.matrix.build import Build
+from ciflow.matrix.case_table import CaseTable
 from ciflow.matrix.checks import check_flows, check_size
 from ciflow.matrix.fields import Context, folded_key, whole_number
 from ciflow.matrix.flow import Flow
 from ciflow.matrix.machine import Machine
 from ciflow.matrix.model import VERSION, Matrix
 from ciflow.matrix.model_table import ModelTable
+from ciflow.matrix.op_table import OpTable
 from ciflow.matrix.project import Project
 from ciflow.matrix.rules import ExceptionTable, ToleranceTable
 from ciflow.matrix.source import KeyPath, Mistake, Source
@@ -20,12 +23,14 @@ from ciflow.matrix.suites import kind_of, model_of
 from ciflow.matrix.validation import Model, check_table, unknown_key
 from ciflow.spec.errors import BadInput, InvalidFile
 from ciflow.spec.names import Vocabulary, closest, quoted
+from ciflow.spec.ops import OPS
 from ciflow.spec.rules import Rules
+from ciflow.spec.units import KnownOps
 
 FILE_NAME = "matrix.toml"
 
-_NAMED_SECTIONS = ("machines", "builds", "models", "suites", "flows")
-_SECTIONS = ["version", "project", *_NAMED_SECTIONS, "tolerance", "skip", "xfail"]
+_NAMED_SECTIONS = ("machines", "builds", "ops", "models", "suites", "flows")
+_SECTIONS = ["version", "project", *_NAMED_SECTIONS, "case", "tolerance", "skip", "xfail"]
 
 # A name becomes part of file names, git tags, image tags, labels and job ids, whose parts dots separate.
 _SAFE_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_-]{0,38}[A-Za-z0-9])?")
@@ -52,6 +57,7 @@ def parse_matrix(source: Source, path: Path) -> Matrix:
             project=reader.table(Project, reader.sections.get("project", {}), ("project",)) or Project(),
             machines=reader.named("machines", lambda _: Machine),
             builds=reader.named("builds", lambda _: Build),
+            ops=reader.ops(),
             models=reader.models(),
             suites=reader.named("suites", model_of),
             flows=reader.named("flows", lambda _: Flow),
@@ -121,6 +127,26 @@ class _Reader:
             if (table := self.table(model, raw, (section, name))) is not None:
                 tables[name.lower()] = table
         return dict(sorted(tables.items()))
+
+    def ops(self) -> KnownOps:
+        """Read before the suites and the rules, which name them. One with mistakes is still a name."""
+        tables, folder = self.named("ops", lambda _: OpTable), self._context.folder
+        own = [
+            tables[name].op(name, folder) if name in tables else replace(OPS["cat"], name=name, family=None)
+            for name in self._context.names["ops"].names
+        ]
+        self._context = replace(self._context, ops=KnownOps(own))
+        known, before = KnownOps(own), len(self.mistakes)
+        cases = list(self.listed("case", CaseTable))
+        for index, (_, table) in enumerate(cases if len(self.mistakes) == before else ()):
+            op = known[table.op.name]
+            if any(case.name == table.name for case in op.cases):
+                self.mistakes.append(
+                    Mistake(("case", index, "name"), f"{op.name} has two cases of this name")
+                )
+            known[op.name] = replace(op, cases=(*op.cases, table.case()))
+        self._context = replace(self._context, ops=known)
+        return known
 
     def models(self) -> dict[str, ModelTable]:
         """Read before the suites, which hold the models that they run."""

@@ -16,6 +16,7 @@ from ciflow.matrix.suites.base import Suite
 from ciflow.spec.names import glob_matches
 from ciflow.spec.platforms import OS, Arch, Backend, Gpu
 from ciflow.spec.rules import Rules
+from ciflow.spec.units import KnownOps
 
 VERSION = 1
 
@@ -92,6 +93,7 @@ class Matrix:
     project: Project
     machines: Mapping[str, Machine]
     builds: Mapping[str, Build]
+    ops: KnownOps
     models: Mapping[str, ModelTable]
     suites: Mapping[str, Suite]
     flows: Mapping[str, Flow]

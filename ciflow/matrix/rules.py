@@ -21,7 +21,7 @@ def _ops(pattern: str, context: Context) -> Iterable[str]:
     """A name that may be OpInfo's is kept as it stands, for the shard to check. A model counts as an op."""
     models = {name for name in context.names["models"].names if glob_matches(pattern, name)}
     try:
-        named = ops_named(pattern)
+        named = ops_named(pattern, context.ops)
     except BadInput:
         if context.has_opinfo and (is_glob(pattern) or not models):
             return [pattern]

@@ -18,8 +18,10 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from ciflow.matrix import suites
+from ciflow.matrix.case_table import CaseTable
 from ciflow.matrix.fields import Many, Table
 from ciflow.matrix.model import VERSION, Matrix
+from ciflow.matrix.op_table import OpTable
 from ciflow.matrix.rules import ExceptionTable, RuleTable, ToleranceTable
 from ciflow.matrix.suites.base import Suite
 from ciflow.matrix.suites.ops import OpsSuite
@@ -79,6 +81,8 @@ def _document() -> type[Table]:
         if isinstance(table, type) and issubclass(table, Table):
             about = Field(default=None, description=_summary(table))
             sections[name] = (dict[str, table] if is_named else table, about)  # type: ignore[valid-type]
+    sections["ops"] = (dict[str, OpTable], Field(None, description=_summary(OpTable)))
+    sections["case"] = (Many[CaseTable], Field(None, description=_summary(CaseTable)))
     any_suite = reduce(operator.or_, _kinds())
     about = Field(default=None, description=_summary(suites))
     sections["suites"] = (dict[str, any_suite], about)  # type: ignore[valid-type]

@@ -86,7 +86,7 @@ class Job:
         if not isinstance(self.suite, OpsSuite):
             return []
         tested = {unit.partition("/")[0] for unit in self.all_units or ()}
-        own = named_outright(self.suite.ops)
+        own = named_outright(self.suite.ops, self.suite.known_ops)
         # An op with no case at all has none for a rule to skip.
         rules = [rule for rule in self.rules.skip if "case" not in rule.selectors]
         return sorted(

@@ -1,6 +1,6 @@
 """Making the plan: which jobs each flow has."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ciflow.matrix.checks import too_large
@@ -54,7 +54,7 @@ class Plan:
 def make_plan(matrix: Matrix, selection: Selection = EVERYTHING) -> Plan:
     suite_names = Vocabulary("suite", matrix.suites)
     chosen = {name for pattern in selection.suites for name in suite_names.select(pattern)}
-    ops = _without_models(selection.ops, matrix.models)
+    ops = _without_models(selection.ops, matrix)
     units = {
         name: suite.units(selection.ops if suite.kind == "models" else ops)
         for name, suite in matrix.suites.items()
@@ -75,18 +75,18 @@ def make_plan(matrix: Matrix, selection: Selection = EVERYTHING) -> Plan:
     return Plan(jobs=dict(sorted(maker.jobs.items())), flows=flows, dropped=dropped)
 
 
-def _without_models(patterns: Sequence[str], models: Collection[str]) -> list[str]:
+def _without_models(patterns: Sequence[str], matrix: Matrix) -> list[str]:
     """The patterns as a suite of ops takes them. To choose only models is to choose no op."""
-    kept = [pattern for pattern in patterns if not _names_only_models(split_exclusion(pattern)[1], models)]
+    kept = [pattern for pattern in patterns if not _names_only_models(split_exclusion(pattern)[1], matrix)]
     chooses, still_chooses = (any(not split_exclusion(one)[0] for one in some) for some in (patterns, kept))
     return [*kept, "!*"] if chooses and not still_chooses else kept
 
 
-def _names_only_models(pattern: str, models: Collection[str]) -> bool:
+def _names_only_models(pattern: str, matrix: Matrix) -> bool:
     try:
-        ops_named(pattern)
+        ops_named(pattern, matrix.ops)
     except BadInput:
-        return any(glob_matches(pattern, name) for name in models)
+        return any(glob_matches(pattern, name) for name in matrix.models)
     return False
 
 
@@ -112,7 +112,7 @@ class _JobMaker:
         }
         tested = {name: {unit.partition("/")[0] for unit in kept or ()} for name, kept in units.items()}
         # A suite answers for the named ops that it has, and every suite for those that none has.
-        asked = frozenset(named_outright(selection.ops)) - matrix.models.keys()
+        asked = frozenset(named_outright(selection.ops, matrix.ops)) - matrix.models.keys()
         nowhere = asked.difference(*tested.values())
         # Which ops a suite's fixtures have is not known here. Among several, the flow's report finds out.
         stored = {name for name in units if getattr(matrix.suites[name], "fixtures", ())}

@@ -26,7 +26,7 @@ def check_against(report: Report, matrix: Matrix, jobs: Collection[Job]) -> None
         ]
 
 
-def check_selection(report: Report, selection: Selection, leaves_jobs_out: bool) -> None:
+def check_selection(report: Report, matrix: Matrix, selection: Selection, leaves_jobs_out: bool) -> None:
     """For a whole flow. A job that the selection narrowed says so itself."""
     if leaves_jobs_out:
         report.partial |= {key: sorted(patterns) for key, patterns in vars(selection).items() if patterns}
@@ -34,7 +34,7 @@ def check_selection(report: Report, selection: Selection, leaves_jobs_out: bool)
         skipped = {result.op for job in report.jobs for result in job.having({Status.SKIP})}
         blamed = {op for job in report.jobs for header in job.headers for op in header.named or ()}
         ran = set().union(*map(ops_that_ran, report.jobs))
-        for op in sorted(named_outright(selection.ops) - ran - skipped - blamed):
+        for op in sorted(named_outright(selection.ops, matrix.ops) - ran - skipped - blamed):
             report.problems.append(f"{op} is named, and no job of this flow tests it")
 
 

@@ -1,12 +1,13 @@
 """The catalogue's ops: names, families, dtypes and PyTorch's signatures."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from ciflow.spec.dtypes import BLOCKS, FLOATS, INTEGERS, DType
+from ciflow.spec.errors import BadInput
 
 
 class Family(StrEnum):
@@ -30,6 +31,14 @@ REQUIRED: Any = object()
 """Stands for the default of an attribute that has none."""
 
 
+class ListedCase(NamedTuple):
+    """A [[case]] of matrix.toml."""
+
+    name: str
+    shapes: tuple[tuple[int, ...], ...]
+    attrs: Mapping[str, Any]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Op:
     """`operands` names the tensor arguments: "bias?" is optional and "tensors*" repeats.
@@ -38,10 +47,12 @@ class Op:
     """
 
     name: str
-    family: Family
+    family: Family | None
+    """None for an op of the user's."""
     dtypes: tuple[DType, ...]
     operands: tuple[str, ...]
     attrs: Mapping[str, Any]
+    cases: tuple[ListedCase, ...] = ()
 
     @cached_property
     def in_place(self) -> bool:
@@ -62,6 +73,31 @@ class Op:
 
     def operand(self, position: int) -> str:
         return self.operands[min(position, len(self.operands) - 1)].rstrip("?*")
+
+    def is_index(self, position: int) -> bool:
+        """Whether PyTorch takes it as int64."""
+        return self.operand(position) == "index"
+
+    def is_weight(self, position: int) -> bool:
+        """Whether this operand arrives as blocks in a quantized case."""
+        if self.family is Family.LINALG or self.name == "embedding":
+            return position == (0 if self.name == "matmul" else 1)
+        return self.name != "quantize"
+
+    def fixed_dtype(self, position: int) -> DType | None:
+        """That of an input which does not take the case's."""
+        if self.is_index(position):
+            return DType.I32
+        return DType.BOOL if self.operand(position) in ("condition", "mask") else None
+
+    def operand_dtype(self, dtype: DType, position: int) -> DType:
+        """The dtype of an input in a case of `dtype`. An attention mask may also be bool."""
+        is_widened = dtype in BLOCKS and not self.is_weight(position)
+        return self.fixed_dtype(position) or (DType.F32 if is_widened else dtype)
+
+    def check_shapes(self, shapes: Sequence[Sequence[int]]) -> None:
+        if not self.takes(len(shapes)):
+            raise BadInput(f"{self.name} takes {', '.join(self.operands)}, and {len(shapes)} are given")
 
     def takes(self, count: int) -> bool:
         least = sum(not name.endswith("?") for name in self.operands)

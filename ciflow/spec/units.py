@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from enum import StrEnum
+from functools import cached_property, partial
 
 from ciflow.spec.dtypes import DTYPES, DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import Vocabulary, is_glob, quoted
-from ciflow.spec.ops import OPS, Family
+from ciflow.spec.ops import OPS, Family, Op
 
 
 class Depth(StrEnum):
@@ -44,25 +45,40 @@ _FAMILY_SPELLINGS = {
     "conv": Family.CONVOLUTION.value,
 }
 
-OP_NAMES = Vocabulary("op", OPS, _OP_SPELLINGS)
-_OPS_AND_FAMILIES = Vocabulary("op", [*OPS, *map(str, Family)], _OP_SPELLINGS | _FAMILY_SPELLINGS)
+
+class KnownOps(dict[str, Op]):
+    """The catalogue's ops and a project's own, which hide any op, family or spelling of their name."""
+
+    def __init__(self, own: Iterable[Op] = ()) -> None:
+        super().__init__({**OPS, **{op.name: op for op in own}})
+
+    @cached_property
+    def names(self) -> Vocabulary[str]:
+        return Vocabulary("op", self, _OP_SPELLINGS)
+
+    @cached_property
+    def names_and_families(self) -> Vocabulary[str]:
+        return Vocabulary("op", [*self, *map(str, Family)], _OP_SPELLINGS | _FAMILY_SPELLINGS)
 
 
-def ops_named(pattern: str) -> frozenset[str]:
+CATALOGUE = KnownOps()
+
+
+def ops_named(pattern: str, known: KnownOps = CATALOGUE) -> frozenset[str]:
     """The ops that a name, a family or a glob stands for."""
     if is_glob(pattern):
-        return OP_NAMES.select(pattern)
-    name = _OPS_AND_FAMILIES.parse(pattern)
-    return frozenset(op.name for op in OPS.values() if name in (op.name, op.family))
+        return known.names.select(pattern)
+    name = known.names_and_families.parse(pattern)
+    return frozenset([name] if name in known else (op.name for op in known.values() if op.family == name))
 
 
-def named_outright(patterns: Sequence[str]) -> set[str]:
+def named_outright(patterns: Sequence[str], known: KnownOps = CATALOGUE) -> set[str]:
     """The ops that stand in the list by their own names, and that it does not exclude."""
     excluded = [rest for excludes, rest in map(split_exclusion, patterns) if excludes]
-    named = set(filter(None, map(OP_NAMES.find, patterns)))
+    named = set(filter(None, map(known.names.find, patterns)))
     for pattern in excluded:
         with suppress(BadInput):  # it may be a model's
-            named -= ops_named(pattern)
+            named -= ops_named(pattern, known)
     return named
 
 
@@ -83,22 +99,22 @@ def selected(
     return (included or set(every)) - excluded
 
 
-def select_ops(patterns: Iterable[str]) -> tuple[str, ...]:
-    return tuple(sorted(selected(patterns, ops_named, OPS)))
+def select_ops(patterns: Iterable[str], known: KnownOps = CATALOGUE) -> tuple[str, ...]:
+    return tuple(sorted(selected(patterns, partial(ops_named, known=known), known)))
 
 
-def units_of(ops: Iterable[str], dtypes: Iterable[DType]) -> tuple[str, ...]:
+def units_of(ops: Iterable[str], dtypes: Iterable[DType], known: KnownOps = CATALOGUE) -> tuple[str, ...]:
     """Pairs that do not exist, such as softmax on i32, drop out."""
     wanted = set(dtypes)
-    return tuple(sorted({f"{op}/{dtype}" for op in ops for dtype in OPS[op].dtypes if dtype in wanted}))
+    return tuple(sorted({f"{op}/{dtype}" for op in ops for dtype in known[op].dtypes if dtype in wanted}))
 
 
-def parse_unit(text: str) -> tuple[str, DType]:
+def parse_unit(text: str, known: KnownOps = CATALOGUE) -> tuple[str, DType]:
     """The op and dtype at the start of a unit or a case id."""
     op_text, _, rest = text.partition("/")
     if not rest:
         raise BadInput(f"{quoted(text)} does not start with op/dtype", "an id looks like add/f32/size-65")
-    op, dtype = OP_NAMES.parse(op_text), DTYPES.parse(rest.partition("/")[0])
-    if dtype not in OPS[op].dtypes:
-        raise BadInput(f"{op} has no {dtype} cases", f"its dtypes are {', '.join(OPS[op].dtypes)}")
+    op, dtype = known.names.parse(op_text), DTYPES.parse(rest.partition("/")[0])
+    if dtype not in known[op].dtypes:
+        raise BadInput(f"{op} has no {dtype} cases", f"its dtypes are {', '.join(known[op].dtypes)}")
     return op, dtype

@@ -47,7 +47,7 @@ Case = TypeVar("Case", bound=Listed)
 class Check:
     """What the oracle makes of a case."""
 
-    output: TensorSpec
+    outputs: tuple[TensorSpec, ...]
     grade: Callable[[Outcome, CaseResult], CaseResult]
     """Gives a result its verdict. That of an outcome that was not computed is already in it."""
 
@@ -94,6 +94,7 @@ def target_of(options: ShardOptions) -> Target:
         gpu=job.machine.gpu if job.machine else None,
         device=job.machine.torch_device if job.machine else options.device,
         options=job.suite.model_dump(mode="json"),
+        ops=job.suite.known_ops,
     )
 
 
@@ -136,7 +137,7 @@ class Runner(Generic[Case]):
             for case in upcoming:
                 call = case.call()
                 if isinstance(check := self._check(case, call), Check):
-                    yield _Prepared(call, check.output, case, check)
+                    yield _Prepared(call, check.outputs, case, check)
                 else:
                     unprepared.append((case, _line(case, call, check)))
                     # With no batch to wait for, they and their inputs would pile up.

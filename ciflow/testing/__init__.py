@@ -3,5 +3,6 @@
 from ciflow.libraries.eager import run as eager
 from ciflow.testing.catalogue import Case, cases
 from ciflow.testing.comparison import assert_close
+from ciflow.testing.own_ops import define_op
 
-__all__ = ["Case", "assert_close", "cases", "eager"]
+__all__ = ["Case", "assert_close", "cases", "define_op", "eager"]

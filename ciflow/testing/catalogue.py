@@ -1,5 +1,6 @@
 """Catalogue cases as test parameters."""
 
+import unittest
 from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import Any
@@ -11,15 +12,17 @@ from ciflow.backends.torch.catalogue import CallTrial
 from ciflow.backends.torch.device import synchronize
 from ciflow.spec.dtypes import DEFAULT_DTYPES, DTYPES
 from ciflow.spec.errors import BadInput
+from ciflow.spec.own_ops import OwnOp
 from ciflow.spec.results import Status
 from ciflow.spec.rules import Tolerance
-from ciflow.spec.units import DEPTHS, select_ops, units_of
+from ciflow.spec.units import DEPTHS, KnownOps, select_ops, units_of
 from ciflow.truth.calls import Task
-from ciflow.truth.cases import CatalogueCase, Scope, cases_of
+from ciflow.truth.catalogue import CatalogueCase, Scope, cases_of
 from ciflow.truth.expected import Expected, Precision
 from ciflow.truth.explain import signature
 from ciflow.truth.fuzz.case import DrawnCase
 from ciflow.truth.judge import judge
+from ciflow.truth.vacuity import VacuityTracker
 
 
 class Case:
@@ -67,26 +70,46 @@ class Case:
         trial.run()
         synchronize(torch.device(device))
         verdict = judge(self._case.call(), expected.under(rule), trial.outcome())
+        if verdict.status is Status.SKIP:
+            raise unittest.SkipTest(f"{self.id}: {verdict.reason}")
         if verdict.status is not Status.PASS:
             raise AssertionError(f"{self.id}: {verdict.reason}")
 
     def _trial(self, library: ModuleType, device: str) -> tuple[CallTrial, Expected]:
         call = self._case.call()
         expected = self._case.expected(call, Precision(webgpu=False))
-        return CallTrial(library, Task(call, expected.form), torch.device(device)), expected
+        return CallTrial(library, Task(call, expected.specs), torch.device(device)), expected
 
 
 def cases(
-    ops: str | Iterable[str] = "*",
+    ops: str | OwnOp | Iterable[str | OwnOp] = "*",
     dtypes: str | Iterable[str] = DEFAULT_DTYPES,
     *,
     depth: str = "smoke",
     gradients: bool = False,
 ) -> list[Case]:
     """The cases that a torch suite with these keys has, for `pytest.mark.parametrize`."""
-    names, types = ([given] if isinstance(given, str) else list(given) for given in (ops, dtypes))
+    given = [ops] if isinstance(ops, str | OwnOp) else list(ops)
+    known = KnownOps(op for op in given if isinstance(op, OwnOp))
+    names = [op if isinstance(op, str) else op.name for op in given]
+    types = [dtypes] if isinstance(dtypes, str) else list(dtypes)
     # pytest skips a test that has no parameters, which would be green.
-    if not names or not (units := units_of(select_ops(names), map(DTYPES.parse, types))):
+    if not names or not (units := units_of(select_ops(names, known), map(DTYPES.parse, types), known)):
         raise BadInput(f"no op among {names} has a dtype among {[str(name) for name in types]}")
     scope = Scope(depth=DEPTHS.parse(depth), nonfinite=True, views=True, gradients=gradients)
-    return [Case(case) for unit in units for case in cases_of(unit, scope)]
+    listed = [cases_of(unit, scope, known) for unit in units]
+    for unit_cases in listed:
+        if isinstance(unit_cases[0].record, OwnOp):
+            _check_not_vacuous(unit_cases)
+    return [Case(case) for unit_cases in listed for case in unit_cases]
+
+
+def _check_not_vacuous(unit_cases: Iterable[CatalogueCase]) -> None:
+    """A shard does this as it goes. Here each case is a test of its own, so it is done beforehand."""
+    vacuity, has_compared = VacuityTracker(), False
+    for case in unit_cases:
+        vacuity.observe(call := case.call(), expected := case.expected(call, Precision(webgpu=False)))
+        has_compared |= expected.is_certain_somewhere
+        if has_compared and not vacuity.doubts(case.op, case.dtype):
+            return
+    raise BadInput(next(vacuity.problems(), f"the reference of {case.op} has no certain value on any case"))

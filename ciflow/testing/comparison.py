@@ -12,16 +12,29 @@ from ciflow.truth.expected import Expected, flat_tolerance
 from ciflow.truth.judge import compare
 
 
-def assert_close(got: Any, expected: Any, *, atol: float = 0.0, rtol: float = 0.0) -> None:
+def assert_close(
+    got: Any, expected: Any, *, atol: float = 0.0, rtol: float = 0.0, check_dtype: bool = False
+) -> None:
     """Each element within `atol + rtol * |expected|`; NaN must meet NaN. Takes tensors, arrays and lists.
 
     It fails where the shapes differ, and where the two share memory: after `x.abs_()` and a reference that
-    also worked on `x`, they would be equal whatever either did. The dtypes may differ, so that `expected`
-    can be float64.
+    also worked on `x`, they would be equal whatever either did. Unless `check_dtype` is set, the dtypes
+    may differ, so that `expected` can be float64. Tuples or lists of tensors are compared pair by pair.
     """
     __tracebackhide__ = True
     if not (0 <= atol < math.inf and 0 <= rtol < math.inf):
         raise ValueError(f"atol and rtol must be finite, 0 or more; found {atol} and {rtol}")
+    if _holds_tensors(got) and _holds_tensors(expected):
+        if len(got) != len(expected):
+            raise AssertionError(f"got {len(got)} tensors, expected {len(expected)}")
+        for number, pair in enumerate(zip(got, expected, strict=True)):
+            try:
+                assert_close(*pair, atol=atol, rtol=rtol, check_dtype=check_dtype)
+            except AssertionError as error:
+                raise AssertionError(f"result {number}: {error}") from None
+        return
+    if check_dtype and _dtype(got) != _dtype(expected):
+        raise AssertionError(f"wrong dtype: got {_dtype(got)}, expected {_dtype(expected)}")
     mine, theirs = _extent(got), _extent(expected)
     if got is expected or (
         mine and theirs and mine[0] == theirs[0] and mine[1] < theirs[2] and theirs[1] < mine[2]
@@ -38,6 +51,14 @@ def assert_close(got: Any, expected: Any, *, atol: float = 0.0, rtol: float = 0.
     )
     if verdict.status is not Status.PASS:
         raise AssertionError(verdict.reason)
+
+
+def _holds_tensors(x: Any) -> bool:
+    return isinstance(x, list | tuple) and any(isinstance(item, torch.Tensor | np.ndarray) for item in x)
+
+
+def _dtype(x: Any) -> str:
+    return str((x if isinstance(x, torch.Tensor) else np.asarray(x)).dtype).removeprefix("torch.")
 
 
 def _extent(x: Any) -> tuple[str, int, int] | None:

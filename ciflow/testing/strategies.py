@@ -1,11 +1,13 @@
 """Hypothesis strategies for an op's inputs. Importing this needs the package hypothesis."""
 
+from hypothesis import assume
 from hypothesis import strategies as st
 
 from ciflow.spec.fuzzing import fewest_elements
-from ciflow.spec.ops import OPS
-from ciflow.spec.units import parse_unit
+from ciflow.spec.own_ops import OwnOp
+from ciflow.spec.units import KnownOps, parse_unit
 from ciflow.testing.catalogue import Case
+from ciflow.truth.expected import Precision
 from ciflow.truth.fuzz.case import filled
 from ciflow.truth.fuzz.choices import Choices
 from ciflow.truth.fuzz.randomness import Randomness
@@ -24,17 +26,22 @@ class _Drawn(Choices):
         return chosen
 
 
-def op_cases(op: str, dtype: str = "f32", *, max_side: int = 9) -> st.SearchStrategy[Case]:
+def op_cases(op: str | OwnOp, dtype: str = "f32", *, max_side: int = 9) -> st.SearchStrategy[Case]:
     """Valid calls of an op, with drawn shapes, attributes, layouts and values. Failures shrink."""
-    name, parsed = parse_unit(f"{op}/{dtype}")
+    known = KnownOps([op] if isinstance(op, OwnOp) else [])
+    name, parsed = parse_unit(f"{op if isinstance(op, str) else op.name}/{dtype}", known)
     if max_side < 3:
         raise ValueError("max_side must be at least 3")
     room = max_side**4 * fewest_elements(parsed)
 
     @st.composite
     def calls(draw: st.DrawFn) -> Case:
-        spec = draw_call_spec(_Drawn(draw), OPS[name], parsed, room, max_side)
+        spec = draw_call_spec(_Drawn(draw), known[name], parsed, room, max_side)
         case_id = f"{name}/{parsed}/drawn@{draw(st.integers(0, 2**32))}"
-        return Case(filled(case_id, spec, Choices(), Randomness(case_id), nonfinite=False))
+        case = filled(case_id, spec, Choices(), Randomness(case_id), nonfinite=False)
+        if case.drawn.own:  # or its check would skip the whole test
+            case.answer = case.expected(case.drawn, Precision(webgpu=False))
+            assume(case.answer.is_certain_somewhere)
+        return Case(case)
 
     return calls()

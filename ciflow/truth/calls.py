@@ -9,6 +9,7 @@ from typing import Any
 
 from ciflow.spec.dtypes import BLOCKS, DTYPES, DType
 from ciflow.spec.ops import OPS, Family, Op
+from ciflow.spec.own_ops import OwnOp
 from ciflow.spec.results import Status
 from ciflow.truth.tensors import Tensor, TensorSpec
 
@@ -27,10 +28,12 @@ class Layout(StrEnum):
 
 @dataclass(frozen=True)
 class Backward:
-    """Asks for the gradient of one input, given that of the result."""
+    """Asks for the gradient of one input, given those of the results."""
 
     position: int
-    upstream: Tensor
+    upstream: tuple[Tensor, ...]
+    may_overwrite: bool = False
+    """Whether it may reuse the memory of the inputs and of `upstream`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +47,12 @@ class Call:
     twice: bool = False
     """The first two inputs are one tensor, as in x.add_(x)."""
     backward: Backward | None = None
+    own: OwnOp | None = None
+    """The op, if it is the user's."""
+
+    @property
+    def record(self) -> Op:
+        return self.own or OPS[self.op]
 
     @cached_property
     def elements(self) -> int:
@@ -52,10 +61,15 @@ class Call:
 
 @dataclass(frozen=True)
 class Task:
-    """A call, with the form of its result for those who must allocate it."""
+    """A call, with the dtype and shape of each result for those who must allocate it."""
 
     call: Call
-    output: TensorSpec
+    outputs: tuple[TensorSpec, ...]
+
+    @property
+    def output(self) -> TensorSpec:
+        """The first, which is the only one of any op in the catalogue."""
+        return self.outputs[0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,23 +95,6 @@ Outcome = Computed | NotComputed
 
 class OffDevice(Exception):
     """The work was not done by the device or the compiler under test."""
-
-
-def is_weight(op: Op, position: int) -> bool:
-    """Whether this operand arrives as blocks in a quantized case."""
-    if op.family is Family.LINALG or op.name == "embedding":
-        return position == (0 if op.name == "matmul" else 1)
-    return op.name != "quantize"
-
-
-def operand_dtype(op: Op, dtype: DType, position: int) -> DType:
-    """The dtype of an input in a case of `dtype`. An attention mask may also be bool."""
-    name = op.operand(position)
-    if name == "index":
-        return DType.I32
-    if name in ("condition", "mask"):
-        return DType.BOOL
-    return DType.F32 if dtype in BLOCKS and not is_weight(op, position) else dtype
 
 
 def result_dtype(call: Call) -> DType:

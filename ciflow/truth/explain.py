@@ -7,6 +7,7 @@ import numpy as np
 from ciflow.truth.calls import Call, Computed
 from ciflow.truth.expected import Expected
 from ciflow.truth.judge import excess
+from ciflow.truth.tensors import Tensor
 
 _ROWS = 12
 
@@ -22,11 +23,15 @@ def explain(call: Call, expected: Expected, computed: Computed | None) -> Iterat
         shown = np.array2string(tensor.values(), threshold=64, max_line_width=110, precision=9)
         yield f"input {position}{layout}{', the same tensor' if call.twice and position else ''}:\n{shown}"
     outputs = computed.outputs if computed else ()
-    if len(outputs) != 1 or outputs[0].shape != expected.values.shape:
-        return
-    got = outputs[0].values()
+    for result, output in zip(expected.refined().results, outputs, strict=False):
+        if output.shape == result.values.shape:
+            yield from _worst(result, output)
+
+
+def _worst(expected: Expected, output: Tensor) -> Iterator[str]:
+    got = output.values()
     ratios = excess(got, expected.values, expected.allowed)
-    yield f"result {outputs[0]}, worst elements first:"
+    yield f"result {output}, worst elements first:"
     yield f"{'index':>16} {'got':>18} {'expected':>18} {'allowed':>10}"
     for flat in np.argsort(-ratios, axis=None, kind="stable")[:_ROWS]:
         index = np.unravel_index(flat, ratios.shape)

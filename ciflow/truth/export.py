@@ -10,7 +10,7 @@ import numpy as np
 from ciflow.spec.dtypes import BLOCKS, FLOATS, DType
 from ciflow.spec.results import plain
 from ciflow.truth.calls import Call, Layout
-from ciflow.truth.cases import CatalogueCase
+from ciflow.truth.catalogue import CatalogueCase
 from ciflow.truth.expected import Expected, Precision, flat_tolerance
 from ciflow.truth.tensors import Doubles, Tensor
 
@@ -41,12 +41,17 @@ def is_export(op: str, data: bytes) -> bool:
 
 
 def _case(name: str, call: Call, expected: Expected, flat: tuple[float, float] | None) -> dict[str, Any]:
-    output, values, bound = _output(expected)
-    atol, rtol = flat or _tightest_pair(values, bound)
-    stated = flat_tolerance(values, atol, rtol)
-    # As with a tolerance rule, a stated pair never allows less than the op's own bound.
-    if expected.is_real and (bound.any() if flat is None else (bound > stated).any()):
-        output["bound"] = _rounded_up(bound if flat is None else np.maximum(bound, stated))
+    results = expected.refined().results
+    outputs = [_output(result) for result in results]
+    _, *columns = zip(*outputs, strict=True)
+    atol, rtol = flat or _tightest_pair(*(np.concatenate(column, axis=None) for column in columns))
+    for result, (output, values, bound) in zip(results, outputs, strict=True):
+        stated = flat_tolerance(values, atol, rtol) * result.is_real
+        # As with a tolerance rule, a stated pair never allows less than the op's own bound.
+        if (bound.any() or len(results) > 1) if flat is None else (bound > stated).any():
+            output["bound"] = list(
+                map(plain, _rounded_up(bound if flat is None else np.maximum(bound, stated)))
+            )
     inputs = [_tensor(tensor) for tensor in call.inputs]
     for entry, layout in zip(inputs, call.layouts, strict=False):
         if layout is not Layout.CONTIGUOUS:
@@ -54,7 +59,7 @@ def _case(name: str, call: Call, expected: Expected, flat: tuple[float, float] |
     return {
         "name": name,
         "inputs": inputs,
-        "outputs": [output],
+        "outputs": [output for output, _, _ in outputs],
         "attrs": call.attrs,
         "atol": atol,
         "rtol": rtol,
@@ -104,7 +109,7 @@ def _rounded_up(numbers: Doubles) -> list[float]:
 
 def _tightest_pair(values: Doubles, bound: Doubles) -> tuple[float, float]:
     """Of the pairs that allow each element its bound, the one that loosens the typical element least."""
-    kept = np.isfinite(values) & (bound > 0)
+    kept = np.isfinite(values) & np.isfinite(bound) & (bound > 0)
     if not kept.any():
         return 0.0, 0.0
     sizes, bounds = np.abs(values[kept]), bound[kept]

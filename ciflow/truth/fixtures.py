@@ -18,15 +18,16 @@ from pydantic import (
     ValidationError,
 )
 
+from ciflow.spec.attributes import checked_attrs
 from ciflow.spec.dtypes import BLOCKS, DTYPES, FLOATS, INTEGERS, DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.files import files_under, parse_json
 from ciflow.spec.fuzzing import SHRUNK
 from ciflow.spec.names import quoted, suggestion
-from ciflow.spec.ops import OPS, Op
-from ciflow.spec.units import OP_NAMES
-from ciflow.truth.attributes import checked_attrs
-from ciflow.truth.calls import Call, Layout, operand_dtype, result_dtype
+from ciflow.spec.ops import Op
+from ciflow.spec.own_ops import if_own
+from ciflow.spec.units import CATALOGUE, KnownOps
+from ciflow.truth.calls import Call, Layout, result_dtype
 from ciflow.truth.expected import Expected, Precision, flat_tolerance
 from ciflow.truth.tensors import Doubles, Tensor, TensorSpec
 
@@ -78,7 +79,7 @@ class _Output(_Tensor):
 class _Case(_Entry):
     name: str | None = None
     inputs: Annotated[list[_Input], Field(max_length=_MOST_INPUTS, fail_fast=True)]
-    outputs: Annotated[list[_Output], Field(min_length=1, max_length=1, fail_fast=True)]
+    outputs: Annotated[list[_Output], Field(min_length=1, max_length=_MOST_INPUTS, fail_fast=True)]
     attrs: dict[str, Any] = {}
     atol: _Amount | None = None
     rtol: _Amount | None = None
@@ -137,12 +138,12 @@ def file_of(case_id: str) -> str | None:
     return name.removeprefix(MARK).rpartition("#")[0] if name.startswith(MARK) else None
 
 
-def read_fixtures(folder: Path, file: str) -> list[FixtureCase]:
+def read_fixtures(folder: Path, file: str, known: KnownOps = CATALOGUE) -> list[FixtureCase]:
     document = _document(folder / file, file)
     cases: dict[str, FixtureCase] = {}
     for key, number, raw in _entries(document):
         try:
-            case = _case(OPS[OP_NAMES.parse(key)], raw, file, len(cases) + 1)
+            case = _case(known[known.names.parse(key)], raw, file, len(cases) + 1)
             if cases.setdefault(case.id, case) is not case:
                 raise BadInput("name: another case of this op and dtype has the same")
         except BadInput as error:
@@ -186,9 +187,13 @@ def _case(op: Op, raw: Any, file: str, number: int) -> FixtureCase:
         entry = _Case.model_validate(raw)
     except ValidationError as error:
         raise _worded(error) from error
-    if not op.takes(len(entry.inputs)):
-        raise BadInput(f"inputs: {op.name} takes {', '.join(op.operands)}, and {len(entry.inputs)} are given")
     inputs = tuple(_tensor(tensor, f"inputs[{n}]") for n, tensor in enumerate(entry.inputs))
+    try:
+        op.check_shapes([x.shape for x in inputs])
+    except BadInput as error:
+        raise BadInput(f"inputs: {error.message}") from None
+    if op.family and len(entry.outputs) > 1:
+        raise BadInput(f"outputs: {op.name} has one result, and {len(entry.outputs)} are given")
     call = Call(
         op=op.name,
         dtype=_dtype(op, inputs, entry.outputs[0]),
@@ -196,14 +201,18 @@ def _case(op: Op, raw: Any, file: str, number: int) -> FixtureCase:
         inputs=inputs,
         layouts=_layouts(entry, inputs),
         twice=entry.twice,
+        own=if_own(op),
     )
     if entry.twice and not (op.in_place and len({(x.shape, x.data.tobytes()) for x in inputs}) < len(inputs)):
         raise BadInput("twice: it takes an in-place op whose two inputs are equal")
     name = f"{op.name}/{call.dtype}/{MARK}{file}#{entry.name or number}"
     # An exported bound is the op's own, which is wide on some inputs, so a file's are judged together.
     origin = f"the fixture {file}" + (f"#{entry.name or number}" if entry.outputs[0].bound is None else "")
-    expected = _expected(call, entry, origin)
-    return FixtureCase(name, call, replace(expected, is_stated=not str(entry.name).startswith(SHRUNK)))
+    first, *others = (
+        replace(_expected(call, entry, n, origin), is_stated=not str(entry.name).startswith(SHRUNK))
+        for n in range(len(entry.outputs))
+    )
+    return FixtureCase(name, call, replace(first, others=tuple(others)))
 
 
 def _layouts(entry: _Case, inputs: tuple[Tensor, ...]) -> tuple[Layout, ...]:
@@ -271,12 +280,12 @@ def _blocks(form: TensorSpec, text: str, values: Doubles, field: str) -> Tensor:
 
 
 def _dtype(op: Op, inputs: tuple[Tensor, ...], output: _Output) -> DType:
-    data = [x.dtype for n, x in enumerate(inputs) if op.operand(n) not in ("index", "condition", "mask")]
+    data = [x.dtype for n, x in enumerate(inputs) if not op.fixed_dtype(n)] or op.dtypes[:1]
     dtype = output.dt if op.name == "quantize" else next((one for one in data if one in BLOCKS), data[0])
     if dtype not in op.dtypes:
         raise BadInput(f"inputs: {op.name} has no {dtype} form", f"its dtypes are {', '.join(op.dtypes)}")
     for position, tensor in enumerate(inputs):
-        wanted = operand_dtype(op, dtype, position)
+        wanted = op.operand_dtype(dtype, position)
         if tensor.dtype is not wanted and (op.operand(position), tensor.dtype) != ("attn_mask", DType.BOOL):
             raise BadInput(
                 f"inputs[{position}].dt: in a {dtype} case, {op.operand(position)} must be {wanted}"
@@ -284,17 +293,21 @@ def _dtype(op: Op, inputs: tuple[Tensor, ...], output: _Output) -> DType:
     return dtype
 
 
-def _expected(call: Call, entry: _Case, origin: str) -> Expected:
-    output, dtype = entry.outputs[0], result_dtype(call)
+def _expected(call: Call, entry: _Case, number: int, origin: str) -> Expected:
+    output, field = entry.outputs[number], f"outputs[{number}]"
+    dtype = output.dt if call.own else result_dtype(call)
     if output.dt is not dtype and not (output.dt in INTEGERS and dtype in INTEGERS):
-        raise BadInput(f"outputs[0].dt: this call gives {dtype}, not {output.dt}")
-    values = output.value.reshape(_tensor(output, "outputs[0]").shape)
-    if dtype not in FLOATS and dtype not in BLOCKS:
-        allowed = np.zeros_like(values)
-    elif output.bound is not None:
-        if output.bound.size != values.size or not (np.isfinite(output.bound) & (output.bound >= 0)).all():
-            raise BadInput("outputs[0].bound: must hold a finite number, 0 or more, for each element")
+        raise BadInput(f"{field}.dt: this call gives {dtype}, not {output.dt}")
+    values = output.value.reshape(_tensor(output, field).shape)
+    is_exact = dtype not in FLOATS and dtype not in BLOCKS
+    if output.bound is not None and (call.own or not is_exact):
+        # A user's reference may have no certain value for an element.
+        is_usable = (output.bound >= 0) & (np.isfinite(output.bound) | bool(call.own))
+        if output.bound.size != values.size or not is_usable.all():
+            raise BadInput(f"{field}.bound: must hold a finite number, 0 or more, for each element")
         allowed = output.bound.reshape(values.shape)
+    elif is_exact:
+        allowed = np.zeros_like(values)
     elif entry.atol is None and entry.rtol is None:
         allowed = flat_tolerance(values, _DEFAULT_ATOL, _DEFAULT_RTOL.get(dtype, _DEFAULT_F32_RTOL))
     else:

@@ -21,7 +21,7 @@ _CENTRING = ("var", "std", "layer_norm", "group_norm")
 def expect_gradient(call: Call, inputs: Sequence[torch.Tensor]) -> Expected:
     """`inputs` are the call's, in float64."""
     assert call.backward
-    position, upstream = call.backward.position, torch.from_numpy(call.backward.upstream.values())
+    position, upstream = call.backward.position, torch.from_numpy(call.backward.upstream[0].values())
 
     def gradient(shift: float, weights: torch.Tensor) -> torch.Tensor:
         leaves = [_shifted(call.op, x, shift) if x.is_floating_point() else x for x in inputs]

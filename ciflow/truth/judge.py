@@ -1,14 +1,13 @@
 """The judge: the only place that compares numbers."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ciflow.spec.dtypes import INTEGERS
-from ciflow.spec.ops import OPS
 from ciflow.spec.results import CaseResult, Status, plain
 from ciflow.truth.calls import Call, Computed
 from ciflow.truth.expected import Expected
@@ -60,19 +59,36 @@ def excess(got: Doubles, expected: Doubles, allowed: Doubles) -> Doubles:
         ratio = np.asarray(got - expected, np.float64)  # worked on in place, since a case may be large
         np.divide(np.abs(ratio, out=ratio), allowed, out=ratio)
     ratio[np.isnan(ratio)] = np.inf
-    ratio[(got == expected) | (np.isnan(got) & np.isnan(expected))] = 0
+    ratio[(got == expected) | (np.isnan(got) & np.isnan(expected)) | np.isinf(allowed)] = 0
     return ratio
 
 
 def judge(call: Call, expected: Expected, computed: Computed) -> Verdict:
-    if any(np.may_share_memory(output.data, expected.values) for output in computed.outputs):
+    results, outputs = expected.results, computed.outputs
+    if any(np.may_share_memory(output.data, result.values) for output in outputs for result in results):
         raise OverlapError("the result shares memory with the oracle's")
-    if reason := "; ".join(computed.faults) or _wrong_form(expected, computed.outputs):
+    if reason := "; ".join(computed.faults) or _wrong_forms(results, outputs):
         return Verdict(status=Status.FAIL, reason=reason)
-    if (used := _share_used(computed.outputs[0], expected)) <= 1:
+    passes = []
+    for number, (result, output) in enumerate(zip(results, outputs, strict=True)):
+        verdict = _judge_values(call, result, output, _subject(number, results))
+        if verdict.status is not Status.PASS:
+            return judge(call, expected.refine(), computed) if expected.refine else verdict
+        passes.append(verdict)
+    if call.own and not expected.is_certain_somewhere:
+        return Verdict(status=Status.SKIP, reason="on these inputs the reference has no certain value")
+    return max(passes, key=lambda verdict: verdict.used or 0)
+
+
+def _subject(number: int, results: Sequence[Expected]) -> str:
+    return f"result {number}: " if len(results) > 1 else ""
+
+
+def _judge_values(call: Call, expected: Expected, output: Tensor, subject: str) -> Verdict:
+    if (used := _share_used(output, expected)) <= 1:
         return Verdict(status=Status.PASS, used=round(used, 3))
-    got = computed.outputs[0].values()
-    verdict = compare(got, expected)
+    got = output.values()
+    verdict = compare(got, expected, subject)
     if verdict.detail is None:
         return verdict
     inputs = _inputs_at(call, tuple(verdict.detail["index"]), expected.values.shape)
@@ -96,7 +112,7 @@ def _share_used(output: Tensor, expected: Expected) -> float:
 def _plot(call: Call, got: Doubles, expected: Expected) -> dict[str, Any]:
     """The excess of the worst elements and of an even sample, against the input or the expected value."""
     ratios, first = excess(got, expected.values, expected.allowed).reshape(-1), call.inputs[0]
-    by_input = OPS[call.op].elementwise and _broadcasts(first.shape, got.shape)
+    by_input = call.record.elementwise and _broadcasts(first.shape, got.shape)
     across = (np.broadcast_to(first.values(), got.shape) if by_input else expected.values).flat
     worst = np.argpartition(-ratios, min(_POINTS // 2, ratios.size) - 1)[: _POINTS // 2]
     places = np.union1d(worst, np.linspace(0, ratios.size - 1, _POINTS // 2).astype(np.intp))
@@ -122,10 +138,16 @@ def compare(got: Doubles, expected: Expected, subject: str = "") -> Verdict:
     return Verdict(status=Status.FAIL, reason=reason, detail={"wrong": wrong, "index": index, **numbers})
 
 
-def _wrong_form(expected: Expected, outputs: tuple[Tensor, ...]) -> str | None:
-    if len(outputs) != 1:
-        return f"returned {len(outputs)} tensors, expected 1"
-    got = outputs[0]
+def _wrong_forms(results: Sequence[Expected], outputs: Sequence[Tensor]) -> str | None:
+    if len(outputs) != len(results):
+        return f"returned {len(outputs)} tensors, expected {len(results)}"
+    for number, pair in enumerate(zip(results, outputs, strict=True)):
+        if wrong := _wrong_form(*pair):
+            return _subject(number, results) + wrong
+    return None
+
+
+def _wrong_form(expected: Expected, got: Tensor) -> str | None:
     if got.dtype is not expected.dtype and not (got.dtype in INTEGERS and expected.dtype in INTEGERS):
         return f"wrong dtype: got {got.dtype}, expected {expected.dtype}"
     if got.shape != expected.values.shape:
@@ -140,7 +162,7 @@ def _inputs_at(call: Call, index: tuple[int, ...], shape: tuple[int, ...]) -> li
     shown = []
     for tensor in call.inputs:
         values = tensor.values()
-        if OPS[call.op].elementwise and _broadcasts(tensor.shape, shape):
+        if call.record.elementwise and _broadcasts(tensor.shape, shape):
             shown.append(f"{float(np.broadcast_to(values, shape)[index]):.10g}")
         else:
             first = " ".join(f"{value:.6g}" for value in values.flat[:_VALUES_SHOWN])

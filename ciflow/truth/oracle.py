@@ -11,20 +11,24 @@ import torch
 from numpy.typing import NDArray
 
 from ciflow.spec.dtypes import BLOCKS, FLOATS, INTEGERS, DType
-from ciflow.spec.ops import OPS, Family
+from ciflow.spec.ops import Family
 from ciflow.truth.bounds import allowed_error, beyond_spec, is_exact
 from ciflow.truth.bounds.problem import BoundInputs
 from ciflow.truth.calls import Call, result_dtype
 from ciflow.truth.expected import Expected, Precision, Terms
 from ciflow.truth.gradients import expect_gradient
 from ciflow.truth.pytorch import call_pytorch
-from ciflow.truth.tensors import Doubles, Shape, Tensor
+from ciflow.truth.tensors import Doubles, Shape, Tensor, TensorSpec
 
 _PIECE = 1 << 17
 """A bound takes a dozen float64 arrays of the input's size, so a large case is worked out in pieces."""
 
 
 def expect(call: Call, precision: Precision, terms: Terms = Terms.ORDERED) -> Expected:
+    if call.own:
+        from ciflow.truth.derived import derive
+
+        return derive(call.own, call, precision, terms)
     if call.elements > _PIECE and _splits_by_column(call):
         pieces = [_expect(piece, precision, terms) for piece in _pieces(call)]
         return replace(
@@ -41,7 +45,7 @@ def _splits_by_column(call: Call) -> bool:
     shape = call.inputs[0].shape
     if call.dtype in BLOCKS or call.backward or any(tensor.shape != shape for tensor in call.inputs):
         return False
-    op = OPS[call.op]
+    op = call.record
     return op.elementwise or (op.family is Family.REDUCTION and len(shape) > 1 and call.attrs["dim"] == 0)
 
 
@@ -60,7 +64,7 @@ def expect_each(calls: Sequence[Call], precision: Precision, terms: Sequence[Ter
     answers: dict[int, Expected] = {}
     alike: dict[object, list[int]] = defaultdict(list)
     for place, call in enumerate(calls):
-        if OPS[call.op].elementwise and not call.backward and call.elements <= _PIECE:
+        if call.record.elementwise and not call.backward and call.elements <= _PIECE:
             alike[call.op, call.dtype, *call.attrs.items()].append(place)
         else:
             answers[place] = expect(call, precision, terms[place])
@@ -106,7 +110,7 @@ def _answer(
     call: Call, inputs: Sequence[torch.Tensor], precision: Precision, terms: Terms
 ) -> tuple[Expected, NDArray[np.bool_] | None]:
     """For `inputs` in the place of the call's own. Also which of their elements are beyond the spec."""
-    op, dtype = OPS[call.op], result_dtype(call)
+    op, dtype = call.record, result_dtype(call)
     # What a conversion should give is the value itself, which is then rounded like any other result.
     converts = op.family is Family.QUANTIZATION or op.name == "cast"
     result = inputs[0] if converts else call_pytorch(op.base, inputs, call.attrs)
@@ -127,8 +131,13 @@ def _answer(
     return Expected(dtype=dtype, values=values, allowed=allowed, beyond_spec=is_beyond), marked
 
 
-def result_shape(call: Call) -> Shape:
-    return tuple(call_pytorch(call.op, [_widened(tensor) for tensor in call.inputs], call.attrs).shape)
+def result_specs(call: Call) -> list[TensorSpec]:
+    if call.own:
+        from ciflow.truth.derived import own_result_specs
+
+        return own_result_specs(call.own, call)
+    result = call_pytorch(call.op, [_widened(tensor) for tensor in call.inputs], call.attrs)
+    return [TensorSpec(result_dtype(call), tuple(result.shape))]
 
 
 def _widened(tensor: Tensor) -> torch.Tensor:

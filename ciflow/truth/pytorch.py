@@ -66,3 +66,16 @@ def call_pytorch(op: str, inputs: Sequence[torch.Tensor], attrs: Mapping[str, An
     else:
         function = _SPECIAL.get(op) or getattr(torch, op, None) or getattr(F, op)
     return function(*inputs, **attrs)
+
+
+def gradients_of(
+    results: Sequence[torch.Tensor], leaves: Sequence[torch.Tensor], upstream: Sequence[torch.Tensor]
+) -> list[torch.Tensor]:
+    """A result that takes no gradient, such as an index, adds nothing."""
+    if len(results) != len(upstream):
+        raise TypeError(f"returned {len(results)} tensors, expected {len(upstream)}")
+    pairs = [(y, weights) for y, weights in zip(results, upstream, strict=True) if y.requires_grad]
+    if not pairs:
+        return [torch.zeros_like(x) for x in leaves]
+    outputs, weights = zip(*pairs, strict=True)
+    return list(torch.autograd.grad(outputs, leaves, weights, materialize_grads=True))

@@ -50,6 +50,10 @@ class VacuityTracker:
 
     def observe(self, call: Call, expected: Expected) -> None:
         subject = f"{'the gradients of ' if call.backward else ''}{call.op}/{call.dtype}"
+        for number, result in enumerate(expected.results):
+            self._observe(f"result {number} of {subject}" if expected.others else subject, call, result)
+
+    def _observe(self, subject: str, call: Call, expected: Expected) -> None:
         unit = self._units.setdefault(subject, _Unit())
         right, source = expected.values, (subject, expected.origin)
         for name, make in _DECOYS.items():

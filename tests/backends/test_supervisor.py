@@ -15,7 +15,7 @@ from ciflow.truth.tensors import Tensor, TensorSpec
 
 def task(op, *values):
     x = Tensor.of(values, DType.F32)
-    return Task(Call(op=op, dtype=x.dtype, attrs={}, inputs=(x,)), TensorSpec(x.dtype, x.shape))
+    return Task(Call(op=op, dtype=x.dtype, attrs={}, inputs=(x,)), (TensorSpec(x.dtype, x.shape),))
 
 
 def negated(task):

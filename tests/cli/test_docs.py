@@ -17,6 +17,7 @@ from ciflow.matrix.source import Source
 from ciflow.plan.planner import make_plan
 from ciflow.spec.ops import OPS
 from ciflow.spec.results import Shard
+from ciflow.spec.units import CATALOGUE
 from ciflow.suites.execution import ShardOptions
 from ciflow.suites.judged import target_of
 from tests.support import REPO, clean_environment
@@ -70,7 +71,7 @@ def test_a_matrix_in_the_docs_loads_and_meets_the_schema(name, tmp_path):
 def test_a_list_of_kernels_in_the_docs_loads(name, tmp_path):
     shutil.copytree(REPO / "examples/wgsl", tmp_path, dirs_exist_ok=True)
     (tmp_path / "kernels.toml").write_text(EXAMPLES[name])
-    job = adhoc_job("wgpu", None, library="kernels.toml")
+    job = adhoc_job("wgpu", None, CATALOGUE, library="kernels.toml")
     assert load_kernels(
         target_of(ShardOptions(job=job, shard=Shard(1, 1), folder=tmp_path, out=tmp_path))
     ).entries

@@ -19,7 +19,7 @@ from ciflow.spec.results import case_facts
 from ciflow.spec.rules import winner
 from ciflow.spec.units import Depth
 from ciflow.truth.calls import Computed, Task
-from ciflow.truth.cases import Scope, cases_of, find_case
+from ciflow.truth.catalogue import Scope, cases_of, find_case
 from ciflow.truth.expected import Precision
 from ciflow.truth.judge import judge
 from tests.libraries.confirm import agrees, confirm
@@ -48,7 +48,7 @@ NAMED = {
 def task_of(case):
     call = case.call()
     expected = case.expected(call, Precision(webgpu=True))
-    return Task(call, expected.form), expected
+    return Task(call, expected.specs), expected
 
 
 def verdicts(library, folder, cases, backend=Backend.CHROMIUM):

@@ -13,7 +13,7 @@ from ciflow.libraries.builtin import kernel_for
 from ciflow.spec.platforms import Backend
 from ciflow.spec.results import Status
 from ciflow.truth.calls import Computed, Task
-from ciflow.truth.cases import find_case
+from ciflow.truth.catalogue import find_case
 from ciflow.truth.expected import Precision
 from ciflow.truth.judge import judge
 
@@ -97,7 +97,7 @@ def verdict_of(request, tmp_path_factory):
             case = find_case(case_id)
             call = case.call()
             expected = case.expected(call, Precision(webgpu=True))
-            [(_, outcome)] = supervisor.run([[Task(call, expected.form)]])
+            [(_, outcome)] = supervisor.run([[Task(call, expected.specs)]])
             assert isinstance(outcome, Computed), outcome
             return judge(call, expected, outcome)
 

@@ -9,7 +9,7 @@ import numpy as np
 from ciflow.spec.dtypes import DType
 from ciflow.spec.ops import OPS
 from ciflow.spec.units import Arithmetic, Depth, units_of
-from ciflow.truth.cases import Scope, cases_of
+from ciflow.truth.catalogue import Scope, cases_of
 from ciflow.truth.expected import Precision
 
 SMOKE = Scope(depth=Depth.SMOKE, nonfinite=True, views=True, gradients=True)
@@ -22,7 +22,7 @@ def fingerprint(cases):
         call = case.call()
         facts = [case.id, call.attrs, call.layouts, call.twice, [(x.dtype, x.shape) for x in call.inputs]]
         digest.update(json.dumps(facts, sort_keys=True).encode())
-        for tensor in (*call.inputs, *([call.backward.upstream] if call.backward else [])):
+        for tensor in (*call.inputs, *(call.backward.upstream if call.backward else ())):
             digest.update(tensor.data.tobytes())
         arithmetic = Arithmetic.F16 if number % 4 == 3 and case.dtype is DType.F16 else Arithmetic.F32
         expected = case.expected(call, Precision(webgpu=number % 2 == 1, arithmetic=arithmetic))

@@ -13,6 +13,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+from ciflow.cli.adhoc import adhoc_job
+from ciflow.spec.results import Shard
+from ciflow.spec.units import CATALOGUE
+from ciflow.suites.execution import ShardOptions
 from ciflow.suites.ops.listing import case_by_id
 from tests.support import ciflow, clean_environment
 from tests.truth.test_cases import digest
@@ -47,7 +51,9 @@ def outcome_of(project, arguments):
 
 def inputs_of(project, ids):
     """A digest of the call that each id stands for."""
-    options = type("ShardOptions", (), {"folder": project})
+    options = ShardOptions(
+        job=adhoc_job("torch", None, CATALOGUE), shard=Shard(1, 1), folder=project, out=project
+    )
     return {case: digest(case_by_id(options, case)) for case in ids}
 
 

@@ -10,7 +10,7 @@ import typer
 
 from ciflow.cli.main import app
 from ciflow.spec.baselines import read_baselines
-from ciflow.truth.cases import cases_of
+from ciflow.truth.catalogue import cases_of
 from tests.releases.numerics import SMOKE, fingerprint
 from tests.releases.record import HERE, inputs_of, outcome_of, plan_of, run_script
 from tests.support import ciflow, verdicts

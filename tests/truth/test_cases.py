@@ -8,8 +8,8 @@ import pytest
 from ciflow.spec.dtypes import BLOCKS, DType
 from ciflow.spec.ops import OPS, REQUIRED, Family
 from ciflow.spec.units import Depth, units_of
-from ciflow.truth.cases import Scope, cases_of, find_case
 from ciflow.truth.cases.recipe import PAST_DISPATCH, PAST_WORKGROUPS
+from ciflow.truth.catalogue import Scope, cases_of, find_case
 
 SMOKE = Scope(depth=Depth.SMOKE, nonfinite=True, views=True)
 FULL = Scope(depth=Depth.FULL, nonfinite=True, views=True)

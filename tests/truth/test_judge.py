@@ -7,7 +7,7 @@ from ciflow.spec.results import Status
 from ciflow.spec.rules import Tolerance
 from ciflow.spec.units import Arithmetic
 from ciflow.truth.calls import Call, Computed
-from ciflow.truth.cases import find_case
+from ciflow.truth.catalogue import find_case
 from ciflow.truth.expected import Expected, Precision
 from ciflow.truth.judge import OverlapError, excess, judge
 from ciflow.truth.oracle import expect

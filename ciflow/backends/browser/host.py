@@ -1,5 +1,6 @@
 """The judge's side of a JavaScript adapter. page/adapter.mjs is the other."""
 
+import itertools
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -58,7 +59,7 @@ class ScriptHost:
 
     def submit(self, tasks: Sequence[Task]) -> None:
         # A subclass may carry the expected values, which must never reach the code under test.
-        self._pending = [(task, self._library.request(Task(task.call, task.output))) for task in tasks]
+        self._pending = [(task, self._library.request(Task(task.call, task.outputs))) for task in tasks]
         self._send(0)
 
     def collect(self, seconds: float) -> Iterator[Outcome]:
@@ -98,7 +99,8 @@ class ScriptHost:
         if "status" in head:
             reason, stack = (self._channel.readable(head.get(key, "")) for key in ("reason", "stack"))
             return NotComputed(Status(head["status"]), reason, traceback=stack or None)
-        results = [_read(*pair, task.output) for pair in zip(head["outputs"], reply.blobs, strict=True)]
+        specs = itertools.chain(task.outputs, itertools.repeat(task.output))
+        results = list(map(_read, head["outputs"], reply.blobs, specs))
         computed = Computed(
             outputs=tuple(result for result in results if isinstance(result, Tensor)),
             faults=tuple(result for result in results if isinstance(result, str)),

@@ -11,9 +11,9 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from ciflow.backends.models.callables import find_callable
 from ciflow.backends.models.messages import CaseStopped, ModelSpec
 from ciflow.datasets.files import read_tensors
+from ciflow.spec.callables import find_callable
 from ciflow.spec.errors import BadInput
 from ciflow.spec.extras import required
 from ciflow.spec.results import Status

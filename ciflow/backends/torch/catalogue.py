@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
 from types import ModuleType
 
 import torch
@@ -9,10 +10,9 @@ import torch
 from ciflow.backends.torch.adapter import AdapterCall, is_users
 from ciflow.backends.torch.memory import AdapterMonitor, GuardedTensor, stored_shape, to_numpy
 from ciflow.spec.dtypes import BLOCKS, INTEGERS
-from ciflow.spec.ops import OPS
 from ciflow.spec.results import Status
 from ciflow.truth.calls import Call, Computed, Layout, NotComputed, OffDevice, Task
-from ciflow.truth.pytorch import TORCH_DTYPES
+from ciflow.truth.pytorch import TORCH_DTYPES, gradients_of
 from ciflow.truth.tensors import Tensor, TensorSpec
 
 _DTYPES = {torch_dtype: dtype for dtype, torch_dtype in TORCH_DTYPES.items()}
@@ -34,8 +34,9 @@ class CallTrial:
         call = task.call
         self._placed = _place(call, device)
         inputs = [x.tensor for x in self._placed]
+        upstream = call.backward.upstream if call.backward else ()
+        self._upstream = [GuardedTensor(x, Layout.CONTIGUOUS, device, is_index=False) for x in upstream]
         if call.backward:
-            self._upstream = GuardedTensor(call.backward.upstream, Layout.CONTIGUOUS, device, is_index=False)
             inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
         attrs = copy.deepcopy(dict(call.attrs)) if call.attrs else {}
         self.given = AdapterCall(call.op, call.dtype.value, attrs, inputs)
@@ -46,27 +47,26 @@ class CallTrial:
         returned = self._run_watched() if is_users(self._library) else self._library.run(self.given)
         self._results = list(returned) if isinstance(returned, list | tuple) else [returned]
         if backward := self._task.call.backward:
-            [y] = self._tensors()
-            if not y.requires_grad:
+            results = self._tensors()
+            if not self._task.call.own and not any(y.requires_grad for y in results):
                 raise RuntimeError("the result is cut off from autograd, so it has no gradient")
             # Every operand's gradient is computed, as in training, and the case judges one of them.
             leaves = {position: x for position, x in enumerate(self._inputs) if x.requires_grad}
-            gradients = torch.autograd.grad(
-                y, list(leaves.values()), self._upstream.tensor, materialize_grads=True
-            )
+            gradients = gradients_of(results, list(leaves.values()), [x.tensor for x in self._upstream])
             self._results = [gradients[list(leaves).index(backward.position)]]
 
     def outcome(self) -> Computed:
         results = self._tensors()
-        outputs = [_read(result, self._task.output) for result in results]
+        outputs = list(map(_read, results, chain(self._task.outputs, repeat(self._task.output))))
         faults = [output for output in outputs if isinstance(output, str)]
         faults += _memory_faults(self._task.call, self._placed, results)
-        if self._task.call.backward and any(self._upstream.changes()):
+        changes = [x.changes() for x in self._upstream]
+        if any(overrun or (changed and not _may_overwrite(self._task.call)) for changed, overrun in changes):
             faults.append("the backward pass changed the gradient that it was given")
         return Computed(outputs=tuple(x for x in outputs if isinstance(x, Tensor)), faults=tuple(faults))
 
     def _run_watched(self) -> object:
-        data = [x for n, x in enumerate(self._inputs) if OPS[self.given.op].operand(n) != "index"]
+        data = [x for n, x in enumerate(self._inputs) if not self._task.call.record.is_index(n)]
         with (watch := AdapterMonitor(data)):
             returned = self._library.run(self.given)
         if watch.left_device:
@@ -85,10 +85,10 @@ class CallTrial:
 
 
 def _place(call: Call, device: torch.device) -> list[GuardedTensor]:
-    op = OPS[call.op]
+    op = call.record
     layouts = call.layouts or [Layout.CONTIGUOUS] * len(call.inputs)
     placed = [
-        GuardedTensor(tensor, layout, device, is_index=op.operand(position) == "index")
+        GuardedTensor(tensor, layout, device, is_index=op.is_index(position))
         for position, (tensor, layout) in enumerate(zip(call.inputs, layouts, strict=True))
     ]
     return [placed[0], placed[0]] if call.twice else placed
@@ -110,10 +110,14 @@ def _read(result: torch.Tensor, expected: TensorSpec) -> Tensor | str:
     return Tensor(dtype, shape, to_numpy(result))
 
 
+def _may_overwrite(call: Call) -> bool:
+    return call.backward is not None and call.backward.may_overwrite
+
+
 def _memory_faults(
     call: Call, placed: Sequence[GuardedTensor], results: Sequence[torch.Tensor]
 ) -> Iterator[str]:
-    op = OPS[call.op]
+    op = call.record
     for position, x in enumerate(placed[:1] if call.twice else placed):
         changed, overrun = x.changes()
         if overrun:
@@ -122,7 +126,7 @@ def _memory_faults(
             if not all(map(x.is_whole, results)):
                 yield "an in-place op must change its first input and return it, but it returned other memory"
             continue
-        if changed:
+        if changed and not _may_overwrite(call):
             yield f"changed input {position}"
         if any(map(x.holds, results)) and not op.may_return_view:
             yield f"returned the memory of input {position}, where PyTorch returns fresh memory"

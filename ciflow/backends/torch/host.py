@@ -19,7 +19,7 @@ class TorchHost:
 
     def submit(self, tasks: Sequence[Task]) -> None:
         # A subclass may carry the expected values, which must never reach the code under test.
-        self._worker.send([Task(task.call, task.output) for task in tasks])
+        self._worker.send([Task(task.call, task.outputs) for task in tasks])
         self._awaited = len(tasks)
 
     def collect(self, seconds: float) -> Iterator[Outcome]:

@@ -5,16 +5,15 @@ is written, and one for scratch memory. Every region is followed by poison insid
 end spoils the result, and a write past the end is seen, where robust access would have clamped both.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ciflow.backends.webgpu.channel import Message
-from ciflow.libraries.kernel import Access, Binding, Buffer, Kernel, Shader
+from ciflow.libraries.kernel import Access, Binding, Buffer, Content, Kernel, LaterOutput, Shader
 from ciflow.spec.dtypes import FLOATS
-from ciflow.spec.ops import OPS
 from ciflow.spec.results import Status
 from ciflow.truth.calls import Computed, NotComputed, Outcome, Task
 from ciflow.truth.tensors import Tensor
@@ -62,7 +61,7 @@ class Placement:
 
     task: Task
     kernel: Kernel
-    output: _Region
+    outputs: list[_Region]
     shaders: set[str] = field(default_factory=set)
     writable_inputs: dict[int, _Region] = field(default_factory=dict)
 
@@ -76,12 +75,13 @@ class Arenas:
         self._dispatches: list[list[Any]] = []
 
     def add(self, task: Task, kernel: Kernel) -> Placement:
-        in_place = OPS[task.call.op].in_place
+        in_place = task.call.record.in_place
         start = task.call.inputs[0].data.tobytes() if in_place else b""
-        placement = Placement(task, kernel, self._put(_WRITTEN, start, task.output.nbytes, _OUTPUT_POISON))
-        regions: dict[tuple[Buffer | int | bytes, bool], _Region] = {(Buffer.OUTPUT, True): placement.output}
+        outputs = [self._put(_WRITTEN, start, spec.nbytes, _OUTPUT_POISON) for spec in task.outputs]
+        placement = Placement(task, kernel, outputs)
+        regions: dict[tuple[Content, bool], _Region] = {(Buffer.OUTPUT, True): outputs[0]}
         if in_place:
-            regions[0, True] = placement.output
+            regions[0, True] = outputs[0]
         for dispatch in kernel.dispatches:
             pipeline, group_count = self._pipeline(dispatch.shader, dispatch.bindings)
             groups: list[list[Any]] = [[] for _ in range(group_count)]
@@ -108,6 +108,8 @@ class Arenas:
 
     def _region(self, binding: Binding, placement: Placement) -> _Region:
         content = binding.content
+        if isinstance(content, LaterOutput):
+            return placement.outputs[content.number]
         if isinstance(content, Buffer):
             return self._put(_SCRATCH, b"", placement.kernel.scratch_bytes)
         data = content if isinstance(content, bytes) else placement.task.call.inputs[content].data.tobytes()
@@ -147,14 +149,16 @@ def outcome_of(placement: Placement, written: memoryview, broken: Mapping[str, s
     """`broken` holds the errors of the pipelines that did not compile."""
     if broken and (errors := sorted(placement.shaders & broken.keys())):
         return NotComputed(Status.ERROR, broken[errors[0]])
-    region = placement.output
-    output = Tensor.from_bytes(placement.task.output, written[region.offset : region.offset + region.size])
-    faults = tuple(_faults(placement, written, output))
-    return Computed(outputs=(output,), faults=faults, storage=placement.kernel.storage)
+    outputs = tuple(
+        Tensor.from_bytes(spec, written[region.offset : region.offset + region.size])
+        for spec, region in zip(placement.task.outputs, placement.outputs, strict=True)
+    )
+    faults = tuple(_faults(placement, written, outputs))
+    return Computed(outputs=outputs, faults=faults, storage=placement.kernel.storage)
 
 
-def _faults(placement: Placement, written: memoryview, output: Tensor) -> Iterator[str]:
-    if _overran(placement.output, written):
+def _faults(placement: Placement, written: memoryview, outputs: Sequence[Tensor]) -> Iterator[str]:
+    if any(_overran(region, written) for region in placement.outputs):
         yield "wrote past the end of its output"
     for position, region in placement.writable_inputs.items():
         if _overran(region, written):
@@ -162,6 +166,12 @@ def _faults(placement: Placement, written: memoryview, output: Tensor) -> Iterat
         before = placement.task.call.inputs[position].data.tobytes()
         if bytes(written[region.offset : region.offset + region.size]) != before:
             yield f"changed input {position}"
+    for number, output in enumerate(outputs):
+        subject = f"result {number}: " if len(outputs) > 1 else ""
+        yield from (subject + fault for fault in _poisoned(output))
+
+
+def _poisoned(output: Tensor) -> Iterator[str]:
     if output.dtype in FLOATS:
         width, data = output.data.itemsize, output.data.tobytes()
         for poison, fault in _POISON_FOUND:

@@ -5,22 +5,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from ciflow.backends.host import Target
 from ciflow.libraries.kernel import Access, Shader
 from ciflow.libraries.wgsl import KernelList, Listed
 from ciflow.libraries.wgsl.declarations import Declarations, Variable
-from ciflow.libraries.wgsl.expressions import Expression, tensor_names
+from ciflow.libraries.wgsl.expressions import Expression, output_names, tensor_names
 from ciflow.libraries.wgsl.layout import Type, misfits, type_of
-from ciflow.matrix.fields import NOT_EMPTY, Context, Line, Many, Set, Table, Text, spelled
+from ciflow.matrix.fields import NOT_EMPTY, Context, Line, Many, Set, Table, Text, context_of, spelled
 from ciflow.matrix.source import KeyPath, Mistake, Source
 from ciflow.matrix.validation import check_table
 from ciflow.spec.dtypes import DEFAULT_DTYPES, DTYPES, DType
 from ciflow.spec.errors import BadInput, InvalidFile
 from ciflow.spec.names import quoted, suggestion
-from ciflow.spec.ops import OPS
-from ciflow.spec.units import OP_NAMES
+from ciflow.spec.units import KnownOps
 
 _MOST_GROUPS = 4
 
@@ -30,9 +29,10 @@ class _File(Table):
 
 
 class _Entry(Table):
-    op: Annotated[Set[Annotated[str, spelled(OP_NAMES)]], NOT_EMPTY] = Field(
-        description="name the op that it computes; `ciflow ops` lists them"
-    )
+    op: Annotated[
+        Set[Annotated[Any, AfterValidator(lambda name, info: context_of(info).ops.names.parse(name))]],
+        NOT_EMPTY,
+    ] = Field(description="name the op that it computes; `ciflow ops` lists them")
     dtype: Annotated[Set[Annotated[DType, spelled(DTYPES)]], NOT_EMPTY] = DEFAULT_DTYPES
     file: Line = Field(description="give the path of the WGSL file, relative to this one")
     entry: Line | None = None
@@ -50,14 +50,14 @@ class _Entry(Table):
 def load_kernels(target: Target) -> KernelList:
     path = target.library_path()
     source = Source(target.library, Source.read(path).text)
-    context = Context(folder=path.parent, names={})
+    context = Context(folder=path.parent, names={}, ops=target.ops)
     file = check_table(_File, source.parse(), (), context)
     mistakes, entries = file.mistakes, []
     for position, raw in enumerate(file.table.kernel if file.table else ()):
         checked = check_table(_Entry, raw, ("kernel", position), context)
         mistakes += checked.mistakes
         if checked.table and not checked.mistakes:
-            reader = _Reader(checked.table, ("kernel", position), mistakes)
+            reader = _Reader(checked.table, target.ops, ("kernel", position), mistakes)
             entries.append(reader.read(target.folder, Path(target.library)))
     if mistakes:
         raise InvalidFile(source.findings(mistakes))
@@ -67,11 +67,11 @@ def load_kernels(target: Target) -> KernelList:
 class _Reader:
     """Holds one table against its shader and its ops."""
 
-    def __init__(self, table: _Entry, at: KeyPath, mistakes: list[Mistake]) -> None:
+    def __init__(self, table: _Entry, known: KnownOps, at: KeyPath, mistakes: list[Mistake]) -> None:
         self._table = table
         self._at = at
         self._mistakes = mistakes
-        self._ops = [OPS[name] for name in table.op]
+        self._ops = [known[name] for name in table.op]
         self._slots: dict[tuple[int, int], str] = {}
 
     def read(self, folder: Path, listing: Path) -> Listed | None:
@@ -125,7 +125,7 @@ class _Reader:
                 self._note(
                     ("op",), f"{op.name} has no {' or '.join(table.dtype)}", f"it has {', '.join(op.dtypes)}"
                 )
-            if not {"output", *(["input"] if op.in_place else [])} & set(table.bindings.values()):
+            if not {*output_names(op), *(["input"] if op.in_place else [])} & set(table.bindings.values()):
                 self._note(("bindings",), 'no variable is bound to "output"')
                 break
 
@@ -147,9 +147,9 @@ class _Reader:
             with self._blaming("bindings", name):
                 variable = self._variable(name)
                 for op in self._ops:
-                    if tensor not in (known := [*tensor_names(op), "output"]):
+                    if tensor not in (known := [*tensor_names(op), *output_names(op)]):
                         raise BadInput(f"{op.name} has no tensor {quoted(tensor)}", suggestion(tensor, known))
-                if tensor == "output" and variable.access is not Access.WRITE:
+                if tensor in output_names(self._ops[0]) and variable.access is not Access.WRITE:
                     raise BadInput(f"{name} cannot hold the output", "declare it var<storage, read_write>")
                 yield variable, tensor
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ciflow.cli.adhoc import ArithmeticOption, adhoc_job
-from ciflow.cli.options import DtypeOption, MatrixOption, OpOption, tested_units, words
+from ciflow.cli.options import DtypeOption, MatrixOption, OpOption, known_ops, tested_units, words
 from ciflow.cli.output import say
 from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
@@ -35,7 +35,7 @@ def export(
     ciflow export --op add --op softmax --dtype f16 --out fixtures
     ciflow export --matrix matrix.toml --atol 1e-3 --rtol 1e-3 --out fixtures
     """
-    from ciflow.truth.cases import Scope, cases_of
+    from ciflow.truth.catalogue import Scope, cases_of
     from ciflow.truth.expected import Precision
     from ciflow.truth.export import fixture_text, is_export
 
@@ -44,7 +44,8 @@ def export(
             raise BadInput(f"{name} must be a finite number, 0 or more; found {value}")
     flat = None if atol is None and rtol is None else (atol or 0.0, rtol or 0.0)
     dtypes = words(dtype) or (tuple(DType) if matrix else None)
-    job = adhoc_job(Backend.WGPU, None, ops=words(op) or None, dtypes=dtypes, arithmetic=arithmetic)
+    known = known_ops(matrix)
+    job = adhoc_job(Backend.WGPU, None, known, ops=words(op) or None, dtypes=dtypes, arithmetic=arithmetic)
     units = job.suite.units() or ()
     if matrix and not (units := tuple(sorted(tested_units(matrix).keys() & units))):
         raise BadInput(f"no suite of {matrix} tests these ops and dtypes", "leave out --matrix to export any")
@@ -56,7 +57,9 @@ def export(
             if path.exists() and not force and not is_export(name, path.read_bytes()):
                 raise BadInput(f"{path} was not written by `ciflow export`", "move it, or pass --force")
         for name, path in paths.items():
-            cases = [case for unit in units if unit.startswith(f"{name}/") for case in cases_of(unit, scope)]
+            cases = [
+                case for unit in units if unit.startswith(f"{name}/") for case in cases_of(unit, scope, known)
+            ]
             replace_file(path, fixture_text(name, cases, precision, flat))
             say(f"{path}: {counted(len(cases), 'case')}")
     except OSError as error:

@@ -20,7 +20,7 @@ from ciflow.cli.adhoc import (
     refuse,
     renamed,
 )
-from ciflow.cli.options import DtypeOption, MatrixOption, OpOption, open_plan, selection_of, words
+from ciflow.cli.options import DtypeOption, MatrixOption, OpOption, known_ops, open_plan, selection_of, words
 from ciflow.cli.running import DEFAULT_OUT, OutOption, SeedOption, fuzz_seed, job_flags, run_shards
 from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.spec.errors import BadInput
@@ -76,7 +76,9 @@ def fuzz(
     elif backend is not None:
         refuse("with --backend, which needs no matrix file", matrix=matrix)
         selected = {"ops": words(op) or None, "dtypes": words(dtype) or None}
-        chosen = adhoc_job(backend, device, **keys, **selected, case_timeout_seconds=case_timeout)
+        chosen = adhoc_job(
+            backend, device, known_ops(), **keys, **selected, case_timeout_seconds=case_timeout
+        )
         folder = Path.cwd()
         repro_flags = flags(
             backend=chosen.backend,

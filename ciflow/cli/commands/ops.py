@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ciflow.cli.options import JsonOption, MatrixOption, tested_units
+from ciflow.cli.options import JsonOption, MatrixOption, known_ops, tested_units
 from ciflow.cli.output import say_json, say_table
-from ciflow.spec.ops import OPS, REQUIRED, Family, Op
+from ciflow.spec.ops import REQUIRED, Family, Op
 from ciflow.spec.units import units_of
 
 
@@ -18,13 +18,16 @@ def ops(as_json: JsonOption = False, matrix: MatrixOption = None) -> None:
     ciflow ops
     ciflow ops --matrix matrix.toml --json
     """
-    listed = [op for family in Family for op in OPS.values() if op.family is family]
-    rows: list[dict[str, Any]] = [{"op": op.name, "family": op.family, "dtypes": op.dtypes} for op in listed]
+    known = known_ops(matrix)
+    listed = [op for family in (*Family, None) for op in known.values() if op.family is family]
+    rows: list[dict[str, Any]] = [
+        {"op": op.name, "family": op.family or "yours", "dtypes": op.dtypes} for op in listed
+    ]
     if matrix:
         tested = tested_units(matrix)
         for op, row in zip(listed, rows, strict=True):
             row["suites"] = sorted(
-                {suite for unit in units_of([op.name], op.dtypes) for suite in tested.get(unit, ())}
+                {suite for unit in units_of([op.name], op.dtypes, known) for suite in tested.get(unit, ())}
             )
     if as_json:
         say_json(rows)

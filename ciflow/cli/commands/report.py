@@ -131,7 +131,7 @@ def _merged(
         jobs = tuple(map(plan.job, sorted({header.job for header in map(read_header, paths) if header})))
     merged = merge(paths, jobs, commit_of(loaded.folder))
     if flow:
-        check_selection(merged, selection, leaves_jobs_out=len(jobs) < len(whole.flows[name]))
+        check_selection(merged, loaded, selection, leaves_jobs_out=len(jobs) < len(whole.flows[name]))
     check_against(merged, loaded, whole.jobs.values())
     return merged
 

@@ -17,7 +17,7 @@ from ciflow.cli.adhoc import (
     adhoc_job,
     refuse,
 )
-from ciflow.cli.options import MatrixOption, open_plan
+from ciflow.cli.options import MatrixOption, known_ops, open_plan
 from ciflow.cli.output import say, warn
 from ciflow.plan.job import Job
 from ciflow.report.as_text import describe
@@ -64,9 +64,9 @@ def repro(
         chosen, folder = replace(plan.job(job), matrix_rules=replace(loaded.rules, skip=())), loaded.folder
     elif backend is not None:
         refuse("with --backend, which needs no matrix file", matrix=matrix)
-        op, dtype = parse_unit(case)
+        op, dtype = parse_unit(case, known := known_ops())
         keys = {"library": library, "arithmetic": arithmetic, "case_timeout_seconds": case_timeout}
-        chosen = adhoc_job(backend, device, **keys, ops=op, dtypes=dtype)
+        chosen = adhoc_job(backend, device, known, **keys, ops=op, dtypes=dtype)
         folder = Path.cwd()
     else:
         raise BadInput("say where to run it, with --job or --backend")

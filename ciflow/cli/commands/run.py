@@ -26,6 +26,7 @@ from ciflow.cli.options import (
     MatrixOption,
     OpOption,
     SuiteOption,
+    known_ops,
     open_plan,
     selection_of,
     words,
@@ -106,15 +107,18 @@ def run(
         raise BadInput("name a job, or a backend with --backend", "`ciflow plan` lists the jobs")
     refuse("with --backend, which needs no matrix file", matrix=matrix, suite=suite)
     selected = {"ops": words(op) or None, "dtypes": words(dtype) or None}
-    fixture_units = None
+    fixture_units, known = None, known_ops()
     if fixtures:
         refuse("with --fixtures, which hold their own cases and bounds", **{**keys, "library": None})
-        fixture_units = units_of(select_ops(words(op)), map(DTYPES.parse, words(dtype) or DType))
+        fixture_units = units_of(
+            select_ops(words(op), known), map(DTYPES.parse, words(dtype) or DType), known
+        )
         selected = {"ops": (), "fixtures": tuple(map(os.path.relpath, fixtures))}
-    made = adhoc_job(backend, device, **keys, **selected, case_timeout_seconds=case_timeout)
+    made = adhoc_job(backend, device, known, **keys, **selected, case_timeout_seconds=case_timeout)
     if fixtures and (op or dtype):
         made = renamed(
-            replace(made, partial=words(op), asked_ops=frozenset(named_outright(words(op)))), fixture_units
+            replace(made, partial=words(op), asked_ops=frozenset(named_outright(words(op), known))),
+            fixture_units,
         )
     options = ShardOptions(
         job=made,

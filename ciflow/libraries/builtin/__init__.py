@@ -11,7 +11,7 @@ from ciflow.libraries.kernel import Kernel
 from ciflow.spec.ops import OPS, Family
 from ciflow.truth.calls import NotComputed, Task
 
-_PROGRAMS: dict[Family, Callable[[Task], Program]] = {
+_PROGRAMS: dict[Family | None, Callable[[Task], Program]] = {
     **dict.fromkeys([Family.UNARY, Family.BINARY, Family.COMPARISON, Family.SELECTION], moves.elementwise),
     Family.INPLACE: moves.elementwise,
     Family.LAYOUT: moves.layout,

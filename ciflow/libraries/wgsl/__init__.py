@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ciflow.libraries.kernel import Binding, Buffer, Dispatch, Kernel, Shader
+from ciflow.libraries.kernel import Binding, Buffer, Content, Dispatch, Kernel, LaterOutput, Shader
 from ciflow.libraries.wgsl.declarations import Variable
-from ciflow.libraries.wgsl.expressions import Expression, evaluated, names_in
+from ciflow.libraries.wgsl.expressions import Expression, evaluated, names_in, output_names
 from ciflow.libraries.wgsl.layout import Type, whole
 from ciflow.spec.dtypes import DType
 from ciflow.spec.results import Status
@@ -41,10 +41,11 @@ class Listed:
             return f"{self.name} binds {lacking[0]}, which the call does not have"
         if self.needs_f16 and "shader-f16" not in features:
             return "the adapter lacks shader-f16"
-        contents: list[tuple[Variable, Buffer | int | bytes]] = [
-            (variable, Buffer.OUTPUT if tensor == "output" else names[tensor].position)
-            for variable, tensor in self.buffers
-        ]
+        outputs, contents = output_names(task.call.record), list[tuple[Variable, Content]]()
+        for variable, tensor in self.buffers:
+            position = names[tensor].position
+            output = LaterOutput(position) if position else Buffer.OUTPUT
+            contents.append((variable, output if tensor in outputs else position))
         for variable, kind, value in self.uniforms:
             data = kind.packed(evaluated(value, names), variable.name)
             contents.append((variable, data + bytes(-len(data) % _UNIFORM_ALIGNMENT)))

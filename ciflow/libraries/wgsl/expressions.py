@@ -8,12 +8,12 @@ from typing import Any
 
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted, suggestion
-from ciflow.spec.ops import OPS, Op
+from ciflow.spec.ops import Op
 from ciflow.truth.calls import Task
 from ciflow.truth.tensors import TensorSpec
 
 MOST_REPEATED = 16
-"""How many tensors of `cat` have a name."""
+"""How many tensors of `cat`, and how many results, have a name."""
 
 _FUNCTIONS = {
     **{function.__name__: function for function in (abs, int, len, max, min, sum)},
@@ -73,16 +73,22 @@ def tensor_names(op: Op) -> list[str]:
     return [op.operand(position) for position in range(len(op.operands))]
 
 
+def output_names(op: Op) -> list[str]:
+    """How many results a user's op has is not known before it runs."""
+    return ["output", *(f"output{number}" for number in range(0 if op.family else MOST_REPEATED))]
+
+
 def names_in(task: Task) -> dict[str, Any]:
     call = task.call
-    tensors = tensor_names(OPS[call.op])
+    tensors = tensor_names(call.record)
     inputs = [_operand(tensor, position, task.output) for position, tensor in enumerate(call.inputs)]
     return {
         **{name: list(value) if isinstance(value, tuple) else value for name, value in call.attrs.items()},
         **dict.fromkeys(tensors),
         **dict(zip(tensors, inputs, strict=False)),
         "inputs": inputs,
-        "output": _operand(task.output, -1, task.output),
+        "output": _operand(task.output, 0, task.output),
+        **{f"output{n}": _operand(spec, n, spec) for n, spec in enumerate(task.outputs if call.own else ())},
         "op": call.op,
     }
 
@@ -110,7 +116,7 @@ class Expression:
         self._code = compile(tree, "<expression>", "eval")
 
     def check(self, op: Op) -> None:
-        known = {*tensor_names(op), *op.attrs, "inputs", "output", "op"}
+        known = {*tensor_names(op), *output_names(op), *op.attrs, "inputs", "op"}
         for name in self._names:
             if name not in known:
                 raise BadInput(f"{op.name} has nothing named {quoted(name)}", suggestion(name, known))

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
 
-from ciflow.matrix.fields import Positive, Text, context_of, defined_in, relative_path, whole_number
+from ciflow.matrix.fields import Context, Positive, Text, context_of, defined_in, relative_path, whole_number
 from ciflow.matrix.machine import Machine
 from ciflow.matrix.source import Mistake
 from ciflow.matrix.stage import Stage
@@ -15,6 +15,7 @@ from ciflow.spec.names import quoted
 from ciflow.spec.platforms import Backend
 from ciflow.spec.rules import Facts
 from ciflow.spec.timings import FILE_NAME, Timings, read_timings
+from ciflow.spec.units import CATALOGUE, KnownOps
 
 DEFAULT_SHARD_MINUTES = 20.0
 MOST_RETRIES = 10
@@ -81,6 +82,16 @@ class Suite(Stage):
     """Whether running it takes the extra `run`."""
     takes_tolerance: ClassVar[bool] = True
     """Whether ciflow compares its numbers, so that a tolerance rule can concern it."""
+
+    _known_ops: KnownOps
+
+    def model_post_init(self, context: Any) -> None:
+        self._known_ops = context.ops if isinstance(context, Context) else CATALOGUE
+
+    @property
+    def known_ops(self) -> KnownOps:
+        """The catalogue's, and those of its file."""
+        return self._known_ops
 
     @property
     def divides_by_case(self) -> bool:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, ValidationInfo
 
-from ciflow.matrix.fields import NOT_EMPTY, Amount, Count, Line, RelativePath, Set, spelled
+from ciflow.matrix.fields import NOT_EMPTY, Amount, Count, Line, RelativePath, Set, context_of, spelled
 from ciflow.matrix.machine import Machine
 from ciflow.matrix.source import Mistake
 from ciflow.matrix.suites.base import Suite
@@ -19,7 +19,6 @@ from ciflow.spec.rules import Facts
 from ciflow.spec.units import (
     ARITHMETICS,
     DEPTHS,
-    OP_NAMES,
     Arithmetic,
     Depth,
     ops_named,
@@ -31,8 +30,8 @@ from ciflow.spec.units import (
 DEFAULT_CASE_TIMEOUT_SECONDS = 60
 
 
-def _op_pattern(pattern: str) -> str:
-    ops_named(split_exclusion(pattern)[1])
+def _op_pattern(pattern: str, info: ValidationInfo) -> str:
+    ops_named(split_exclusion(pattern)[1], context_of(info).ops)
     return pattern
 
 
@@ -95,6 +94,9 @@ class OpsSuite(JudgedSuite):
         default=None, description="Whether to run the cases with NaN and infinities. Default: on torch only."
     )
     gradients: bool = Field(default=False, description="On torch, also run backward.")
+    backward_reuses_buffers: bool = Field(
+        default=False, description="Whether backward may overwrite the inputs and the gradient that it gets."
+    )
     fuzz_minutes: Amount = Field(
         default=0, description="How long each shard fuzzes after its catalogue cases."
     )
@@ -128,7 +130,9 @@ class OpsSuite(JudgedSuite):
     def units(self, ops: Sequence[str] = ()) -> tuple[str, ...] | None:
         if not self.ops and self.fixtures:
             return None
-        return units_of(set(select_ops(self.ops)) & set(select_ops(ops)) if self.ops else (), self.dtypes)
+        known = self.known_ops
+        chosen = set(select_ops(self.ops, known)) & set(select_ops(ops, known)) if self.ops else ()
+        return units_of(chosen, self.dtypes, known)
 
     def unit_facts(self, unit: str) -> Facts:
         op, dtype = unit.split("/")
@@ -136,10 +140,11 @@ class OpsSuite(JudgedSuite):
 
     def content(self) -> dict[str, Any]:
         # The units stand for the patterns, however those were spelled.
-        idle = () if self.fuzz_minutes else ("fuzz_minutes", "fuzz_max_elements")
-        return {
-            key: value for key, value in super().content().items() if key not in ("ops", "backends", *idle)
-        }
+        idle = ["ops", "backends", *(() if self.fuzz_minutes else ("fuzz_minutes", "fuzz_max_elements"))]
+        idle += [] if self.backward_reuses_buffers else ["backward_reuses_buffers"]
+        keys = {key: value for key, value in super().content().items() if key not in idle}
+        own = [op for name, op in self.known_ops.items() if op is not OPS.get(name)]
+        return keys | ({"own": list(map(repr, own))} if own else {})
 
     def mistakes(self) -> Iterator[Mistake]:
         yield from super().mistakes()
@@ -158,6 +163,9 @@ class OpsSuite(JudgedSuite):
         if self.gradients and (Backend.TORCH not in self.backends or FLOATS.keys().isdisjoint(self.dtypes)):
             message = "gradients need the backend torch, and a dtype among f32, f16 and bf16"
             yield Mistake(("gradients",), message, on_key=True, given=("dtypes",))
+        if self.backward_reuses_buffers and not self.gradients:
+            message = "`backward_reuses_buffers` would do nothing without `gradients`"
+            yield Mistake(("backward_reuses_buffers",), message, on_key=True, given=("gradients",))
         if self.imports and not is_javascript(self.library):
             message = f"imports concerns JavaScript, and the library {self.library} is none"
             yield Mistake(("imports",), message, on_key=True)
@@ -172,7 +180,7 @@ class OpsSuite(JudgedSuite):
         return limit_refusal(self.fuzz_max_elements, self.dtypes)
 
     def warnings(self) -> Iterator[Mistake]:
-        for op in filter(None, map(OP_NAMES.find, self.ops)):
-            if not units_of([op], self.dtypes):
-                help = f"its dtypes are {', '.join(OPS[op].dtypes)}"
+        for op in filter(None, map(self.known_ops.names.find, self.ops)):
+            if not units_of([op], self.dtypes, self.known_ops):
+                help = f"its dtypes are {', '.join(self.known_ops[op].dtypes)}"
                 yield Mistake(("ops",), f"{op} has none of this suite's dtypes, so it is not tested", help)

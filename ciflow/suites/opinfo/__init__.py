@@ -10,7 +10,6 @@ from ciflow.plan.sharding import split
 from ciflow.spec.census import census
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import glob_matches, is_glob, quoted, suggestion
-from ciflow.spec.ops import OPS
 from ciflow.spec.results import CaseResult, Status
 from ciflow.spec.rules import Tolerance, winner
 from ciflow.spec.units import selected, split_exclusion
@@ -69,8 +68,8 @@ def _named(options: ShardOptions) -> list[str]:
 def _check_rules(options: ShardOptions) -> None:
     """The matrix could not check the names in a rule's `op` that are not the catalogue's."""
     for rule in options.job.rules.all():
-        for pattern in set(rule.selectors.get("op", ())) - OPS.keys():
-            if not any(glob_matches(pattern, name) for name in [*OPS, *database()]):
+        for pattern in set(rule.selectors.get("op", ())) - options.job.suite.known_ops.keys():
+            if not any(glob_matches(pattern, name) for name in [*options.job.suite.known_ops, *database()]):
                 message = f"{rule.name}: neither the catalogue nor OpInfo has the op {quoted(pattern)}"
                 raise BadInput(message, suggestion(pattern, database()))
 
@@ -97,6 +96,6 @@ def _open_cases(
                 vacuity.observe(call, answer)
             return judge_sample(reference, outcome).onto(result)
 
-        return Check(TensorSpec(case.dtype, ()), grade)
+        return Check((TensorSpec(case.dtype, ()),), grade)
 
     return open_judged(options, planned, cases, Checker(prepare, vacuity.problems))

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ciflow.spec.libraries import is_javascript
-from ciflow.spec.results import CaseResult, case_facts
+from ciflow.spec.libraries import is_javascript, is_shipped
+from ciflow.spec.results import CaseResult, Status, case_facts
 from ciflow.spec.rules import Tolerance, winner
 from ciflow.suites.execution import ShardOptions
 from ciflow.suites.judged import Check, Checker
 from ciflow.suites.ops.listing import Case, Listing, suite_of
-from ciflow.truth.calls import Call, Computed, Outcome
+from ciflow.truth.calls import Call, Computed, NotComputed, Outcome
 from ciflow.truth.expected import Precision
 from ciflow.truth.explain import explain
 from ciflow.truth.fuzz.case import DrawnCase
@@ -33,7 +33,9 @@ def checker_for(options: ShardOptions, listing: Listing, verbose: bool = False) 
     precision, vacuity = precision_of(options), VacuityTracker()
     judged_sizes: list[int] = []
 
-    def prepare(case: Case, call: Call, rule: Tolerance | None) -> Check:
+    def prepare(case: Case, call: Call, rule: Tolerance | None) -> Check | NotComputed:
+        if call.own and is_shipped(library := suite_of(options).library):
+            return NotComputed(Status.SKIP, f"the library {library} has only the catalogue's ops")
         expected = case.expected(call, precision).under(rule)
 
         def grade(outcome: Outcome, result: CaseResult) -> CaseResult:
@@ -49,7 +51,7 @@ def checker_for(options: ShardOptions, listing: Listing, verbose: bool = False) 
                 return replace(result, detail={**(result.detail or {}), "listing": listing})
             return result
 
-        return Check(expected.form, grade)
+        return Check(expected.specs, grade)
 
     def problems() -> Iterator[str]:
         # The check is the unit's, so the sharp cases of a unit that is cut may all be in another shard.

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from ciflow.spec.files import replace_file
 from ciflow.spec.fuzzing import SHRINKING_MINUTES, SHRUNK, Checksum
-from ciflow.spec.ops import OPS, REQUIRED
+from ciflow.spec.ops import REQUIRED
 from ciflow.spec.results import FAILED, NOT_RUN, CaseResult, Status
 from ciflow.suites.execution import ShardOptions, cannot_write
 from ciflow.suites.judged import Runner
@@ -122,7 +122,7 @@ class Faults:
         if case.drawn.elements > _MOST_SAVED_ELEMENTS:
             return result
         name = f"{SHRUNK}{hashlib.sha256(case.id.encode()).hexdigest()[:8]}"
-        # Machines and standards may differ, and their results are downloaded into one folder.
+        # Machines and bounds may differ, and their results are downloaded into one folder.
         file = f"{FIXTURES}/{self._options.job.id}/{case.op}-{case.dtype}-{name}.json"
         text = one_fixture_text(name, case.drawn, case.expected(case.drawn, precision_of(self._options)))
         path = self._options.out / file
@@ -142,7 +142,7 @@ def _symptom(result: CaseResult) -> tuple[str, str]:
 
 def _traits(call: Call) -> frozenset[str]:
     """What sets a call apart from the plainest of its op."""
-    defaults = OPS[call.op].attrs
+    defaults = call.record.attrs
     # Choosing a dimension or a window is no trait: every call does.
     traits = {
         key
@@ -153,7 +153,7 @@ def _traits(call: Call) -> frozenset[str]:
         "views": call.layouts,
         "twice": call.twice,
         "empty": any(tensor.size == 0 for tensor in call.inputs),
-        "broadcast": OPS[call.op].elementwise and len({tensor.shape for tensor in call.inputs}) > 1,
+        "broadcast": call.record.elementwise and len({tensor.shape for tensor in call.inputs}) > 1,
     }
     return frozenset(traits | {name for name, holds in others.items() if holds})
 

@@ -21,7 +21,7 @@ from ciflow.suites.judged import Runner
 from ciflow.suites.ops.checking import NOTHING_COMPARED, precision_of, runs_kernels
 from ciflow.suites.ops.faults import Faults
 from ciflow.suites.ops.listing import Case, scope_of
-from ciflow.truth.cases import cases_of
+from ciflow.truth.catalogue import cases_of
 from ciflow.truth.fuzz.case import DrawnCase, fuzzed_case
 from ciflow.truth.oracle import expect_each
 from ciflow.truth.vacuity import VacuityTracker
@@ -52,6 +52,7 @@ class Fuzzer:
         self._options, self._runner, self._settings = options, runner, options.fuzzing
         self._precision, self._scope = precision_of(options), scope_of(options)
         job, shard = options.job, options.shard
+        self._known = job.suite.known_ops
         self._numbers = {
             part.unit: itertools.count(0 if part.is_whole else (shard.index - 1) * _SHARD_NUMBERS)
             for part in job.parts(shard)
@@ -59,7 +60,9 @@ class Fuzzer:
         self.units = list(self._numbers)
         self.drawn = Checksum()
         self._deadline = float("inf")
-        self._counts: dict[_Unit, Counter[Status]] = {parse_unit(u): Counter() for u in self.units}
+        self._counts: dict[_Unit, Counter[Status]] = {
+            parse_unit(u, self._known): Counter() for u in self.units
+        }
         self._given_up: set[_Unit] = set()
         self._has_compared = False
         self._rules_met: dict[tuple[str, str], Tolerance] = {}
@@ -114,7 +117,9 @@ class Fuzzer:
     def _turn(self, op: str, dtype: DType, length: int) -> list[DrawnCase]:
         settings, numbers = self._settings, itertools.islice(self._numbers[f"{op}/{dtype}"], length)
         cases = [
-            fuzzed_case(op, dtype, settings.seed, number, settings.max_elements, self._scope.nonfinite)
+            fuzzed_case(
+                self._known[op], dtype, settings.seed, number, settings.max_elements, self._scope.nonfinite
+            )
             for number in numbers
         ]
         answers = expect_each([case.drawn for case in cases], self._precision, [case.terms for case in cases])
@@ -147,7 +152,7 @@ class Fuzzer:
         scope = replace(self._scope, depth=Depth.SMOKE, gradients=False)
         for (unit, _), rule in self._rules_met.items():
             vacuity = VacuityTracker()
-            for case in cases_of(unit, scope):
+            for case in cases_of(unit, scope, self._known):
                 vacuity.observe(call := case.call(), case.expected(call, self._precision).under(rule))
             yield from (f"fuzzing: {problem}" for problem in vacuity.problems())
 

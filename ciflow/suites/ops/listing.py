@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from ciflow.matrix.suites.ops import OpsSuite
@@ -11,7 +11,6 @@ from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.fuzzing import FUZZED, is_drawn
 from ciflow.spec.names import glob_matches, quoted, suggestion
-from ciflow.spec.ops import OPS
 from ciflow.spec.platforms import Backend
 from ciflow.spec.results import case_facts
 from ciflow.spec.rules import Rule
@@ -20,7 +19,7 @@ from ciflow.spec.units import Depth, parse_unit, units_of
 from ciflow.suites.execution import ShardOptions
 from ciflow.suites.judged import Listed
 from ciflow.truth.calls import Call
-from ciflow.truth.cases import Scope, cases_of, find_case
+from ciflow.truth.catalogue import Scope, cases_of, find_case
 from ciflow.truth.expected import Expected, Precision
 from ciflow.truth.fixtures import FixtureCase, file_of, fixture_files, read_fixtures
 from ciflow.truth.fuzz.case import parse_fuzzed
@@ -58,6 +57,7 @@ def scope_of(options: ShardOptions) -> Scope:
         nonfinite=nonfinite,
         views=on_torch,
         gradients=suite.gradients and on_torch,
+        backward_reuses_buffers=suite.backward_reuses_buffers,
         seed=options.seed,
     )
 
@@ -66,17 +66,18 @@ def list_cases(options: ShardOptions) -> Listing:
     if options.fuzzing and options.fuzzing.alone:
         return Listing([], None, [])
     job, scope, fixtures = options.job, scope_of(options), _fixtures(options)
+    known = job.suite.known_ops
     cases: list[Case] = []
     elsewhere: list[Case] = []
     for part in job.parts(options.shard):
-        whole = cases_of(part.unit, scope)
+        whole = cases_of(part.unit, scope, known)
         own = part.select(case.id for case in whole)
         cases += [case for case in whole if case.id in own]
         elsewhere += [case for case in whole if case.id not in own]
     cases += _share_of(fixtures, options)
     ids = [case.id for case in fixtures]
     if not all(part.is_whole for shard in job.shards for part in job.parts(shard)):
-        ids += [case.id for unit in job.all_units or () for case in cases_of(unit, scope)]
+        ids += [case.id for unit in job.all_units or () for case in cases_of(unit, scope, known)]
         return Listing(cases, census(ids), elsewhere)
     return Listing(
         cases, hashlib.sha256("\n".join(ids).encode()).hexdigest()[:16] if ids else None, elsewhere
@@ -87,7 +88,9 @@ def _fixtures(options: ShardOptions) -> list[FixtureCase]:
     if not (paths := suite_of(options).fixtures):
         return []
     files = sorted({file for given in paths for file in fixture_files(options.folder, given)})
-    fixtures = [case for file in files for case in read_fixtures(options.folder, file)]
+    fixtures = [
+        case for file in files for case in read_fixtures(options.folder, file, options.job.suite.known_ops)
+    ]
     if options.fixture_units is not None:
         fixtures = [case for case in fixtures if f"{case.op}/{case.dtype}" in options.fixture_units]
     if not fixtures:
@@ -120,22 +123,27 @@ def rules_without_cases(options: ShardOptions) -> list[Rule]:
         if "case" in rule.selectors
         and not any(_is_foreign(pattern, options) for pattern in rule.selectors["case"])
     ]
+    known = options.job.suite.known_ops
     widest = Scope(depth=Depth.FULL, nonfinite=True, views=True, gradients=True)
-    for unit in (*(options.job.all_units or ()), *units_of(OPS, DType)):
+    for unit in (*(options.job.all_units or ()), *units_of(known, DType, known)):
         op, dtype = unit.split("/")
         if any(rule.admits({"op": op, "dtype": dtype}) for rule in rules):
-            facts = [case_facts(case.id, op, dtype) for case in cases_of(unit, widest)]
+            facts = [case_facts(case.id, op, dtype) for case in cases_of(unit, widest, known)]
             rules = [rule for rule in rules if not any(map(rule.admits, facts))]
     return rules
 
 
 def case_by_id(options: ShardOptions, case_id: str) -> Case:
+    known = options.job.suite.known_ops
     if is_drawn(text := case_id.strip().lower()):
         name = text.split("/", 2)[2]
-        return (parse_fuzzed if name.startswith(FUZZED) else parse_shrunk)(*parse_unit(text), name)
+        op, dtype = parse_unit(text, known)
+        return (parse_fuzzed if name.startswith(FUZZED) else parse_shrunk)(known[op], dtype, name)
     if (file := file_of(case_id)) is None:
-        return find_case(case_id)
-    cases = {case.id: case for case in read_fixtures(options.folder, file)}
+        return replace(
+            find_case(case_id, known), backward_reuses_buffers=suite_of(options).backward_reuses_buffers
+        )
+    cases = {case.id: case for case in read_fixtures(options.folder, file, options.job.suite.known_ops)}
     if case_id not in cases:
         raise BadInput(f"{file} has no case {quoted(case_id)}", suggestion(case_id, cases))
     return cases[case_id]

@@ -61,17 +61,7 @@ class BoundInputs:
     def summing(
         self, n: float | torch.Tensor, total: torch.Tensor, squares: torch.Tensor, sizes: torch.Tensor
     ) -> torch.Tensor:
-        """The rounding error of adding n terms in any order, given the sums of them, their squares and sizes.
-
-        On random terms the errors mostly cancel, and grow as the root of n. On constant, sorted or peaked
-        terms they can all fall the same way. A sum in plain order exceeds the first estimate about once in
-        10^8 results, which is one night's fuzzing, and three times that estimate once in 10^20.
-        """
-        error: torch.Tensor = n**0.5 * (total.abs() + squares.sqrt())
-        if self.terms is Terms.RANDOM:
-            return self.eps * error
-        worst = torch.maximum(error, n * sizes / 2)
-        return self.eps * (worst if self.terms is Terms.ORDERED else torch.minimum(3 * error, worst))
+        return self.eps * summing_error(self.terms, n, total, squares, sizes)
 
     def summing_along(self, terms: torch.Tensor, dims: Sequence[int]) -> torch.Tensor:
         """`summing` over dimensions, which are kept."""
@@ -79,6 +69,22 @@ class BoundInputs:
             t.sum(list(dims), keepdim=True) for t in (terms, terms.square(), terms.abs())
         )
         return self.summing(terms.numel() / max(1, total.numel()), total, squares, sizes)
+
+
+def summing_error(
+    terms: Terms, n: float | torch.Tensor, total: torch.Tensor, squares: torch.Tensor, sizes: torch.Tensor
+) -> torch.Tensor:
+    """In roundings, the error of adding n terms in any order, from their sum, squares and sizes.
+
+    On random terms the errors mostly cancel, and grow as the root of n. On constant, sorted or peaked
+    terms they can all fall the same way. A sum in plain order exceeds the first estimate about once in
+    10^8 results, which is one night's fuzzing, and three times that estimate once in 10^20.
+    """
+    error: torch.Tensor = n**0.5 * (total.abs() + squares.sqrt())
+    if terms is Terms.RANDOM:
+        return error
+    worst = torch.maximum(error, n * sizes / 2)
+    return worst if terms is Terms.ORDERED else torch.minimum(3 * error, worst)
 
 
 Bound = Callable[[BoundInputs], torch.Tensor | float]

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from ciflow.spec.dtypes import BLOCKS, FLOATS, DType, FloatFormat
 from ciflow.spec.units import Depth
 from ciflow.truth.calls import Layout
-from ciflow.truth.tensors import Shape
+from ciflow.truth.tensors import Shape, Tensor
 
 # RandomState is the one generator whose streams numpy promises never to change.
 Draw = Callable[[RandomState], ArrayLike]
@@ -47,6 +47,8 @@ class Recipe:
     twice: bool = False
     gradient: int | None = None
     """The input whose gradient is asked for."""
+    adjust: Callable[[Sequence[Tensor]], list[Tensor]] = list
+    """Changes the inputs together, once they are drawn."""
 
 
 def recipe(name: str, /, *draws: Draw | Values, **attrs: Any) -> Recipe:

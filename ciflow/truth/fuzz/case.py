@@ -11,7 +11,8 @@ from ciflow.spec.dtypes import FLOATS, DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.fuzzing import FUZZED, MOST_ELEMENTS, fewest_elements
 from ciflow.spec.names import quoted
-from ciflow.spec.ops import OPS, Family, Op
+from ciflow.spec.ops import Family, Op
+from ciflow.spec.own_ops import if_own
 from ciflow.truth.calls import Call, Layout
 from ciflow.truth.expected import Expected, Precision, Terms
 from ciflow.truth.fuzz.choices import Choices, RandomChoices
@@ -52,24 +53,24 @@ class DrawnCase:
         return expect(call, precision, self.terms)
 
 
-def fuzzed_case(op: str, dtype: DType, seed: int, number: int, room: int, nonfinite: bool) -> DrawnCase:
+def fuzzed_case(op: Op, dtype: DType, seed: int, number: int, room: int, nonfinite: bool) -> DrawnCase:
     """No input has more than `room` elements."""
-    case_id = f"{op}/{dtype}/{FUZZED}{seed}-{number}-{room}{'n' * nonfinite}"
+    case_id = f"{op.name}/{dtype}/{FUZZED}{seed}-{number}-{room}{'n' * nonfinite}"
     rng = Randomness(case_id)
     for _ in range(_ATTEMPTS):
         c: Choices = RandomChoices(rng)
-        if (spec := draw_call_spec(c, OPS[op], dtype, room)).elements <= room:
+        if (spec := draw_call_spec(c, op, dtype, room)).elements <= room:
             break
     else:
-        spec = draw_call_spec(c := Choices(), OPS[op], dtype, room)
+        spec = draw_call_spec(c := Choices(), op, dtype, room)
     return filled(case_id, spec, c, rng, nonfinite)
 
 
-def parse_fuzzed(op: str, dtype: DType, name: str) -> DrawnCase:
+def parse_fuzzed(op: Op, dtype: DType, name: str) -> DrawnCase:
     match = re.fullmatch(rf"{FUZZED}([0-9]{{1,20}})-([0-9]{{1,20}})-([0-9]{{1,9}})(n?)", name)
     if not match or not fewest_elements(dtype) <= int(match[3]) <= MOST_ELEMENTS:
         raise BadInput(
-            f"{quoted(name)} names no fuzzed case", f"an id looks like {op}/{dtype}/{FUZZED}7-123-4096"
+            f"{quoted(name)} names no fuzzed case", f"an id looks like {op.name}/{dtype}/{FUZZED}7-123-4096"
         )
     return fuzzed_case(op, dtype, int(match[1]), int(match[2]), int(match[3]), bool(match[4]))
 
@@ -95,7 +96,7 @@ def filled(case_id: str, spec: CallSpec, c: Choices, rng: Randomness, nonfinite:
 
 def _takes_nonfinite(op: Op, dtype: DType) -> bool:
     moves = op.elementwise or op.family in (Family.LAYOUT, Family.INDEXING) or op.name in _FOLDS_NONFINITE
-    return dtype in FLOATS and moves and op.name not in _ONLY_FINITE
+    return dtype in FLOATS and bool(op.family) and moves and op.name not in _ONLY_FINITE
 
 
 def with_nonfinite(inputs: Sequence[Tensor], values: Sequence[Doubles]) -> list[Tensor]:
@@ -122,4 +123,5 @@ def call_of(spec: CallSpec, inputs: Sequence[Tensor]) -> Call:
         inputs=(inputs[0], inputs[0]) if spec.twice else tuple(inputs),
         layouts=layouts if layouts.count(Layout.CONTIGUOUS) < len(layouts) else (),
         twice=spec.twice,
+        own=if_own(spec.op),
     )

@@ -13,6 +13,7 @@ import numpy as np
 
 from ciflow.spec.dtypes import BLOCKS, FLOATS, INTEGERS, DType
 from ciflow.spec.ops import OPS, Family
+from ciflow.spec.own_ops import OwnOp
 from ciflow.truth.cases import unary
 from ciflow.truth.fuzz.shapes import CallSpec
 from ciflow.truth.tensors import Doubles, Tensor
@@ -51,10 +52,20 @@ def _sized(most: float, least: float, zero: bool = True) -> Domain:
 
 def domains_of(spec: CallSpec) -> Sequence[Domain]:
     op = spec.op
+    if isinstance(op, OwnOp):
+        sizes = op.sizes_of(spec.shapes)
+        return [_own(one.ends(sizes), dtype) for one, dtype in zip(op.inputs, spec.dtypes, strict=True)]
     if op.elementwise:
         rounds = bool(spec.attrs.get("rounding_mode") or spec.attrs.get("decimals"))
         return _elementwise(op.base, spec.dtype, rounds)
     return [_other(spec, position) for position in range(len(spec.shapes))]
+
+
+def _own(ends: tuple[float, float] | None, dtype: DType) -> Domain:
+    """With no range, sizes at which a few products and sums are still finite."""
+    most = 2.0**6 if dtype is DType.F16 else 2.0**10
+    low, high = ends or (-most, most)
+    return Domain(low, high, min(2.0**-14, max(-low, high)) if dtype in FLOATS else 1)
 
 
 @cache
@@ -130,7 +141,7 @@ def _terms(spec: CallSpec) -> int:
     if op.family is Family.CONVOLUTION:
         return math.prod(shapes[1][1:]) + 1
     if op.name == "avg_pool2d":
-        return int(math.prod(spec.attrs["kernel_size"]))
+        return int(np.resize(spec.attrs["kernel_size"], 2).prod())
     if dim is None:
         return math.prod(shapes[0])
     return math.prod(shapes[0][axis] for axis in (dim if isinstance(dim, list) else [dim]))
@@ -172,7 +183,9 @@ def inputs_within(spec: CallSpec, domains: Sequence[Domain], values: Sequence[Do
         for domain, flat, shape, dtype in zip(domains, values, spec.shapes, spec.dtypes, strict=True)
     ]
     name, attrs = spec.op.base, spec.attrs
-    if name == "index_copy":
+    if spec.op.family is None:
+        pass
+    elif name == "index_copy":
         inputs[1] = _distinct(inputs[1], int(domains[1].high) + 1)
     elif spec.dtype not in FLOATS:
         pass

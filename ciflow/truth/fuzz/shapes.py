@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from ciflow.spec.dtypes import BLOCKS, DType
 from ciflow.spec.ops import OPS, Family, Op
-from ciflow.truth.calls import Layout, operand_dtype
+from ciflow.spec.own_ops import OwnOp
+from ciflow.truth.calls import Layout
+from ciflow.truth.cases.own import LONGEST_INNER
 from ciflow.truth.fuzz.attributes import elementwise_attrs, scalar
 from ciflow.truth.fuzz.choices import Choices
 from ciflow.truth.tensors import Shape
@@ -41,9 +43,9 @@ def draw_call_spec(c: Choices, op: Op, dtype: DType, room: int, longest: int | N
     """Inputs aim at `room` elements or fewer, and free sides at `longest`. Both may be overshot."""
     room = min(room, _PRODUCT_ROOM) if op.family in _PRODUCTS else room
     d = _Drawing(c, op, dtype, room, longest or room)
-    shapes, attrs = (_elementwise if op.elementwise else _FAMILIES[op.family])(d)
-    dtypes = [operand_dtype(op, dtype, position) for position in range(len(shapes))]
-    if len(shapes) == 4 and op.operand(3) == "attn_mask" and c.chance("bool mask", 0.5):
+    shapes, attrs = (_elementwise if op.elementwise else _FAMILIES[op.family] if op.family else _own)(d)
+    dtypes = [op.operand_dtype(dtype, position) for position in range(len(shapes))]
+    if op.family and len(shapes) == 4 and op.operand(3) == "attn_mask" and c.chance("bool mask", 0.5):
         dtypes[3] = DType.BOOL
     twice = op.in_place and len(shapes) == 2 and op.base != "div" and c.chance("twice", 0.1)
     layouts: tuple[Layout, ...] = ()
@@ -106,12 +108,31 @@ class _Drawing:
         return axis - len(shape) * self.c.chance(f"{name} negative", 0.4)
 
 
+def _own(d: _Drawing) -> _Parts:
+    """One named dimension takes the room that the others leave."""
+    op, c = d.op, d.c
+    assert isinstance(op, OwnOp)
+    sizes, batch = dict.fromkeys(op.dimensions, 1), cast(Shape, ())
+
+    def room() -> int:
+        return max(1, d.room // max(math.prod(one.shape.of(sizes, batch)) for one in op.inputs))
+
+    short = round(d.room ** (1 / (len(sizes) + bool(op.batch) or 1))) + 1
+    batch = d.shape("side", 0, 3, min(short, room())) if op.batch else ()
+    long = c.one_of("long", *sizes) if sizes else None
+    for name in sorted(sizes, key=lambda name: name == long):
+        most = short if name != long else d.room if name == op.dimensions[0] else LONGEST_INNER
+        sizes[name] = d.side(f"side {name}", min(most, room()))
+    attrs = {key: c.one_of(f"attr {key}", *values) for key, values in op.attr_values.items()}
+    return [one.shape.of(sizes, batch) for one in op.inputs], attrs
+
+
 def _layout_of(d: _Drawing, position: int, shape: Shape, dtype: DType) -> Layout:
     if dtype in BLOCKS or not d.c.chance(f"view {position}", 0.7):
         return Layout.CONTIGUOUS
     layout = d.c.one_of(f"layout {position}", *_VIEWS)
     # PyTorch refuses to write to an expanded tensor, and index_copy's indices must differ.
-    repeats = bool(shape) and not (d.op.in_place and position == 0) and d.op.operand(position) != "index"
+    repeats = bool(shape) and not (d.op.in_place and position == 0) and not d.op.is_index(position)
     return Layout.CONTIGUOUS if layout is Layout.EXPANDED and not repeats else layout
 
 

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ciflow.spec.dtypes import BLOCKS
-from ciflow.spec.ops import OPS
 from ciflow.truth.calls import Call
 from ciflow.truth.fuzz.case import DrawnCase, call_of, with_nonfinite
 from ciflow.truth.fuzz.choices import Choices
@@ -21,7 +20,7 @@ from ciflow.truth.fuzz.shapes import CallSpec, draw_call_spec
 from ciflow.truth.tensors import Doubles, Shape
 
 FirstFailing = Callable[[Sequence[Call]], int | None]
-"""Runs calls on the device, and gives the place of the first that shows the fault. It may raise `Spent`."""
+"""Runs calls on the device, and gives the place of the first that shows the fault; or raises `OutOfTime`."""
 
 _FEW_VALUES = 32
 _PLAIN = (0.0, 1.0, -1.0, 2.0, 0.5)
@@ -130,7 +129,7 @@ class _Search:
 
     def _call_spec(self, record: Mapping[str, int]) -> tuple[Mapping[str, int], CallSpec]:
         c = Choices(record)
-        return c.made, draw_call_spec(c, OPS[self._case.op], self._case.dtype, self._room)
+        return c.made, draw_call_spec(c, self._case.drawn.record, self._case.dtype, self._room)
 
     def _refitted(self, record: Mapping[str, int], values: Sequence[Doubles]) -> Iterator[_Candidate]:
         """With the first of the old values, and with the last."""

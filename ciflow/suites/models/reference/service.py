@@ -8,7 +8,6 @@ from pathlib import Path
 import torch
 
 from ciflow.backends.models.building import build, load_weights
-from ciflow.backends.models.callables import find_callable
 from ciflow.backends.models.calling import Tensors, forward_of, gradients_of, tensors_of, variables_of
 from ciflow.backends.models.messages import Arrays, CaseStopped, ModelSpec, Named
 from ciflow.backends.models.remote import LONGEST_MESSAGE
@@ -17,6 +16,7 @@ from ciflow.datasets import Samples
 from ciflow.datasets.files import as_array
 from ciflow.datasets.reading import read_samples, samples_of
 from ciflow.matrix.model_table import ModelTable, is_callable
+from ciflow.spec.callables import find_callable
 from ciflow.spec.errors import CiflowError
 from ciflow.spec.results import Status
 from ciflow.suites.models.reference.differences import unsound_layers

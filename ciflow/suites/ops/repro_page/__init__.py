@@ -31,14 +31,16 @@ def page_for(options: ShardOptions, execution: Execution, result: CaseResult, pa
     """`result` comes from `execution`, and the page is to be saved as `path`."""
     case, target = case_by_id(options, result.case), target_of(options)
     rule = winner(options.job.rules.tolerance, case_facts(case.id, case.op, case.dtype))
-    expected = case.expected(call := case.call(), precision_of(options)).under(rule)
+    expected = case.expected(call := case.call(), precision_of(options)).under(rule).refined()
     if result.status is Status.SKIP:
         raise BadInput("the case was skipped, so a page would have nothing to show")
     if expected.dtype in BLOCKS:
         raise BadInput("a page cannot judge quantized blocks", "attach the case's fixture instead")
+    if expected.others:
+        raise BadInput("a page cannot judge several results", "attach the case's fixture instead")
     if (size := max(call.elements, expected.values.size)) > _MOST_ELEMENTS:
         raise BadInput(f"{size:,} elements are too many for a page", "`ciflow fuzz` shrinks a failure")
-    task, values, allowed = Task(call, expected.form), expected.values, expected.allowed
+    task, values, allowed = Task(call, expected.specs), expected.values, expected.allowed
     context: Mapping[str, Any]
     if is_javascript(target.library):
         template = "adapter.html"

@@ -5,10 +5,9 @@ from typing import Any
 
 from ciflow.backends.host import Target
 from ciflow.backends.webgpu.host import kernel_library
-from ciflow.libraries.kernel import Access, Buffer, Kernel, Shader
+from ciflow.libraries.kernel import Access, Buffer, Content, Kernel, Shader
 from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
-from ciflow.spec.ops import OPS
 from ciflow.suites.ops.repro_page.literals import typed_array
 from ciflow.truth.calls import Task
 from ciflow.truth.tensors import Tensor, TensorSpec
@@ -17,10 +16,10 @@ from ciflow.truth.tensors import Tensor, TensorSpec
 def context(target: Target, task: Task, features: Collection[str]) -> dict[str, Any]:
     if not isinstance(kernel := kernel_library(target)(task, frozenset(features)), Kernel):
         raise BadInput(f"there is no kernel to put on a page: {kernel.reason}")
-    in_place = OPS[task.call.op].in_place
+    in_place = task.call.record.in_place
     start = typed_array(task.call.inputs[0]) if in_place else None
     buffers = {"output": {"size": task.output.nbytes, "data": start}}
-    names: dict[tuple[Buffer | int | bytes, bool], str] = {(Buffer.OUTPUT, True): "output"}
+    names: dict[tuple[Content, bool], str] = {(Buffer.OUTPUT, True): "output"}
     names |= {(0, True): "output"} if in_place else {}
     shaders: dict[Shader, int] = {}
     dispatches = []
@@ -48,12 +47,13 @@ def context(target: Target, task: Task, features: Collection[str]) -> dict[str, 
     return {"buffers": buffers, "dispatches": dispatches, "shaders": sources, "features": list(features)}
 
 
-def _buffer(content: Buffer | int | bytes, task: Task, kernel: Kernel) -> tuple[str, dict[str, Any]]:
+def _buffer(content: Content, task: Task, kernel: Kernel) -> tuple[str, dict[str, Any]]:
     if isinstance(content, Buffer):
         return "scratch", {"size": kernel.scratch_bytes, "data": None}
     if isinstance(content, int):
         name, tensor = f"input{content}", task.call.inputs[content]
     else:
+        assert isinstance(content, bytes)  # a page has one result
         words = content + bytes(-len(content) % 4)
         name, tensor = "params", Tensor.from_bytes(TensorSpec(DType.U32, (len(words) // 4,)), words)
     return name, {"size": tensor.nbytes, "data": typed_array(tensor)}

@@ -38,7 +38,7 @@ def _run_file(path: Path) -> ModuleType:
     known = importlib.util.find_spec(path.stem) if path.stem.isidentifier() else None
     if known and known.origin and Path(known.origin) == path:
         return importlib.import_module(path.stem)
-    spec = importlib.util.spec_from_file_location(f"ciflow_model_{len(sys.modules)}", path)
+    spec = importlib.util.spec_from_file_location(f"ciflow_file_{len(sys.modules)}", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

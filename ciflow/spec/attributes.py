@@ -23,7 +23,7 @@ def checked_attrs(op: Op, given: Mapping[str, Any]) -> dict[str, Any]:
     for key in sorted(given.keys() - op.attrs.keys()):
         raise BadInput(f"attrs.{key}: {op.name} has no such attribute", suggestion(key, op.attrs))
     attrs = {**op.attrs, **given}
-    for key, value in attrs.items():
+    for key, value in attrs.items() if op.family else ():  # what a user's op takes is up to its reference
         if value is REQUIRED:
             raise BadInput(f"attrs.{key}: {op.name} has no default for it")
         if key == "dtype":

@@ -1,0 +1,86 @@
+"""An op of the user's: a reference in plain PyTorch, and the shapes of its inputs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ciflow.spec.callables import find_callable
+from ciflow.spec.dtypes import FLOATS, INTEGERS, DType
+from ciflow.spec.ops import Op
+from ciflow.spec.shapes import Dimension, NamedShape, Sizes, solve
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnInput:
+    shape: NamedShape
+    dtype: DType | None = None
+    """None for that of the case."""
+    range: tuple[float | Dimension, float | Dimension] | None = None
+
+    def ends(self, sizes: Sizes) -> tuple[float, float] | None:
+        """The least and the most that it may hold. An integer's range leaves its upper end out."""
+        if self.range is None:
+            return (0, 1) if self.dtype is DType.BOOL else None
+        low, high = (end.size(sizes) if isinstance(end, Dimension) else end for end in self.range)
+        return low, max(low, high - (self.dtype in INTEGERS))
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnOp(Op):
+    """`attrs` has the first value of each attribute."""
+
+    reference: str | Callable[..., Any]
+    """A function, or where to find one. Nothing imports it before a case is judged."""
+    folder: Path = field(repr=False)
+    inputs: tuple[OwnInput, ...]
+    attr_values: Mapping[str, Sequence[Any]]
+    sizes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+
+    @cached_property
+    def base(self) -> str:
+        return self.name
+
+    @cached_property
+    def elementwise(self) -> bool:
+        return False
+
+    @property
+    def may_return_view(self) -> bool:
+        return True
+
+    @cached_property
+    def dimensions(self) -> list[str]:
+        """The names in its shapes, from the last of the first input on."""
+        found = (name for one in self.inputs for side in one.shape.dimensions[::-1] for name in side.names)
+        return list(dict.fromkeys(found))
+
+    @cached_property
+    def batch(self) -> str | None:
+        return next((one.shape.batch for one in self.inputs if one.shape.batch), None)
+
+    def function(self) -> Callable[..., Any]:
+        return (
+            find_callable(self.reference, self.folder) if isinstance(self.reference, str) else self.reference
+        )
+
+    def fixed_dtype(self, position: int) -> DType | None:
+        return self.inputs[position].dtype
+
+    def is_index(self, position: int) -> bool:
+        return self.inputs[position].dtype in INTEGERS
+
+    def takes_gradient(self, position: int) -> bool:
+        return self.inputs[position].dtype in (None, *FLOATS)
+
+    def check_shapes(self, shapes: Sequence[Sequence[int]]) -> None:
+        super().check_shapes(shapes)
+        self.sizes_of(shapes)
+
+    def sizes_of(self, shapes: Sequence[Sequence[int]]) -> Sizes:
+        return solve([one.shape for one in self.inputs], shapes)
+
+
+def if_own(op: Op) -> OwnOp | None:
+    return op if isinstance(op, OwnOp) else None

@@ -1,0 +1,32 @@
+"""An op of your own, with no matrix file."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ciflow.matrix.fields import Context
+from ciflow.matrix.op_table import OpTable
+from ciflow.matrix.validation import check_table
+from ciflow.spec.dtypes import FLOATS
+from ciflow.spec.errors import BadInput
+from ciflow.spec.own_ops import OwnOp
+
+
+def define_op(
+    reference: Callable[..., Any],
+    inputs: Mapping[str, str | Mapping[str, Any]],
+    *,
+    attrs: Mapping[str, Any] | None = None,
+    sizes: Mapping[str, int | Iterable[int]] | None = None,
+    name: str | None = None,
+) -> OwnOp:
+    """An op for `cases` and `op_cases`, in every float dtype. The arguments are the keys of [ops.NAME]."""
+    keys = {"inputs": dict(inputs), "attrs": dict(attrs or {}), "sizes": dict(sizes or {})}
+    raw = {"reference": "given:here", "dtypes": list(FLOATS), **keys}
+    checked = check_table(OpTable, raw, (), Context(folder=Path.cwd(), names={}))
+    for mistake in checked.mistakes:
+        where = ".".join(map(str, mistake.at))
+        raise BadInput("; ".join(filter(None, (f"{where}: {mistake.message}", mistake.help))))
+    assert checked.table
+    name = name or getattr(reference, "__name__", "op").strip("<>")
+    return checked.table.op(name.lower(), Path.cwd(), reference)

@@ -1,0 +1,185 @@
+"""The bound that comes from a reference, through ciflow.testing."""
+
+import unittest
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+
+from ciflow.spec.errors import BadInput
+from ciflow.testing import assert_close, cases, define_op
+from ciflow.testing.strategies import op_cases
+
+ROW = "*batch width"
+TARGET = {"shape": "rows", "dtype": "i32", "range": [0, "classes"]}
+HEADS = "2 3 seq 4*quarter"
+FEW = ("plain", "odd", "odd-transposed", "large", "all-ties", "constant", "odd-grad-0", "odd-grad-1")
+
+
+def kernel(function):
+    return lambda call: function(*call.inputs, **call.attrs)
+
+
+def chosen(op, names=FEW, dtypes=("f32", "bf16")):
+    return [case for case in cases(op, dtypes, gradients=True) if case.id.split("/")[2] in names]
+
+
+def failures(op, function, dtype="f32", **keys):
+    found = {}
+    for case in cases(op, dtype, **keys):
+        try:
+            case.check(kernel(function))
+        except AssertionError as error:
+            found[case.id.split("/")[2]] = str(error)
+        except unittest.SkipTest:
+            pass
+    return found
+
+
+def filled(x):
+    y = torch.empty_like(x)
+    y[..., :1], y[..., 1:] = x[..., :1], x[..., 1:].sigmoid()
+    return y.mul_(3).add_(x, alpha=2)
+
+
+def activations(x):
+    names = "gelu silu mish elu softplus hardswish logsigmoid leaky_relu relu6 softsign"
+    return tuple(getattr(F, name)(x) for name in names.split())
+
+
+REFERENCES = {
+    "activations": (activations, [ROW]),
+    "softmaxes": (lambda x: (x.softmax(-1), x.log_softmax(-1), x.logsumexp(-1)), [ROW]),
+    "moments": (lambda x: (x.mean(), x.var(-1), x.std(-1), x.norm(dim=-1), x.cumsum(-1)), [ROW]),
+    "norms": (lambda x, w: (F.rms_norm(x, w.shape, w, 1e-6), F.layer_norm(x, w.shape, w, w)), [ROW, "width"]),
+    "group_norm": (lambda x, w: F.group_norm(x, 2, w), ["3 2*half width", "2*half"]),
+    "normalize": (lambda x, y: F.cosine_similarity(F.normalize(x, dim=-1), y, dim=-1), [ROW, ROW]),
+    "linear": (lambda x, w, b: F.linear(x, w, b).tanh(), [ROW, "out width", "out"]),
+    "einsum": (lambda a, b: torch.einsum("ij,kj->ki", a, b), ["m width", "n width"]),
+    "convolution": (lambda x, w: F.silu(F.conv1d(x, w, padding=2)), ["2 inner length", "4 inner 3"]),
+    "pooling": (lambda x: F.max_pool2d(x.exp(), 2), ["2 2 2*rows 2*width"]),
+    "attention": (lambda *qkv: F.scaled_dot_product_attention(*qkv, is_causal=True), [HEADS] * 3),
+    "cross_entropy": (lambda x, y: F.cross_entropy(x, y, label_smoothing=0.1), ["rows classes", TARGET]),
+    "embedding": (lambda w, y: F.embedding(y, w) * 1.5, ["classes width", TARGET]),
+    "indexing": (lambda x, y: x[torch.arange(len(y)), y] + x[y > 0].sum(), ["rows classes", TARGET]),
+    "losses": (lambda x, y: (F.mse_loss(x, y), F.smooth_l1_loss(x, y), torch.lerp(x, y, 0.3)), [ROW, ROW]),
+    "in_place": (filled, [ROW]),
+    "quantizing": (lambda x: (x / (x.abs().amax() + 1) * 127).round().to(torch.int32), [ROW]),
+}
+
+
+@pytest.mark.parametrize("name", REFERENCES)
+def test_pytorchs_own_kernels_pass_forward_and_backward(name):
+    reference, shapes = REFERENCES[name]
+    op = define_op(reference, {f"x{n}": shape for n, shape in enumerate(shapes)})
+    found = chosen(op)
+    assert len(found) >= 12
+    for case in found:
+        case.check(kernel(reference))
+
+
+def add_rms_norm(x, residual, weight, eps):
+    total = x + residual
+    return (total * (total.float().square().mean(-1, keepdim=True) + eps).rsqrt()).to(x.dtype) * weight, total
+
+
+NORM = define_op(
+    add_rms_norm,
+    {"x": ROW, "residual": ROW, "weight": "width"},
+    attrs={"eps": [1e-6, 1e-5]},
+    sizes={"width": 5120},
+)
+
+
+def fused(x, residual, weight, eps):
+    total = x.float() + residual
+    return F.rms_norm(total, weight.shape, weight.float(), eps).to(x.dtype), total.to(x.dtype)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+def test_a_right_kernel_passes_every_case(dtype):
+    assert failures(NORM, fused, dtype, gradients=dtype == "f32") == {}
+
+
+@pytest.mark.parametrize(
+    ("wrong", "case", "said"),
+    [
+        (lambda x, r, w, eps: fused(x, r, w, 1e-6), "eps-1e-05-tiny", "result 0: "),
+        (lambda x, r, w, eps: (fused(x, r, w, eps)[0], x * 1), "plain", "result 1: "),
+        (lambda x, r, w, eps: fused(x, r, w, eps)[0], "plain", "returned 1 tensors, expected 2"),
+        (lambda x, r, w, eps: [y.half() for y in fused(x, r, w, eps)], "plain", "result 0: wrong dtype"),
+        (lambda x, r, w, eps: fused(x, r, w * (torch.arange(len(w)) < 5000), eps), "width-5120", "wrong"),
+        (lambda x, r, w, eps: fused(x, r, w.detach(), eps), "plain-grad-2", "wrong"),
+        (lambda x, r, w, eps: fused(x, r, w.as_strided(w.shape, [1]), eps), "odd-strided", "wrong"),
+        (lambda x, r, w, eps: (fused(x, r, w, eps)[0], r.add_(x)), "plain", "changed input 1"),
+    ],
+)
+def test_each_kind_of_fault_has_a_case(wrong, case, said):
+    [found] = chosen(NORM, [case], "f32")
+    with pytest.raises(AssertionError, match=said):
+        found.check(kernel(wrong))
+
+
+def test_the_bound_tells_the_two_forms_of_gelu_apart():
+    op = define_op(lambda a, b: F.gelu(a) * b, {"a": ROW, "b": ROW})
+    assert "sweep" in failures(op, lambda a, b: F.gelu(a, approximate="tanh") * b)
+
+
+def test_a_tie_after_arithmetic_may_fall_either_way_and_nothing_else_may():
+    op = define_op(lambda x: (x * 0.1 + x * 0.2).argmax(-1), {"x": ROW})
+    assert failures(op, lambda x: x.shape[-1] - 1 - x.flip(-1).argmax(-1)).keys() == {"zeros"}  # exact
+    assert "plain" in failures(op, lambda x: x.argmin(-1))
+
+
+def test_a_pole_is_not_judged_but_a_mask_is():
+    assert failures(define_op(lambda x: 1 / x, {"x": ROW}), lambda x: (1 / x).nan_to_num(0, 0, 0)) == {}
+    op = define_op(lambda x: (2 * x).masked_fill(x < 0, -torch.inf), {"x": ROW})
+    assert "plain" in failures(op, lambda x: (2 * x).relu())
+
+
+def test_a_case_with_nothing_to_compare_is_no_pass():
+    [case] = chosen(define_op(torch.log, {"x": ROW}), ["negative"], "f32")
+    with pytest.raises(unittest.SkipTest, match="no certain value"):
+        case.check(kernel(torch.zeros_like))
+
+
+@pytest.mark.parametrize(
+    ("reference", "said"),
+    [
+        (lambda x: x.no_such_method(), "AttributeError"),
+        (lambda x: x + torch.rand_like(x), "draws random numbers"),
+        (lambda x: x.mul_(2), "changes its input x"),
+        (lambda x: x / x.max().item(), "takes a float out of PyTorch"),
+        (lambda x: torch.fft.fft(x).real, "cannot follow the rounding errors of aten._fft"),
+        (lambda x: x.double(), "returns torch.float64"),
+        (lambda x: None, "must return a tensor"),
+        (lambda x: x * 0 / 0, "no certain value on any case"),
+        (lambda x: (x + 1e9) - 1e9, "vacuous check"),
+    ],
+)
+def test_a_reference_that_cannot_be_used_is_refused(reference, said):
+    with pytest.raises(BadInput, match=said):
+        cases(define_op(reference, {"x": ROW}))
+
+
+def test_the_error_shows_the_line_of_the_reference():
+    with pytest.raises(BadInput, match=r"test_derived.py:\d+\n.*F.dropout"):
+        cases(define_op(lambda x: F.dropout(x), {"x": ROW}))
+
+
+@settings(deadline=None, derandomize=True, database=None, max_examples=25)
+@given(op_cases(NORM, "bf16"))
+def test_hypothesis_draws_calls_of_it(case):
+    case.check(kernel(fused))
+
+
+def test_assert_close_takes_tuples_and_checks_dtypes():
+    got = torch.ones(2), torch.zeros(3)
+    assert_close(got, (torch.ones(2).double(), torch.zeros(3)))
+    with pytest.raises(AssertionError, match="result 1: 3 of 3 wrong"):
+        assert_close(got, (torch.ones(2), torch.ones(3)))
+    with pytest.raises(AssertionError, match="result 0: wrong dtype: got float32, expected float64"):
+        assert_close(got, (torch.ones(2).double(), torch.zeros(3)), check_dtype=True)
+    with pytest.raises(AssertionError, match="got 2 tensors, expected 1"):
+        assert_close(got, [torch.ones(2)])
