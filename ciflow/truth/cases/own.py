@@ -55,7 +55,8 @@ def _hard_values(dtype: DType) -> Mapping[str, Drawer]:
 def recipes(op: OwnOp, dtype: DType) -> Iterator[Recipe]:
     last = op.dimensions[:1]
     odd, long = dict.fromkeys(last, _ODD), dict.fromkeys(last, _LONG)
-    plain = [*_of_sizes(op), laid_out := _recipe(op, "odd", odd, (2, 3)), *views(laid_out)]
+    laid_out = _recipe(op, "odd", odd, (2, 3))
+    plain = [*_of_sizes(op), laid_out, *views(laid_out)]
     for key, values in op.attr_values.items():
         for value, sizes in itertools.product(values[1:], (odd, long)):
             name = f"{key}-{value}" + "-long" * (sizes is long)

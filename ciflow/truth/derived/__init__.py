@@ -40,11 +40,11 @@ def derive(op: OwnOp, call: Call, precision: Precision, terms: Terms) -> Expecte
         function = op.function()
         recording = record(lambda: _results(call, function, inputs, upstream))
         replay = Replay(recording, ErrorModel(TORCH_DTYPES[call.dtype], precision, terms))
-    dtypes = [_DTYPES[dtype] for _, dtype in recording.results]
+    eager = [y for _, y in recording.results]
 
     def estimated(runs: int) -> Expected:
         with _located(call):
-            first, *others = _expected(replay, dtypes, runs)
+            first, *others = _expected(replay, eager, runs)
         return replace(first, others=tuple(others))
 
     return replace(estimated(_FIRST_RUNS), refine=lambda: estimated(_MORE_RUNS))
@@ -79,7 +79,7 @@ def _results(
     return results if wanted is None else gradients_of(results, [wanted], upstream)
 
 
-def _expected(replay: Replay, dtypes: Sequence[DType], runs: int) -> Iterator[Expected]:
+def _expected(replay: Replay, eager: Sequence[torch.Tensor], runs: int) -> Iterator[Expected]:
     exact = [y.detach().double() for y in replay.exact]
     squares, most = ([torch.zeros_like(y) for y in exact] for _ in range(2))
     for results in replay.disturbed(runs if replay.rounds else 0):
@@ -87,14 +87,17 @@ def _expected(replay: Replay, dtypes: Sequence[DType], runs: int) -> Iterator[Ex
             gap = (moved - y).abs_().masked_fill_(moved == y, 0).nan_to_num_(torch.inf, torch.inf)
             total.addcmul_(gap, gap)
             torch.maximum(worst, gap, out=worst)
-    for y, dtype, total, worst in zip(exact, dtypes, squares, most, strict=True):
+    for y, given, total, worst in zip(exact, eager, squares, most, strict=True):
+        dtype = _DTYPES[given.dtype]
         # A jump that few runs took is allowed in full. An integer that any run changed could be anything.
         allowed = torch.maximum(_SPREADS * (total / runs).sqrt(), 2 * worst)
         if dtype not in FLOATS:
             allowed.masked_fill_(worst > 0, torch.inf)
         elif replay.rounds:
             allowed += y.abs().nan_to_num(0, 0, 0) * FLOATS[dtype].eps + FLOATS[dtype].smallest_normal
-        allowed.masked_fill_(~y.isfinite() if replay.meets_pole else y.isnan(), torch.inf)
+        # An infinity that the reference merely writes, as a mask does, must be met.
+        is_written = (given == y) & (not replay.meets_pole)
+        allowed.masked_fill_(~(y.isfinite() & given.isfinite() | is_written), torch.inf)
         yield Expected(
             dtype=dtype, values=y.numpy().copy(), allowed=allowed.numpy(), origin="the reference's bound"
         )

@@ -1,5 +1,6 @@
 """How large the rounding error of one step may be."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import torch
 
 from ciflow.truth.bounds.problem import summing_error
 from ciflow.truth.derived.recording import Step
-from ciflow.truth.derived.steps import PRODUCTS, Kind
+from ciflow.truth.derived.steps import PRODUCTS, Kind, Softmax
 from ciflow.truth.expected import Precision, Terms
 
 _SHARE = 0.25
@@ -35,6 +36,8 @@ class ErrorModel:
         self._in_halves = dtype is torch.float16 and precision.arithmetic == "f16"
         self._arithmetic = torch.float16 if self._in_halves else torch.float32
         self._eps = torch.finfo(self._arithmetic).eps
+        self._of_products: deque[float] = deque([0.0], maxlen=2)
+        """The largest errors of the latest two, as a product's backward pass has two."""
 
     def dtype_of(self, step: Step) -> torch.dtype:
         """No kernel is expected to compute in a wider type than its arithmetic's."""
@@ -92,11 +95,14 @@ class ErrorModel:
             small = 16 * self._eps * float(sizes.nan_to_num(0, 0, 0).max())
             lost = again(lambda x: x.abs() * (x.abs() < small))
             error += torch.minimum(lost, self._eps * count * sizes / 2)
-        # Matrix units take both sides as halves. PyTorch's log_softmax stores its sum as one, and the backward
-        # pass of flash attention takes its sum from the stored result.
+        # Matrix units take both sides as halves, and PyTorch's log_softmax stores its sum as one.
         if (step.name in PRODUCTS or step.in_softmax) and self._dtype.itemsize < 4:
             error += torch.finfo(self._dtype).eps * (
                 sizes if self._terms is Terms.ORDERED else 2 * squares.sqrt()
             )
-            error += torch.finfo(self._dtype).eps * size * (2 * step.in_softmax)
+            error += torch.finfo(self._dtype).eps * size * (2 * bool(step.in_softmax))
+        if step.name in PRODUCTS:
+            self._of_products.append(float(error.nan_to_num(0, 0, 0).max()))
+        elif step.in_softmax is Softmax.BACKWARD:  # flash attention gets this sum from another product
+            error += max(self._of_products)
         return error * _SHARE

@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ciflow.truth.derived.steps import KINDS, Kind
+from ciflow.truth.derived.steps import KINDS, Kind, Softmax
 
 _LEAVING = ("item", "tolist", "numpy", "__array__", "__float__")
 
@@ -37,8 +37,7 @@ class Step:
     results: list[int | None]
     dtype: torch.dtype | None
     """What it rounds to; None if it gives no floats."""
-    in_softmax: bool
-    """Whether it is part of a softmax on halves, or of the backward pass of any softmax."""
+    in_softmax: Softmax | None
 
 
 @dataclass
@@ -46,7 +45,8 @@ class Recording:
     steps: list[Step] = field(default_factory=list)
     given: dict[int, torch.Tensor] = field(default_factory=dict)
     """By slot, the inputs and any tensors that the reference keeps."""
-    results: list[tuple[int, torch.dtype]] = field(default_factory=list)
+    results: list[tuple[int, torch.Tensor]] = field(default_factory=list)
+    """The slot of each, and what the reference itself gave."""
 
 
 def record(run: Callable[[], Sequence[torch.Tensor]]) -> Recording:
@@ -54,7 +54,7 @@ def record(run: Callable[[], Sequence[torch.Tensor]]) -> Recording:
     recorder = _Recorder()
     with sdpa_kernel(SDPBackend.MATH), _StayingInTorch(), recorder:
         results = run()
-    recorder.recording.results = [(recorder.slot(y).number, y.dtype) for y in results]
+    recorder.recording.results = [(recorder.slot(y).number, y.detach()) for y in results]
     return recorder.recording
 
 
@@ -73,7 +73,7 @@ class _Recorder(TorchDispatchMode):
         self.recording = Recording()
         self._slots: dict[int, Slot] = {}
         self._alive: list[torch.Tensor] = []  # or another tensor could take the id of one
-        self._in_softmax = False
+        self._in_softmax: Softmax | None = None
         self._open = ["eq", "ne", "lt", "le", "gt", "ge", "any", "all"]
         """The ops that are not to be decomposed: these, and those that are being."""
 
@@ -117,7 +117,9 @@ class _Recorder(TorchDispatchMode):
     def _decomposing(self, func: Any, args: Any) -> Iterator[None]:
         self._open.append(name := func.overloadpacket.__name__)
         before = self._in_softmax
-        self._in_softmax |= "softmax" in name and (args[0].itemsize < 4 or "backward" in name)
+        if "softmax" in name and not before:
+            of_halves = Softmax.OF_HALVES if args[0].itemsize < 4 else None
+            self._in_softmax = Softmax.BACKWARD if name == "_softmax_backward_data" else of_halves
         try:
             with self:
                 yield

@@ -16,6 +16,13 @@ class Kind(Enum):
     """Each result is a sum of its operands' elements, or of their products."""
 
 
+class Softmax(Enum):
+    """What a step is part of, where kernels are known to be less exact than PyTorch's decomposition."""
+
+    OF_HALVES = auto()
+    BACKWARD = auto()
+
+
 _NAMES = {
     Kind.MOVE: """
         abs neg sign sgn floor ceil trunc round copysign maximum minimum fmax fmin clamp clamp_min clamp_max
