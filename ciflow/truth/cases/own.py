@@ -72,7 +72,7 @@ def recipes(op: OwnOp, dtype: DType) -> Iterator[Recipe]:
             yield ordered(_recipe(op, f"all-{name}", odd, hard=dict.fromkeys(floats, drawer)))
     for key, values in op.attr_values.items() if floats else ():  # an eps shows only beside small values
         for value in values[1:]:
-            hard = dict.fromkeys(floats[:1], _hard_values(dtype)["tiny"])
+            hard = dict.fromkeys(floats, _hard_values(dtype)["tiny"])
             yield _recipe(op, f"{key}-{value}-tiny", odd, attrs={key: value}, hard=hard)
     if any(one.range for one in op.inputs):
         yield ordered(_recipe(op, "range-ends", odd, (5,), at_ends=True))
