@@ -34,7 +34,9 @@ def make_starter(
     origin: Origin,
 ) -> Starter:
     samples = list(dict.fromkeys(SAMPLES[preset] for preset in presets))
-    names = sorted({name for sample in samples for name in (sample.library, sample.kernel)})
+    names = sorted(
+        {name for sample in samples for name in (sample.library, sample.kernel, sample.reference) if name}
+    )
     # A file of the user's under a sample's name would be run in its place.
     folder = _first_free("kernel-tests", lambda name: _holds_any(repository.folder / name, names))
     shaders = (Path(os.path.relpath(path, repository.folder / folder)) for path in repository.shaders)
@@ -48,6 +50,7 @@ def make_starter(
         repository=repository,
         origin=origin,
         presets=presets,
+        folder=folder,
         libraries=libraries,
         machines=machines,
         is_self_hosted=is_self_hosted,

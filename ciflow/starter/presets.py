@@ -55,6 +55,8 @@ class Sample:
     kernel: str
     """The file that holds the arithmetic."""
     backends: tuple[Backend, ...]
+    reference: str | None = None
+    """The file that defines an op which the catalogue lacks."""
 
 
 _WGSL = Sample(
@@ -66,7 +68,11 @@ SAMPLES = {
     ),
     Preset.RUST: _WGSL,
     Preset.TORCH: Sample(
-        suite="sample-torch", library="adapter.py", kernel="adapter.py", backends=(Backend.TORCH,)
+        suite="sample-torch",
+        library="adapter.py",
+        kernel="adapter.py",
+        backends=(Backend.TORCH,),
+        reference="reference.py",
     ),
     Preset.WGSL: _WGSL,
 }

@@ -1,0 +1,7 @@
+"""What your own ops should give, in plain PyTorch. Each has a table [ops.NAME] in the matrix file."""
+
+import torch
+
+
+def swiglu(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.silu(a) * b
