@@ -2,7 +2,7 @@ import triton.language as tl
 from liger_kernel.ops import fused_add_rms_norm
 from liger_kernel.transformers import functional as liger
 
-fused_add_rms_norm.rsqrt = tl.rsqrt  # Triton's interpreter has no libdevice
+fused_add_rms_norm.rsqrt = lambda x: tl.rsqrt(x)  # Triton's interpreter has no libdevice
 
 
 def run(call):
