@@ -13,9 +13,9 @@ from workload import UNITS, case_at
 
 from ciflow.backends.browser.launchers.chromium import BROWSERS, flags
 from ciflow.libraries.builtin import kernel_for
+from ciflow.numerics.calls import Task
+from ciflow.numerics.precision import Precision
 from ciflow.spec.platforms import Backend, Gpu
-from ciflow.truth.calls import Task
-from ciflow.truth.expected import Precision
 
 SCRIPT = Path(__file__).with_name("evaluate.mjs").read_text()
 

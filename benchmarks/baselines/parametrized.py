@@ -6,12 +6,13 @@ import pytest
 import torch
 from workload import case_at
 
-from ciflow.truth.pytorch import call_pytorch
+from ciflow.libraries.eager import function_for
 
 
 @pytest.mark.parametrize("place", range(int(os.environ["BENCHMARK_CASES"])))
 def test_op(place):
     call = case_at(place).call()
     inputs = [torch.from_numpy(tensor.values()) for tensor in call.inputs]
-    got = call_pytorch(call.op, [x.float() for x in inputs], call.attrs)
-    torch.testing.assert_close(got, call_pytorch(call.op, inputs, call.attrs).float(), rtol=1e-2, atol=1e-2)
+    function = function_for(call.op, call.dtype, call.attrs)
+    got = function(*(x.float() for x in inputs))
+    torch.testing.assert_close(got, function(*inputs).float(), rtol=1e-2, atol=1e-2)

@@ -1,8 +1,8 @@
 """The cases that ciflow and its baselines all run."""
 
+from ciflow.cases.fuzzed import fuzzed_case
 from ciflow.spec.dtypes import DType
 from ciflow.spec.units import CATALOGUE, parse_unit, select_ops, units_of
-from ciflow.truth.fuzz.case import fuzzed_case
 
 OPS = ("unary", "binary")
 SEED = 1

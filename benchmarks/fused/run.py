@@ -14,17 +14,17 @@ import numpy as np
 import torch
 from styles import InOrder, Online
 
+from ciflow.cases.catalogue import Scope, cases_of
+from ciflow.cases.fuzzed import fuzzed_case
+from ciflow.numerics.calls import Computed
+from ciflow.numerics.judge import judge
+from ciflow.numerics.precision import Precision
+from ciflow.numerics.pytorch import TORCH_DTYPES
+from ciflow.numerics.tensors import Tensor
 from ciflow.spec.dtypes import FLOATS, DType
 from ciflow.spec.results import Status
 from ciflow.spec.units import Depth, KnownOps
 from ciflow.testing import define_op
-from ciflow.truth.calls import Computed
-from ciflow.truth.catalogue import Scope, cases_of
-from ciflow.truth.expected import Precision
-from ciflow.truth.fuzz.case import fuzzed_case
-from ciflow.truth.judge import judge
-from ciflow.truth.pytorch import TORCH_DTYPES
-from ciflow.truth.tensors import Tensor
 
 JUDGES = ("derived", "assert_close", "flat", "twice eager")
 ASSERT_CLOSE_RTOL = {DType.F32: 1.3e-6, DType.F16: 1e-3, DType.BF16: 1.6e-2}

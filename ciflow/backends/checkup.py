@@ -8,14 +8,14 @@ from ciflow.backends import host_for
 from ciflow.backends.browser.launchers.android import ADB
 from ciflow.backends.host import Adapter, Target
 from ciflow.backends.supervisor import Supervisor
+from ciflow.numerics.calls import Call, NotComputed, Task
+from ciflow.numerics.tensors import Tensor, TensorSpec
 from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import CannotRun, CiflowError
 from ciflow.spec.libraries import Shipped
 from ciflow.spec.ops import OPS
 from ciflow.spec.platforms import OS, TORCH_DEVICES, Backend
 from ciflow.spec.system import check_system
-from ciflow.truth.calls import Call, NotComputed, Task
-from ciflow.truth.tensors import Tensor, TensorSpec
 
 _SUM_SECONDS = 60
 

@@ -9,9 +9,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ciflow.spec.ops import Family
+from ciflow.numerics.calls import Computed, NotComputed, Outcome, Task
 from ciflow.spec.results import Status
-from ciflow.truth.calls import Computed, NotComputed, Outcome, Task
 
 Item = TypeVar("Item", bound=Task)
 
@@ -28,8 +27,9 @@ def unit_of(task: Task) -> str:
 
 
 def by_activity(task: Task, computed: Computed, *, dispatched: bool, read_back: bool) -> Outcome:
-    only_moves = task.call.record.family in (Family.LAYOUT, Family.INDEXING) and task.call.op != "cast"
-    if dispatched or (only_moves and read_back):  # a view or a copy of a buffer on the GPU
+    if dispatched or (
+        task.call.signature.only_moves and read_back
+    ):  # a view or a copy of a buffer on the GPU
         return computed
     if _is_trivial(task, computed):
         return Trivial(outputs=computed.outputs, faults=computed.faults)

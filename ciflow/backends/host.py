@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from ciflow.numerics.calls import Outcome, Task
 from ciflow.spec.errors import BadInput
 from ciflow.spec.platforms import OS, Backend, Gpu
 from ciflow.spec.units import CATALOGUE, KnownOps
-from ciflow.truth.calls import Outcome, Task
 
 START_SECONDS = 120
 """How long a browser or a worker may take to start and find its device."""

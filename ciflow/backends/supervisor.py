@@ -10,10 +10,10 @@ from typing import Self, TypeVar
 from ciflow.backends.fallback import Evidence, unit_of
 from ciflow.backends.host import BatchRefused, Host, HostLost, HostSilent
 from ciflow.backends.identity import check_gpu
+from ciflow.numerics.calls import Computed, NotComputed, Outcome, Task
 from ciflow.spec.errors import CiflowError
 from ciflow.spec.platforms import Gpu
 from ciflow.spec.results import NOT_RUN, Status
-from ciflow.truth.calls import Computed, NotComputed, Outcome, Task
 
 Item = TypeVar("Item", bound=Task)
 

@@ -16,10 +16,10 @@ from ciflow.plan.job import Job
 from ciflow.plan.planner import make_plan
 from ciflow.report.against_matrix import check_against
 from ciflow.report.merge import merge_part
+from ciflow.runner.shard import ShardOptions
 from ciflow.spec.errors import RED, BadInput, CiflowError
 from ciflow.spec.results import Shard
 from ciflow.suites.environment import job_environment
-from ciflow.suites.execution import ShardOptions
 
 DEFAULT_OUT = Path("ciflow-results")
 

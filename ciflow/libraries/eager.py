@@ -6,9 +6,8 @@ from typing import Any
 import torch
 
 from ciflow.libraries.torch_blocks import dequantize, quantize
-from ciflow.spec.dtypes import BLOCKS, DType
-from ciflow.spec.ops import OPS
-from ciflow.truth.pytorch import call_pytorch
+from ciflow.ops import RECORDS
+from ciflow.spec.dtypes import DType
 
 
 def supports(call: Any) -> bool | str:
@@ -29,13 +28,14 @@ def run(call: Any) -> list[torch.Tensor]:
 
 def function_for(op: str, dtype: DType, attrs: Mapping[str, Any]) -> Callable[..., torch.Tensor]:
     """A function of the tensors alone, which a compiler can trace."""
-    in_blocks = [dtype in BLOCKS and OPS[op].is_weight(position) for position in range(len(OPS[op].operands))]
+    record = RECORDS[op]
+    pytorch = getattr(torch.Tensor, op) if record.in_place else record.pytorch()
+    weights, gives_blocks = record.weights if dtype.block else (), bool(dtype.block and not record.weights)
 
     def function(*inputs: torch.Tensor) -> torch.Tensor:
-        if op == "quantize":
-            return quantize(inputs[0], dtype)
-        if any(in_blocks):
-            inputs = tuple(dequantize(x, dtype) if in_blocks[n] else x for n, x in enumerate(inputs))
-        return inputs[0] if op == "dequantize" else call_pytorch(op, inputs, attrs)
+        result: torch.Tensor = pytorch(
+            *(dequantize(x, dtype) if n in weights else x for n, x in enumerate(inputs)), **attrs
+        )
+        return quantize(result, dtype) if gives_blocks else result
 
     return function

@@ -9,8 +9,9 @@ import torch
 from torch._inductor.compile_fx import compile_fx
 
 from ciflow.libraries import eager
+from ciflow.numerics.calls import OffDevice
+from ciflow.ops import RECORDS
 from ciflow.spec.dtypes import DType
-from ciflow.truth.calls import OffDevice
 
 supports = eager.supports
 
@@ -51,6 +52,6 @@ def run(call: Any) -> list[torch.Tensor]:
     before = _graphs_run
     result = _compiled[key](*call.inputs)
     # A cast to the same dtype leaves no graph to compile.
-    if _graphs_run == before and not (call.op == "cast" and result is call.inputs[0]):
+    if _graphs_run == before and not (result is call.inputs[0] and RECORDS[call.op].converts):
         raise OffDevice("torch.compile ran it eagerly; is TORCHDYNAMO_DISABLE or TORCH_COMPILE_DISABLE set?")
     return [result]

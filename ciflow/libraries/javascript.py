@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ciflow.truth.calls import NotComputed, Task
-from ciflow.truth.tensors import Shape, Tensor
+from ciflow.numerics.calls import NotComputed, Task
+from ciflow.numerics.tensors import Shape, Tensor
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from ciflow.truth.calls import NotComputed, Task
+from ciflow.numerics.calls import NotComputed, Task
 
 MOST_WORKGROUPS = 65_535
 

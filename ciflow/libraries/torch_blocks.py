@@ -1,16 +1,19 @@
 """GGUF blocks in PyTorch ops, so that a quantized case does all its work on the device.
 
-This is code under test. The oracle has its own, in truth/blocks.py, which describes the formats.
+This is code under test. The oracle has its own, in numerics/gguf.py, which describes the formats.
 """
 
 import torch
 
-from ciflow.spec.dtypes import BLOCKS, DType
+from ciflow.spec.dtypes import DType
+
+_SIZES = {DType.Q8_0: (32, 34), DType.Q4_K: (256, 144)}
+"""The elements and the bytes of a block."""
 
 
 def dequantize(data: torch.Tensor, dtype: DType) -> torch.Tensor:
-    block = BLOCKS[dtype]
-    raw = data.reshape(-1, block.bytes).int()
+    elements, size = _SIZES[dtype]
+    raw = data.reshape(-1, size).int()
     step = _read_half(raw[:, 0:2])
     if dtype is DType.Q8_0:
         values = step * ((raw[:, 2:] ^ 128) - 128)
@@ -20,12 +23,12 @@ def dequantize(data: torch.Tensor, dtype: DType) -> torch.Tensor:
         nibbles = raw[:, 16:].reshape(-1, 4, 1, 32)
         levels = torch.cat([nibbles & 15, nibbles >> 4], 2).flatten(1, 2)
         values = (step * sixes[:, 0])[..., None] * levels - (_read_half(raw[:, 2:4]) * sixes[:, 1])[..., None]
-    return values.reshape(*data.shape[:-1], data.shape[-1] // block.bytes * block.elements)
+    return values.reshape(*data.shape[:-1], data.shape[-1] // size * elements)
 
 
 def quantize(x: torch.Tensor, dtype: DType) -> torch.Tensor:
-    block = BLOCKS[dtype]
-    groups = x.reshape(-1, block.elements // 32, 32)
+    elements, size = _SIZES[dtype]
+    groups = x.reshape(-1, elements // 32, 32)
     if dtype is DType.Q8_0:
         step = groups.abs().amax(2) / 127
         parts = [_write_half(step), _divide(groups[:, 0], step).round().int() & 255]
@@ -41,7 +44,7 @@ def quantize(x: torch.Tensor, dtype: DType) -> torch.Tensor:
             (steps[:, 4:] & 15) | ((offsets[:, 4:] & 15) << 4),
             (levels[:, 0::2] | (levels[:, 1::2] << 4)).flatten(1),
         ]
-    return torch.cat(parts, 1).byte().reshape(*x.shape[:-1], x.shape[-1] // block.elements * block.bytes)
+    return torch.cat(parts, 1).byte().reshape(*x.shape[:-1], x.shape[-1] // elements * size)
 
 
 def _read_half(pair: torch.Tensor) -> torch.Tensor:

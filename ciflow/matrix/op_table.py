@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from ciflow.matrix.fields import NOT_EMPTY, Count, Line, Many, Set, Table, spelled
 from ciflow.matrix.source import Mistake
-from ciflow.spec.dtypes import BLOCKS, DEFAULT_DTYPES, DTYPES, FLOATS, INTEGERS, DType
+from ciflow.spec.dtypes import DEFAULT_DTYPES, DTYPES, FLOATS, INTEGERS, DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted, suggestion
 from ciflow.spec.own_ops import OwnInput, OwnOp
@@ -74,7 +74,7 @@ class OpInput(Table):
     )
 
     def mistakes(self) -> Iterator[Mistake]:
-        if self.dtype in BLOCKS:
+        if self.dtype and self.dtype.block:
             yield Mistake(("dtype",), "an input of your own op cannot be in a block format")
         if self.dtype in INTEGERS and self.range is None:
             yield Mistake(("dtype",), "integers need a range", 'such as range = [0, "classes"]')
@@ -130,8 +130,7 @@ class OpTable(Table):
 
     def op(self, name: str, folder: Path, function: Callable[..., Any] | None = None) -> OwnOp:
         return OwnOp(
-            name=name,
-            family=None,
+            name,
             dtypes=self.dtypes,
             operands=tuple(self.inputs),
             attrs={key: values[0] for key, values in self.attrs.items()},

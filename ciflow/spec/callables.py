@@ -1,9 +1,12 @@
-"""Finding the function that `file.py:name` or `package.module:name` stands for."""
+"""Finding the function that `file.py:name` or `package.module:name` stands for, and placing its errors."""
 
 import functools
 import importlib
 import importlib.util
 import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,11 +14,15 @@ from typing import Any
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import closest, quoted
 
+_NOT_THE_USERS = ("ciflow", "contextlib", "importlib", "numpy", "torch")
 
-def find_callable(text: str, folder: Path) -> Any:
+
+def find_callable(text: str, folder: Path | None) -> Any:
     source, _, name = text.rpartition(":")
-    _make_importable(folder)
-    found: Any = _run_file(folder / source) if source.endswith(".py") else importlib.import_module(source)
+    if folder:
+        _make_importable(folder)
+    is_file = source.endswith(".py")
+    found: Any = _run_file(folder / source) if folder and is_file else importlib.import_module(source)
     for part in name.split("."):
         if not hasattr(found, part):
             known = {other.lower(): other for other in dir(found) if not other.startswith("_")}
@@ -23,6 +30,25 @@ def find_callable(text: str, folder: Path) -> Any:
             raise BadInput(f"{source} defines no {name}", meant and f"did you mean {quoted(known[meant])}?")
         found = getattr(found, part)
     return found
+
+
+@contextmanager
+def located(subject: str, help: Callable[[], str]) -> Iterator[None]:
+    """Whatever goes wrong in a user's function becomes an error that names its line."""
+    try:
+        yield
+    except Exception as error:
+        frames = [
+            frame
+            for frame, (running, _) in zip(
+                traceback.extract_tb(error.__traceback__), traceback.walk_tb(error.__traceback__), strict=True
+            )
+            if Path(frame.filename).is_file()
+            and running.f_globals.get("__name__", "").partition(".")[0] not in _NOT_THE_USERS
+        ][-1:]
+        where = "".join(f"\n  --> {frame.filename}:{frame.lineno}\n   | {frame.line}" for frame in frames)
+        cause = error if isinstance(error, BadInput) else f"{type(error).__name__}: {error}"
+        raise BadInput(f"{subject} cannot be used: {cause}{where}", help()) from error
 
 
 def _make_importable(folder: Path) -> None:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ciflow.spec.dtypes import BLOCKS, DType
+from ciflow.spec.dtypes import DType
 
 FUZZED = "fuzz-"
 SHRUNK = "shrunk-"
@@ -31,7 +31,7 @@ class Fuzzing:
 
 def fewest_elements(dtype: DType) -> int:
     """The lowest limit under which every op of the dtype has a case."""
-    return BLOCKS[dtype].elements if dtype in BLOCKS else 2
+    return max(2, dtype.block_size)
 
 
 def limit_refusal(max_elements: int, dtypes: Iterable[DType]) -> str | None:

@@ -72,7 +72,8 @@ class Vocabulary(Generic[Name]):
     def __init__(self, noun: str, names: Iterable[Name], spellings: Mapping[str, Name] | None = None) -> None:
         self.noun = noun
         self.names = tuple(names)
-        self._spellings: dict[str, Name] = {**(spellings or {}), **{name: name for name in self.names}}
+        own: dict[str, Name] = {name: name for name in self.names}
+        self._spellings = {**{text: own.get(name, name) for text, name in (spellings or {}).items()}, **own}
         self._folded = {_folded(spelling): name for spelling, name in self._spellings.items()}
 
     @property

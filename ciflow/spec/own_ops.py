@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ciflow.spec.callables import find_callable
 from ciflow.spec.dtypes import FLOATS, INTEGERS, DType
 from ciflow.spec.ops import Op
 from ciflow.spec.shapes import Dimension, NamedShape, Sizes, solve
@@ -37,18 +36,8 @@ class OwnOp(Op):
     inputs: tuple[OwnInput, ...]
     attr_values: Mapping[str, Sequence[Any]]
     sizes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-
-    @cached_property
-    def base(self) -> str:
-        return self.name
-
-    @cached_property
-    def elementwise(self) -> bool:
-        return False
-
-    @property
-    def may_return_view(self) -> bool:
-        return True
+    results: int | None = None
+    may_return_view: bool = True
 
     @cached_property
     def dimensions(self) -> list[str]:
@@ -60,16 +49,14 @@ class OwnOp(Op):
     def batch(self) -> str | None:
         return next((one.shape.batch for one in self.inputs if one.shape.batch), None)
 
-    def function(self) -> Callable[..., Any]:
-        return (
-            find_callable(self.reference, self.folder) if isinstance(self.reference, str) else self.reference
-        )
-
     def fixed_dtype(self, position: int) -> DType | None:
         return self.inputs[position].dtype
 
     def is_index(self, position: int) -> bool:
         return self.inputs[position].dtype in INTEGERS
+
+    def may_be_bool(self, position: int) -> bool:
+        return False
 
     def takes_gradient(self, position: int) -> bool:
         return self.inputs[position].dtype in (None, *FLOATS)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from enum import StrEnum
 from functools import cached_property, partial
 
-from ciflow.spec.dtypes import DTYPES, DType
+from ciflow.spec.dtypes import BLOCKS, DTYPE_SPELLINGS, DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import Vocabulary, is_glob, quoted
 from ciflow.spec.ops import OPS, Family, Op
@@ -46,11 +47,21 @@ _FAMILY_SPELLINGS = {
 }
 
 
+def _joined(dtypes: Iterable[DType], own: Sequence[DType]) -> tuple[DType, ...]:
+    return (*(dtype for dtype in dtypes if dtype not in own), *own)
+
+
 class KnownOps(dict[str, Op]):
     """The catalogue's ops and a project's own, which hide any op, family or spelling of their name."""
 
-    def __init__(self, own: Iterable[Op] = ()) -> None:
-        super().__init__({**OPS, **{op.name: op for op in own}})
+    def __init__(self, own: Iterable[Op] = (), formats: Sequence[DType] = ()) -> None:
+        """`formats` are the project's block formats. They go to each op that takes blocks."""
+        self.dtypes = Vocabulary("dtype", _joined(DType, formats), DTYPE_SPELLINGS)
+        catalogue = (
+            replace(op, dtypes=_joined(op.dtypes, formats)) if formats and BLOCKS[0] in op.dtypes else op
+            for op in OPS.values()
+        )
+        super().__init__({op.name: op for op in (*catalogue, *own)})
 
     @cached_property
     def names(self) -> Vocabulary[str]:
@@ -114,7 +125,7 @@ def parse_unit(text: str, known: KnownOps = CATALOGUE) -> tuple[str, DType]:
     op_text, _, rest = text.partition("/")
     if not rest:
         raise BadInput(f"{quoted(text)} does not start with op/dtype", "an id looks like add/f32/size-65")
-    op, dtype = known.names.parse(op_text), DTYPES.parse(rest.partition("/")[0])
+    op, dtype = known.names.parse(op_text), known.dtypes.parse(rest.partition("/")[0])
     if dtype not in known[op].dtypes:
         raise BadInput(f"{op} has no {dtype} cases", f"its dtypes are {', '.join(known[op].dtypes)}")
     return op, dtype

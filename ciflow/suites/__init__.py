@@ -4,8 +4,8 @@ import importlib
 from contextlib import AbstractContextManager
 from types import ModuleType
 
+from ciflow.runner.shard import Execution, ShardOptions
 from ciflow.spec.errors import BadInput
-from ciflow.suites.execution import Execution, ShardOptions
 
 
 def open_suite(options: ShardOptions) -> AbstractContextManager[Execution]:

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Protocol
 
 from ciflow import __version__
+from ciflow.runner.shard import ShardOptions, cannot_write
 from ciflow.spec.files import OverLimit, replace_file
 from ciflow.spec.fuzzing import is_drawn
 from ciflow.spec.results import MAX_LINE_BYTES, CaseResult, End, Header, Status
 from ciflow.suites import open_suite
-from ciflow.suites.execution import ShardOptions, cannot_write
 from ciflow.suites.xfail import with_xfails
 
 Line = Header | CaseResult | End

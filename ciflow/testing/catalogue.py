@@ -10,19 +10,20 @@ import torch
 from ciflow.backends.torch.adapter import USERS_MODULE
 from ciflow.backends.torch.catalogue import CallTrial
 from ciflow.backends.torch.device import synchronize
+from ciflow.cases.catalogue import CatalogueCase, Scope, cases_of
+from ciflow.cases.fuzzed import DrawnCase
+from ciflow.numerics.calls import Task
+from ciflow.numerics.expected import Expected
+from ciflow.numerics.explain import signature
+from ciflow.numerics.judge import judge
+from ciflow.numerics.precision import Precision
+from ciflow.numerics.vacuity import VacuityTracker
 from ciflow.spec.dtypes import DEFAULT_DTYPES, DTYPES
 from ciflow.spec.errors import BadInput
 from ciflow.spec.own_ops import OwnOp
 from ciflow.spec.results import Status
 from ciflow.spec.rules import Tolerance
 from ciflow.spec.units import DEPTHS, KnownOps, select_ops, units_of
-from ciflow.truth.calls import Task
-from ciflow.truth.catalogue import CatalogueCase, Scope, cases_of
-from ciflow.truth.expected import Expected, Precision
-from ciflow.truth.explain import signature
-from ciflow.truth.fuzz.case import DrawnCase
-from ciflow.truth.judge import judge
-from ciflow.truth.vacuity import VacuityTracker
 
 
 class Case:
@@ -60,7 +61,7 @@ class Case:
         rule = Tolerance(name="atol and rtol", selectors={}, atol=atol, rtol=rtol) if atol or rtol else None
         if not (
             0 <= atol < 1 and 0 <= rtol < 0.25
-        ):  # the decoys of truth/vacuity.py, which one case cannot try
+        ):  # the decoys of numerics/vacuity.py, which one case cannot try
             raise ValueError(
                 f"atol must be from 0 to below 1 and rtol to below 0.25; found {atol} and {rtol}"
             )
@@ -99,7 +100,7 @@ def cases(
     scope = Scope(depth=DEPTHS.parse(depth), nonfinite=True, views=True, gradients=gradients)
     listed = [cases_of(unit, scope, known) for unit in units]
     for unit_cases in listed:
-        if isinstance(unit_cases[0].record, OwnOp):
+        if isinstance(unit_cases[0].signature, OwnOp):
             _check_not_vacuous(unit_cases)
     return [Case(case) for unit_cases in listed for case in unit_cases]
 

@@ -3,15 +3,15 @@
 from hypothesis import assume
 from hypothesis import strategies as st
 
+from ciflow.cases.fuzzed import filled
+from ciflow.inputs.choices import Choices
+from ciflow.inputs.randomness import Randomness
+from ciflow.numerics.precision import Precision
+from ciflow.ops import record_of
 from ciflow.spec.fuzzing import fewest_elements
 from ciflow.spec.own_ops import OwnOp
 from ciflow.spec.units import KnownOps, parse_unit
 from ciflow.testing.catalogue import Case
-from ciflow.truth.expected import Precision
-from ciflow.truth.fuzz.case import filled
-from ciflow.truth.fuzz.choices import Choices
-from ciflow.truth.fuzz.randomness import Randomness
-from ciflow.truth.fuzz.shapes import draw_call_spec
 
 __all__ = ["op_cases"]
 
@@ -36,9 +36,9 @@ def op_cases(op: str | OwnOp, dtype: str = "f32", *, max_side: int = 9) -> st.Se
 
     @st.composite
     def calls(draw: st.DrawFn) -> Case:
-        spec = draw_call_spec(_Drawn(draw), known[name], parsed, room, max_side)
+        spec = record_of(known[name]).call_spec(_Drawn(draw), parsed, room, max_side)
         case_id = f"{name}/{parsed}/drawn@{draw(st.integers(0, 2**32))}"
-        case = filled(case_id, spec, Choices(), Randomness(case_id), nonfinite=False)
+        case = filled(case_id, known[name], spec, Choices(), Randomness(case_id), nonfinite=False)
         if case.drawn.own:  # or its check would skip the whole test
             case.answer = case.expected(case.drawn, Precision(webgpu=False))
             assume(case.answer.is_certain_somewhere)

@@ -15,11 +15,11 @@ from ciflow.matrix.load import parse_matrix
 from ciflow.matrix.schema import matrix_schema
 from ciflow.matrix.source import Source
 from ciflow.plan.planner import make_plan
+from ciflow.runner.loop import target_of
+from ciflow.runner.shard import ShardOptions
 from ciflow.spec.ops import OPS
 from ciflow.spec.results import Shard
 from ciflow.spec.units import CATALOGUE
-from ciflow.suites.execution import ShardOptions
-from ciflow.suites.judged import target_of
 from tests.support import REPO, clean_environment
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]

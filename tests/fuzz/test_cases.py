@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ciflow.cases.fuzzed import fuzzed_case, parse_fuzzed
+from ciflow.cases.oracle import expect, expect_each
+from ciflow.cases.shrunk import parse_shrunk, shrunk_case
+from ciflow.numerics.calls import Layout
+from ciflow.numerics.precision import Precision
 from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.fuzzing import fewest_elements
 from ciflow.spec.ops import OPS
 from ciflow.spec.units import parse_unit
-from ciflow.truth.calls import Layout
-from ciflow.truth.expected import Precision
-from ciflow.truth.fuzz.case import fuzzed_case, parse_fuzzed
-from ciflow.truth.fuzz.shrunk import parse_shrunk, shrunk_case
-from ciflow.truth.oracle import expect, expect_each
 
 WEBGPU = Precision(webgpu=True)
 RECORDED = json.loads(Path(__file__).with_name("recorded_cases.json").read_text())

@@ -9,19 +9,19 @@ import pytest
 from ciflow.backends import host_for
 from ciflow.backends.host import Target
 from ciflow.backends.supervisor import Supervisor
+from ciflow.cases.catalogue import Scope, cases_of, find_case
 from ciflow.libraries.javascript import Request
 from ciflow.libraries.npm import shipped_script
 from ciflow.matrix.load import load_matrix
+from ciflow.numerics.calls import Computed, Task
+from ciflow.numerics.judge import judge
+from ciflow.numerics.precision import Precision
 from ciflow.spec.errors import CannotRun
 from ciflow.spec.ops import OPS
 from ciflow.spec.platforms import Backend
 from ciflow.spec.results import case_facts
 from ciflow.spec.rules import winner
 from ciflow.spec.units import Depth
-from ciflow.truth.calls import Computed, Task
-from ciflow.truth.catalogue import Scope, cases_of, find_case
-from ciflow.truth.expected import Precision
-from ciflow.truth.judge import judge
 from tests.libraries.confirm import agrees, confirm
 from tests.support import REPO
 

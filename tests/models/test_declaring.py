@@ -21,10 +21,10 @@ from ciflow.matrix.load import load_matrix, parse_matrix
 from ciflow.matrix.model_table import Speed, Training
 from ciflow.matrix.source import Source
 from ciflow.plan.planner import Selection, make_plan, plan_warnings
+from ciflow.runner.shard import ShardOptions
 from ciflow.spec.baselines import Baseline, read_baselines
 from ciflow.spec.errors import BadInput, InvalidFile
 from ciflow.spec.tiers import ModelUnit
-from ciflow.suites.execution import ShardOptions
 from ciflow.suites.models.listing import cases_of
 from ciflow.suites.models.tiers.figures import read_figures
 from ciflow.suites.models.tiers.scoring import accuracy_of

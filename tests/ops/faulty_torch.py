@@ -98,7 +98,7 @@ def truncating_q8(x):
 def truncating_cast(x, dtype):
     if dtype == "bf16":
         x = (x.contiguous().view(torch.int32) & -65536).view(torch.float32)
-    return eager.call_pytorch("cast", [x], {"dtype": dtype})
+    return eager.RECORDS["cast"].pytorch()(x, dtype)
 
 
 def softmax_with(top):

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
+from ciflow.cases.fixtures import MAX_BYTES, read_fixtures
 from ciflow.spec.errors import BadInput
-from ciflow.truth.fixtures import MAX_BYTES, read_fixtures
 from tests.support import ciflow, verdicts
 
 ADD = {

@@ -9,13 +9,13 @@ from ciflow.backends.host import Target
 from ciflow.backends.supervisor import Supervisor
 from ciflow.backends.webgpu.host import KernelHost
 from ciflow.backends.webgpu.native import NativeChannel
+from ciflow.cases.catalogue import find_case
 from ciflow.libraries.builtin import kernel_for
+from ciflow.numerics.calls import Computed, Task
+from ciflow.numerics.judge import judge
+from ciflow.numerics.precision import Precision
 from ciflow.spec.platforms import Backend
 from ciflow.spec.results import Status
-from ciflow.truth.calls import Computed, Task
-from ciflow.truth.catalogue import find_case
-from ciflow.truth.expected import Precision
-from ciflow.truth.judge import judge
 
 # The case that must show it, the text of the right kernel, and what replaces that.
 FAULTS = {

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from ciflow.cases.catalogue import Scope, cases_of, find_case
 from ciflow.matrix.load import load_matrix
 from ciflow.plan.planner import Selection, make_plan
 from ciflow.spec.dtypes import DType
@@ -13,7 +14,6 @@ from ciflow.spec.errors import BadInput, InvalidFile
 from ciflow.spec.ops import OPS
 from ciflow.spec.units import Depth
 from ciflow.testing import Case, eager
-from ciflow.truth.catalogue import Scope, cases_of, find_case
 from tests.support import REPO, ciflow, verdicts
 
 TORCH = "python.linux.torch"

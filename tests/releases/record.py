@@ -14,9 +14,9 @@ import tempfile
 from pathlib import Path
 
 from ciflow.cli.adhoc import adhoc_job
+from ciflow.runner.shard import ShardOptions
 from ciflow.spec.results import Shard
 from ciflow.spec.units import CATALOGUE
-from ciflow.suites.execution import ShardOptions
 from ciflow.suites.ops.listing import case_by_id
 from tests.support import ciflow, clean_environment
 from tests.truth.test_cases import digest

@@ -8,9 +8,9 @@ import shutil
 import pytest
 import typer
 
+from ciflow.cases.catalogue import cases_of
 from ciflow.cli.main import app
 from ciflow.spec.baselines import read_baselines
-from ciflow.truth.catalogue import cases_of
 from tests.releases.numerics import SMOKE, fingerprint
 from tests.releases.record import HERE, inputs_of, outcome_of, plan_of, run_script
 from tests.support import ciflow, verdicts

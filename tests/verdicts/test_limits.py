@@ -8,13 +8,13 @@ import sys
 
 import pytest
 
+from ciflow.cases.fixtures import read_fixtures
 from ciflow.matrix.source import Source
 from ciflow.report import reading
 from ciflow.report.as_support import BEGIN, END
 from ciflow.spec.errors import BadInput
 from ciflow.spec.files import replace_file
 from ciflow.suites.command import junit
-from ciflow.truth.fixtures import read_fixtures
 from tests.plan.matrices import PYTEST, write
 from tests.report.results import case, report_of, write_shard
 from tests.support import clean_environment

@@ -16,11 +16,11 @@ from ciflow.backends.host import Adapter, HostLost, Target
 from ciflow.backends.webgpu.channel import Message
 from ciflow.libraries.javascript import Request, ScriptLibrary
 from ciflow.libraries.npm import shipped_script
-from ciflow.spec.dtypes import BLOCKS, DTYPES, FLOATS, DType
+from ciflow.numerics.calls import Computed, NotComputed, Outcome, Task
+from ciflow.numerics.tensors import Tensor, TensorSpec, storage_of
+from ciflow.spec.dtypes import DTYPES, DType
 from ciflow.spec.libraries import is_shipped
 from ciflow.spec.results import Status
-from ciflow.truth.calls import Computed, NotComputed, Outcome, Task
-from ciflow.truth.tensors import Tensor, TensorSpec, storage_of
 
 _ARRAYS = {
     "Int8Array": "i1",
@@ -121,9 +121,9 @@ def _wired(value: Any) -> Any:
 def _read(described: Mapping[str, Any], blob: bytes | memoryview, expected: TensorSpec) -> Tensor | str:
     """A tensor for the judge, or what is wrong with its types."""
     data, shape = np.frombuffer(blob, _ARRAYS[described["array"]]), tuple(described["shape"])
-    if expected.dtype not in FLOATS and expected.dtype not in BLOCKS:
+    if not expected.dtype.is_real:
         return Tensor(expected.dtype, shape, data)
-    if DTYPES.find(described["dtype"]) is not expected.dtype:
+    if expected.dtype not in (described["dtype"], DTYPES.find(described["dtype"])):
         return f"wrong dtype: got {described['dtype']}, expected {expected.dtype}"
     storage = storage_of(expected.dtype)
     if expected.dtype is DType.F16 and data.dtype == np.uint16:  # bits, as from before Float16Array

@@ -18,10 +18,10 @@ from ciflow.backends.webgpu.channel import Message
 from ciflow.datasets import Array
 from ciflow.libraries import onnxruntime
 from ciflow.matrix.model_table import Speed
+from ciflow.numerics.tensors import Tensor
 from ciflow.spec.dtypes import DType
 from ciflow.spec.libraries import Shipped
 from ciflow.spec.results import Status
-from ciflow.truth.tensors import Tensor
 
 
 class BrowserSubject:

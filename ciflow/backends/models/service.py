@@ -28,9 +28,9 @@ from ciflow.backends.torch.device import forbid_shortcuts, open_device, probe, s
 from ciflow.datasets import Samples
 from ciflow.datasets.files import as_array
 from ciflow.matrix.model_table import Convergence, Speed
+from ciflow.numerics.pytorch import TORCH_DTYPES
 from ciflow.spec.dtypes import DType
 from ciflow.spec.libraries import Shipped
-from ciflow.truth.pytorch import TORCH_DTYPES
 
 
 class Service:

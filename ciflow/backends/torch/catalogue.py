@@ -9,11 +9,11 @@ import torch
 
 from ciflow.backends.torch.adapter import AdapterCall, is_users
 from ciflow.backends.torch.memory import AdapterMonitor, GuardedTensor, stored_shape, to_numpy
-from ciflow.spec.dtypes import BLOCKS, INTEGERS
+from ciflow.numerics.calls import Call, Computed, Layout, NotComputed, OffDevice, Task
+from ciflow.numerics.pytorch import TORCH_DTYPES, gradients_of
+from ciflow.numerics.tensors import Tensor, TensorSpec
+from ciflow.spec.dtypes import INTEGERS
 from ciflow.spec.results import Status
-from ciflow.truth.calls import Call, Computed, Layout, NotComputed, OffDevice, Task
-from ciflow.truth.pytorch import TORCH_DTYPES, gradients_of
-from ciflow.truth.tensors import Tensor, TensorSpec
 
 _DTYPES = {torch_dtype: dtype for dtype, torch_dtype in TORCH_DTYPES.items()}
 
@@ -48,7 +48,7 @@ class CallTrial:
         self._results = list(returned) if isinstance(returned, list | tuple) else [returned]
         if backward := self._task.call.backward:
             results = self._tensors()
-            if not self._task.call.own and not any(y.requires_grad for y in results):
+            if self._task.call.signature.results and not any(y.requires_grad for y in results):
                 raise RuntimeError("the result is cut off from autograd, so it has no gradient")
             # Every operand's gradient is computed, as in training, and the case judges one of them.
             leaves = {position: x for position, x in enumerate(self._inputs) if x.requires_grad}
@@ -66,7 +66,7 @@ class CallTrial:
         return Computed(outputs=tuple(x for x in outputs if isinstance(x, Tensor)), faults=tuple(faults))
 
     def _run_watched(self) -> object:
-        data = [x for n, x in enumerate(self._inputs) if not self._task.call.record.is_index(n)]
+        data = [x for n, x in enumerate(self._inputs) if not self._task.call.signature.is_index(n)]
         with (watch := AdapterMonitor(data)):
             returned = self._library.run(self.given)
         if watch.left_device:
@@ -85,7 +85,7 @@ class CallTrial:
 
 
 def _place(call: Call, device: torch.device) -> list[GuardedTensor]:
-    op = call.record
+    op = call.signature
     layouts = call.layouts or [Layout.CONTIGUOUS] * len(call.inputs)
     placed = [
         GuardedTensor(tensor, layout, device, is_index=op.is_index(position))
@@ -97,7 +97,7 @@ def _place(call: Call, device: torch.device) -> list[GuardedTensor]:
 def _read(result: torch.Tensor, expected: TensorSpec) -> Tensor | str:
     """A tensor for the judge, or what is wrong with a dtype that the judge has no name for."""
     shape = tuple(result.shape)
-    if expected.dtype in BLOCKS and result.dtype is torch.uint8:
+    if expected.dtype.block and result.dtype is torch.uint8:
         right = shape == stored_shape(expected.dtype, expected.shape)
         return Tensor(expected.dtype, expected.shape if right else shape, to_numpy(result))
     dtype = (
@@ -117,7 +117,7 @@ def _may_overwrite(call: Call) -> bool:
 def _memory_faults(
     call: Call, placed: Sequence[GuardedTensor], results: Sequence[torch.Tensor]
 ) -> Iterator[str]:
-    op = call.record
+    op = call.signature
     for position, x in enumerate(placed[:1] if call.twice else placed):
         changed, overrun = x.changes()
         if overrun:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 
 from ciflow.backends.host import Adapter, HostLost, Target
-from ciflow.truth.calls import Outcome, Task
+from ciflow.numerics.calls import Outcome, Task
 
 ENVIRONMENT = {
     "PYTORCH_ENABLE_MPS_FALLBACK": "0",

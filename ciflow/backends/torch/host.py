@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ciflow.backends.host import Adapter, HostLost, Target
 from ciflow.backends.worker import Worker
-from ciflow.truth.calls import Outcome, Task
+from ciflow.numerics.calls import Outcome, Task
 
 
 class TorchHost:

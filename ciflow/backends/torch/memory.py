@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ciflow.spec.dtypes import BLOCKS, DType
-from ciflow.truth.calls import Layout
-from ciflow.truth.pytorch import TORCH_DTYPES
-from ciflow.truth.tensors import Tensor
+from ciflow.numerics.blocks import block_bytes
+from ciflow.numerics.calls import Layout
+from ciflow.numerics.pytorch import TORCH_DTYPES
+from ciflow.numerics.tensors import Tensor
+from ciflow.spec.dtypes import DType
 
 _GUARD = 64
 """Elements on each side. A multiple of every vector width, so that a contiguous input stays aligned."""
@@ -29,7 +30,7 @@ class GuardedTensor:
         data = tensor.data.astype(np.int64) if is_index else tensor.data
         dtype = torch.int64 if is_index else TORCH_DTYPES.get(tensor.dtype, torch.uint8)
         shape = stored_shape(tensor.dtype, tensor.shape)
-        strides, offset = _arrangement(shape, layout)
+        strides, offset = _arrangement(shape, Layout.CONTIGUOUS if tensor.dtype.block else layout)
         extent = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
         bits = np.full(offset + max(0, extent) + _GUARD, _POISON[data.itemsize], _numpy_bits(data.itemsize))
         self._geometry = (shape, strides, offset)
@@ -67,8 +68,8 @@ class GuardedTensor:
 
 def stored_shape(dtype: DType, shape: Sequence[int]) -> tuple[int, ...]:
     """Blocks are uint8, with each row's bytes as the last dimension."""
-    if block := BLOCKS.get(dtype):
-        return (*shape[:-1], shape[-1] // block.elements * block.bytes)
+    if block := dtype.block:
+        return (*shape[:-1], shape[-1] // block.elements * block_bytes(block))
     return tuple(shape)
 
 

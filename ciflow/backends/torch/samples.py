@@ -4,8 +4,8 @@ from types import ModuleType
 
 import torch
 
-from ciflow.truth.calls import OffDevice, Outcome, Task
-from ciflow.truth.samples import Invocation, SampleCall
+from ciflow.numerics.calls import OffDevice, Outcome, Task
+from ciflow.opinfo.samples import Invocation, SampleCall
 
 
 def prepare(library: ModuleType, task: Task, device: torch.device) -> "SampleTrial":

@@ -8,9 +8,9 @@ from ciflow.backends.torch.adapter import file_of, load_adapter
 from ciflow.backends.torch.device import forbid_shortcuts, open_device, probe, synchronize, watching_fallbacks
 from ciflow.backends.torch.trial import Trial
 from ciflow.backends.tracebacks import described, traceback_of
+from ciflow.numerics.calls import NotComputed, OffDevice, Outcome, Task
+from ciflow.opinfo.database import database
 from ciflow.spec.results import Status
-from ciflow.truth.calls import NotComputed, OffDevice, Outcome, Task
-from ciflow.truth.opinfo import database
 
 
 class Service:

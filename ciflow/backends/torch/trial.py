@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from ciflow.truth.calls import Outcome
+from ciflow.numerics.calls import Outcome
 
 
 class Trial(Protocol):

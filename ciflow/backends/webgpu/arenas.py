@@ -13,10 +13,10 @@ import numpy as np
 
 from ciflow.backends.webgpu.channel import Message
 from ciflow.libraries.kernel import Access, Binding, Buffer, Content, Kernel, LaterOutput, Shader
+from ciflow.numerics.calls import Computed, NotComputed, Outcome, Task
+from ciflow.numerics.tensors import Tensor
 from ciflow.spec.dtypes import FLOATS
 from ciflow.spec.results import Status
-from ciflow.truth.calls import Computed, NotComputed, Outcome, Task
-from ciflow.truth.tensors import Tensor
 
 # Repeated, each is a NaN in f32, f16 and bf16, a large integer, and no bool. They differ, and the output's is
 # negative, so that a stray write shows even where it only copies poison, or takes its absolute value.
@@ -75,7 +75,7 @@ class Arenas:
         self._dispatches: list[list[Any]] = []
 
     def add(self, task: Task, kernel: Kernel) -> Placement:
-        in_place = task.call.record.in_place
+        in_place = task.call.signature.in_place
         start = task.call.inputs[0].data.tobytes() if in_place else b""
         outputs = [self._put(_WRITTEN, start, spec.nbytes, _OUTPUT_POISON) for spec in task.outputs]
         placement = Placement(task, kernel, outputs)

@@ -7,9 +7,9 @@ from ciflow.backends.webgpu.arenas import Arenas, Placement, outcome_of
 from ciflow.backends.webgpu.channel import Channel
 from ciflow.libraries import builtin
 from ciflow.libraries.kernel import Kernel, KernelLibrary
+from ciflow.numerics.calls import NotComputed, Outcome, Task
 from ciflow.spec.libraries import Shipped
 from ciflow.spec.results import Status
-from ciflow.truth.calls import NotComputed, Outcome, Task
 
 
 def kernel_library(target: Target) -> KernelLibrary:

@@ -11,10 +11,10 @@ import typer
 from ciflow.cli.options import JsonOption, MatrixOption, open_plan
 from ciflow.cli.output import say, say_json
 from ciflow.matrix.suites.ops import JudgedSuite
+from ciflow.runner.shard import ShardOptions
 from ciflow.spec.errors import BadInput, CannotRun
 from ciflow.spec.results import Shard
 from ciflow.suites.environment import job_environment
-from ciflow.suites.execution import ShardOptions
 
 if TYPE_CHECKING:
     from ciflow.backends.checkup import Checkup
@@ -47,7 +47,7 @@ def doctor(as_json: JsonOption = False, matrix: MatrixOption = None) -> None:
 
 
 def _job_targets(matrix: Path) -> Iterator[tuple[str, "Target"]]:
-    from ciflow.suites.judged import target_of
+    from ciflow.runner.loop import target_of
 
     loaded, plan = open_plan(matrix)
     for job in plan.jobs.values():

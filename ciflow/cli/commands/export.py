@@ -35,9 +35,9 @@ def export(
     ciflow export --op add --op softmax --dtype f16 --out fixtures
     ciflow export --matrix matrix.toml --atol 1e-3 --rtol 1e-3 --out fixtures
     """
-    from ciflow.truth.catalogue import Scope, cases_of
-    from ciflow.truth.expected import Precision
-    from ciflow.truth.export import fixture_text, is_export
+    from ciflow.cases.catalogue import Scope, cases_of
+    from ciflow.cases.export import fixture_text, is_export
+    from ciflow.numerics.precision import Precision
 
     for name, value in (("--atol", atol), ("--rtol", rtol)):
         if value is not None and not 0 <= value < math.inf:

@@ -23,10 +23,10 @@ from ciflow.cli.adhoc import (
 from ciflow.cli.options import DtypeOption, MatrixOption, OpOption, known_ops, open_plan, selection_of, words
 from ciflow.cli.running import DEFAULT_OUT, OutOption, SeedOption, fuzz_seed, job_flags, run_shards
 from ciflow.matrix.suites.ops import OpsSuite
+from ciflow.runner.shard import ShardOptions
 from ciflow.spec.errors import BadInput
 from ciflow.spec.fuzzing import Fuzzing, limit_refusal
 from ciflow.spec.results import Shard
-from ciflow.suites.execution import ShardOptions
 
 
 def fuzz(

@@ -21,6 +21,7 @@ from ciflow.cli.options import MatrixOption, known_ops, open_plan
 from ciflow.cli.output import say, warn
 from ciflow.plan.job import Job
 from ciflow.report.as_text import describe
+from ciflow.runner.shard import Execution, ShardOptions
 from ciflow.spec.errors import RED, BadInput
 from ciflow.spec.files import replace_file
 from ciflow.spec.names import quoted
@@ -28,7 +29,6 @@ from ciflow.spec.results import CaseResult, Shard, Status
 from ciflow.spec.units import parse_unit
 from ciflow.suites import open_case
 from ciflow.suites.environment import job_environment, overridden
-from ciflow.suites.execution import Execution, ShardOptions
 
 
 def repro(

@@ -34,12 +34,12 @@ from ciflow.cli.options import (
 from ciflow.cli.running import DEFAULT_OUT, OutOption, SeedOption, fuzz_seed, job_flags, run_shards
 from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.plan.job import Job
+from ciflow.runner.shard import ShardOptions
 from ciflow.spec.dtypes import DTYPES, DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.fuzzing import Fuzzing
 from ciflow.spec.results import Shard
 from ciflow.spec.units import named_outright, select_ops, units_of
-from ciflow.suites.execution import ShardOptions
 
 
 def run(

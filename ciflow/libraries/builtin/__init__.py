@@ -8,8 +8,8 @@ from collections.abc import Callable
 from ciflow.libraries.builtin import folds, moves, products
 from ciflow.libraries.builtin.program import Program, assemble
 from ciflow.libraries.kernel import Kernel
+from ciflow.numerics.calls import NotComputed, Task
 from ciflow.spec.ops import OPS, Family
-from ciflow.truth.calls import NotComputed, Task
 
 _PROGRAMS: dict[Family | None, Callable[[Task], Program]] = {
     **dict.fromkeys([Family.UNARY, Family.BINARY, Family.COMPARISON, Family.SELECTION], moves.elementwise),

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 from ciflow.libraries.builtin.program import Params, Program
 from ciflow.libraries.builtin.views import along, around
+from ciflow.numerics.calls import Task
+from ciflow.numerics.tensors import Shape
 from ciflow.spec.dtypes import FLOATS, DType
-from ciflow.truth.calls import Task
-from ciflow.truth.tensors import Shape
 
 _STATE_BYTES = 12
 

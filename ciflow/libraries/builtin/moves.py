@@ -5,16 +5,16 @@ from typing import Any
 
 from ciflow.libraries.builtin.program import Program
 from ciflow.libraries.builtin.views import View, around, broadcast, strides_of
-from ciflow.spec.dtypes import BLOCKS, FLOATS, INTEGERS, DType
+from ciflow.numerics.calls import Task
+from ciflow.spec.dtypes import FLOATS, INTEGERS, DType
 from ciflow.spec.ops import OPS
-from ciflow.truth.calls import Task
 
 # Text attributes pick a function, such as gelu_tanh; the others are its further arguments.
 _VARIANTS = ("approximate", "rounding_mode")
 
 
 def _scalar(value: float, dtype: DType) -> int | float:
-    return float(value) if dtype in FLOATS or dtype in BLOCKS else int(value)
+    return float(value) if dtype.is_real else int(value)
 
 
 def elementwise(task: Task) -> Program:
@@ -99,6 +99,6 @@ def indexing(task: Task) -> Program:
 def quantization(task: Task) -> Program:
     if task.call.op == "dequantize":
         return Program(template="copy", params={"view": _view(task)})
-    blocks = task.output.size // BLOCKS[task.call.dtype].elements
+    blocks = task.output.size // task.call.dtype.block_size
     scales_bytes = 4 if task.call.dtype is DType.Q8_0 else 72
     return Program(template="quantize", params={}, stages=[blocks], scratch_bytes=scales_bytes * blocks)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from ciflow.libraries.builtin.program import Program
 from ciflow.libraries.builtin.views import View, broadcast
-from ciflow.truth.calls import Task
-from ciflow.truth.tensors import Shape
+from ciflow.numerics.calls import Task
+from ciflow.numerics.tensors import Shape
 
 
 def matmul(task: Task) -> Program:

@@ -10,9 +10,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ciflow.libraries.builtin.views import View
 from ciflow.libraries.kernel import MOST_WORKGROUPS, Access, Binding, Buffer, Dispatch, Kernel, Shader
-from ciflow.spec.dtypes import BLOCKS, DType
+from ciflow.numerics.calls import Task
+from ciflow.spec.dtypes import DType
 from ciflow.spec.ops import OPS
-from ciflow.truth.calls import Task
 
 _THREADS = 64
 _WRITING = -1
@@ -41,7 +41,7 @@ def assemble(program: Program, task: Task, has_f16: bool) -> Kernel:
     dtypes = tuple([tensor.dtype for tensor in call.inputs])
     halves = output.dtype is DType.F16 or DType.F16 in dtypes
     native = halves and has_f16
-    count = output.nbytes if output.dtype in BLOCKS else output.size
+    count = output.nbytes if output.dtype.block else output.size
     words = count if native and output.dtype is DType.F16 else -(-output.nbytes // 4)
     # In place, the first input is the output: WebGPU refuses one buffer under two writable bindings.
     aliased = (2 if call.twice else 1) * op.in_place

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ciflow.truth.tensors import Shape
+from ciflow.numerics.tensors import Shape
 
 
 @dataclass(slots=True)

@@ -6,8 +6,8 @@ An op that ONNX lacks is skipped, because to compose it from others would test t
 from ciflow.libraries.javascript import Request
 from ciflow.libraries.onnxruntime import elementwise, layers, moves
 from ciflow.libraries.onnxruntime.node import ELEMENT_TYPES, NotInOnnx
+from ciflow.numerics.calls import NotComputed, Task
 from ciflow.spec.results import Status
-from ciflow.truth.calls import NotComputed, Task
 
 _BUILDERS = {**elementwise.BUILDERS, **layers.BUILDERS, **moves.BUILDERS}
 

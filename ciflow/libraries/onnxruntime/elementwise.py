@@ -3,8 +3,8 @@
 from typing import Any
 
 from ciflow.libraries.onnxruntime.node import MICROSOFT, Builder, Node, constant, need
+from ciflow.numerics.calls import Task
 from ciflow.spec.dtypes import FLOATS
-from ciflow.truth.calls import Task
 
 _SAME_NAME = """abs neg relu sign exp tanh sigmoid sqrt reciprocal log erf sin cos tan asin acos atan sinh
 cosh asinh acosh atanh floor ceil selu mish softsign mul pow where"""

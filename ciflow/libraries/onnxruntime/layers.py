@@ -17,9 +17,9 @@ from ciflow.libraries.onnxruntime.node import (
     need,
     reshaped,
 )
+from ciflow.numerics.calls import Task
+from ciflow.numerics.tensors import Shape, Tensor
 from ciflow.spec.dtypes import FLOATS, DType
-from ciflow.truth.calls import Task
-from ciflow.truth.tensors import Shape, Tensor
 
 
 def _listed(value: Any, length: int = 1) -> list[int]:

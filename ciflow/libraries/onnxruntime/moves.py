@@ -13,7 +13,7 @@ from ciflow.libraries.onnxruntime.node import (
     need,
     reshaped,
 )
-from ciflow.truth.calls import Task
+from ciflow.numerics.calls import Task
 
 _FARTHEST = 2**31 - 1
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 from onnx import TensorProto, defs, helper, numpy_helper
 
 from ciflow.libraries.javascript import Request
+from ciflow.numerics.calls import Task
+from ciflow.numerics.tensors import Shape, Tensor, storage_of
 from ciflow.spec.dtypes import DType
-from ciflow.truth.calls import Task
-from ciflow.truth.tensors import Shape, Tensor, storage_of
 
 ELEMENT_TYPES = {
     DType.F32: TensorProto.FLOAT,

@@ -8,9 +8,9 @@ from ciflow.libraries.kernel import Binding, Buffer, Content, Dispatch, Kernel, 
 from ciflow.libraries.wgsl.declarations import Variable
 from ciflow.libraries.wgsl.expressions import Expression, evaluated, names_in, output_names
 from ciflow.libraries.wgsl.layout import Type, whole
+from ciflow.numerics.calls import NotComputed, Task
 from ciflow.spec.dtypes import DType
 from ciflow.spec.results import Status
-from ciflow.truth.calls import NotComputed, Task
 
 _UNIFORM_ALIGNMENT = 16
 
@@ -41,7 +41,7 @@ class Listed:
             return f"{self.name} binds {lacking[0]}, which the call does not have"
         if self.needs_f16 and "shader-f16" not in features:
             return "the adapter lacks shader-f16"
-        outputs, contents = output_names(task.call.record), list[tuple[Variable, Content]]()
+        outputs, contents = output_names(task.call.signature), list[tuple[Variable, Content]]()
         for variable, tensor in self.buffers:
             position = names[tensor].position
             output = LaterOutput(position) if position else Buffer.OUTPUT

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ciflow.numerics.calls import Task
+from ciflow.numerics.tensors import TensorSpec
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted, suggestion
 from ciflow.spec.ops import Op
-from ciflow.truth.calls import Task
-from ciflow.truth.tensors import TensorSpec
 
 MOST_REPEATED = 16
 """How many tensors of `cat`, and how many results, have a name."""
@@ -75,12 +75,12 @@ def tensor_names(op: Op) -> list[str]:
 
 def output_names(op: Op) -> list[str]:
     """How many results a user's op has is not known before it runs."""
-    return ["output", *(f"output{number}" for number in range(0 if op.family else MOST_REPEATED))]
+    return ["output", *(f"output{number}" for number in range(0 if op.results == 1 else MOST_REPEATED))]
 
 
 def names_in(task: Task) -> dict[str, Any]:
     call = task.call
-    tensors = tensor_names(call.record)
+    tensors = tensor_names(call.signature)
     inputs = [_operand(tensor, position, task.output) for position, tensor in enumerate(call.inputs)]
     return {
         **{name: list(value) if isinstance(value, tuple) else value for name, value in call.attrs.items()},
@@ -88,7 +88,7 @@ def names_in(task: Task) -> dict[str, Any]:
         **dict(zip(tensors, inputs, strict=False)),
         "inputs": inputs,
         "output": _operand(task.output, 0, task.output),
-        **{f"output{n}": _operand(spec, n, spec) for n, spec in enumerate(task.outputs if call.own else ())},
+        **{f"output{n}": _operand(spec, n, spec) for n, spec in enumerate(task.outputs)},
         "op": call.op,
     }
 

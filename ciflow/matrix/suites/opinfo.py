@@ -8,7 +8,6 @@ from pydantic import AfterValidator, Field
 from ciflow.matrix.fields import NOT_EMPTY, Line, Set, spelled
 from ciflow.matrix.source import Mistake
 from ciflow.matrix.suites.ops import JudgedSuite
-from ciflow.spec.dtypes import BLOCKS
 from ciflow.spec.libraries import Shipped, parse_library
 from ciflow.spec.platforms import BACKENDS, Backend
 
@@ -32,5 +31,5 @@ class OpInfoSuite(JudgedSuite):
         if self.library == Shipped.INDUCTOR:
             help = 'test inductor with a suite of kind "ops"'
             yield Mistake(("library",), "OpInfo's samples call PyTorch eagerly", help)
-        if blocks := [dtype for dtype in self.dtypes if dtype in BLOCKS]:
+        if blocks := [dtype for dtype in self.dtypes if dtype.block]:
             yield Mistake(("dtypes",), f"OpInfo has no samples in {', '.join(blocks)}")

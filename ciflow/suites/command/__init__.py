@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from ciflow.matrix.suites.command import CommandSuite
 from ciflow.processes import scratch_folder
+from ciflow.runner.shard import Execution, ShardOptions
 from ciflow.spec.results import BY_RULE, EXCUSED_EXIT, EXIT_CODE_ONLY, FAILED, CaseResult, Status
 from ciflow.spec.rules import rule_for
 from ciflow.spec.timings import WHOLE_COMMAND
 from ciflow.suites.command.files import Watched
 from ciflow.suites.command.junit import Findings, read_junit
 from ciflow.suites.command.output import sign_of_lost_tests
-from ciflow.suites.execution import Execution, ShardOptions
 from ciflow.suites.external import (
     as_flaky,
     bash_started,

@@ -12,21 +12,21 @@ from ciflow.backends.models.messages import CaseStopped, VacuousCheck
 from ciflow.backends.models.remote import Remote
 from ciflow.backends.models.subject import TorchSubject
 from ciflow.matrix.suites.models import ModelsSuite
+from ciflow.numerics.judge import Verdict
 from ciflow.processes import scratch_folder
+from ciflow.runner.loop import target_of
+from ciflow.runner.shard import Execution, ShardOptions, passed_on_retry
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted, suggestion
 from ciflow.spec.results import BY_RULE, FAILED, VACUOUS, CaseResult, Status, case_facts
 from ciflow.spec.rules import Rule, winner
 from ciflow.spec.system import check_system
 from ciflow.spec.tiers import ModelUnit, Tier
-from ciflow.suites.execution import Execution, ShardOptions, passed_on_retry
-from ciflow.suites.judged import target_of
 from ciflow.suites.models.fetching import check_paths, fetch
 from ciflow.suites.models.listing import ModelCase, cases_of
 from ciflow.suites.models.runner import ModelRunner
 from ciflow.suites.models.tiers import CHECKS
 from ciflow.suites.models.tiers.speed import with_processor
-from ciflow.truth.judge import Verdict
 
 
 @contextmanager

@@ -9,12 +9,12 @@ from ciflow.backends.models.remote import Remote
 from ciflow.backends.models.subject import Subject, TorchSubject
 from ciflow.datasets import Samples
 from ciflow.matrix.suites.models import ModelsSuite
+from ciflow.numerics.models import ReferenceResults, noise_of
+from ciflow.runner.shard import ShardOptions
 from ciflow.spec.results import case_facts
 from ciflow.spec.rules import Tolerance, winner
-from ciflow.suites.execution import ShardOptions
 from ciflow.suites.models.fetching import Fetched
 from ciflow.suites.models.listing import ModelCase
-from ciflow.truth.models import ReferenceResults, noise_of
 
 
 @dataclass(kw_only=True)

@@ -1,28 +1,29 @@
 """Suites of kind `opinfo`: PyTorch's own samples, on the machine's device against the CPU."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from ciflow.matrix.suites.opinfo import OpInfoSuite
+from ciflow.numerics.calls import Call, NotComputed, Outcome
+from ciflow.numerics.pytorch import TORCH_DTYPES
+from ciflow.numerics.tensors import TensorSpec
+from ciflow.numerics.vacuity import VacuityTracker
+from ciflow.opinfo.database import database
+from ciflow.opinfo.reference import Reference, judge_sample, reference_for
+from ciflow.opinfo.samples import Observed, SampleCall
 from ciflow.plan.estimates import estimated
 from ciflow.plan.sharding import split
+from ciflow.runner.loop import open_judged, target_of
+from ciflow.runner.shard import Execution, ShardOptions
+from ciflow.runner.steps import Prepared
 from ciflow.spec.census import census
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import glob_matches, is_glob, quoted, suggestion
 from ciflow.spec.results import CaseResult, Status
 from ciflow.spec.rules import Tolerance, winner
 from ciflow.spec.units import selected, split_exclusion
-from ciflow.suites.execution import Execution, ShardOptions
-from ciflow.suites.judged import Check, Checker, open_judged, target_of
 from ciflow.suites.opinfo.listing import SampleCase, cases_of, entries_named, select_units
-from ciflow.truth.calls import Call, NotComputed, Outcome
-from ciflow.truth.opinfo import database
-from ciflow.truth.pytorch import TORCH_DTYPES
-from ciflow.truth.reference import judge_sample, reference_for
-from ciflow.truth.samples import Observed, SampleCall
-from ciflow.truth.tensors import TensorSpec
-from ciflow.truth.vacuity import VacuityTracker
 
 
 @contextmanager
@@ -35,7 +36,8 @@ def open_shard(options: ShardOptions) -> Iterator[Execution]:
     share = shares[options.shard.index - 1] if options.shard.index <= len(shares) else ()
     # Samples are made again as they run, so that memory holds one unit's at a time.
     cases = (case for unit in share for case in cases_of(unit, options.seed))
-    with _open_cases(options, [case for unit in share for case in ids[unit]], cases) as execution:
+    planned = [case for unit in share for case in ids[unit]]
+    with open_judged(options, planned, cases, _Checker(options)) as execution:
         execution.collection = census([case for unit in units for case in ids[unit]])
         execution.named = _named(options)
         yield execution
@@ -47,7 +49,7 @@ def open_case(options: ShardOptions, case_id: str) -> AbstractContextManager[Exe
     cases = {case.id: case for case in known}
     if case_id not in cases:
         raise BadInput(f"{options.job.id} has no case {quoted(case_id)}", suggestion(case_id, cases))
-    return _open_cases(options, [case_id], [cases[case_id]])
+    return open_judged(options, [case_id], [cases[case_id]], _Checker(options))
 
 
 def _units(options: ShardOptions) -> list[str]:
@@ -74,28 +76,30 @@ def _check_rules(options: ShardOptions) -> None:
                 raise BadInput(message, suggestion(pattern, database()))
 
 
-def _open_cases(
-    options: ShardOptions, planned: Sequence[str], cases: Iterable[SampleCase]
-) -> AbstractContextManager[Execution]:
-    device_type = (target_of(options).device or "cpu").partition(":")[0]
-    vacuity = VacuityTracker()
+_Task = Prepared[SampleCase, Reference]
 
-    def prepare(case: SampleCase, call: Call, rule: Tolerance | None) -> Check | NotComputed:
+
+class _Checker:
+    def __init__(self, options: ShardOptions) -> None:
+        self._device_type = (target_of(options).device or "cpu").partition(":")[0]
+        self._vacuity = VacuityTracker()
+
+    def prepare(self, case: SampleCase, call: Call, rule: Tolerance | None) -> _Task | NotComputed:
         assert isinstance(call, SampleCall)
-        if database()[case.op].lacks_on(device_type, TORCH_DTYPES[case.dtype]):
-            return NotComputed(Status.SKIP, f"OpInfo lists no {case.dtype} form of this op for {device_type}")
+        if database()[case.op].lacks_on(device := self._device_type, TORCH_DTYPES[case.dtype]):
+            return NotComputed(Status.SKIP, f"OpInfo lists no {case.dtype} form of this op for {device}")
         try:
-            reference = reference_for(call, rule)
+            return Prepared(call, (TensorSpec(case.dtype, ()),), case, reference_for(call, rule))
         except Exception as error:  # such as in place, where the result has another dtype
             return NotComputed(Status.SKIP, f"the CPU refuses this call ({type(error).__name__})")
 
-        def grade(outcome: Outcome, result: CaseResult) -> CaseResult:
-            if not isinstance(outcome, Observed):
-                return result
-            for answer in reference.answers[: reference.results] if reference.unjudged is None else ():
-                vacuity.observe(call, answer)
-            return judge_sample(reference, outcome).onto(result)
+    def compare(self, task: _Task, outcome: Outcome, line: CaseResult) -> CaseResult:
+        if not isinstance(outcome, Observed):
+            return line
+        reference = task.answer
+        for answer in reference.answers[: reference.results] if reference.unjudged is None else ():
+            self._vacuity.observe(task.call, answer)
+        return judge_sample(reference, outcome).onto(line)
 
-        return Check((TensorSpec(case.dtype, ()),), grade)
-
-    return open_judged(options, planned, cases, Checker(prepare, vacuity.problems))
+    def problems(self) -> Iterable[str]:
+        return self._vacuity.problems()

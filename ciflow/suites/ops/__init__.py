@@ -8,9 +8,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-from ciflow.suites.execution import Execution, ShardOptions
-from ciflow.suites.judged import open_judged, open_runner
-from ciflow.suites.ops.checking import checker_for
+from ciflow.runner.loop import open_judged, open_runner
+from ciflow.runner.shard import Execution, ShardOptions
+from ciflow.suites.ops.checking import OpsChecker
 from ciflow.suites.ops.listing import Listing, case_by_id, list_cases, rules_without_cases
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
@@ -23,7 +23,7 @@ def open_shard(options: ShardOptions) -> Iterator[Execution]:
     listing = list_cases(options)
     for rule in rules_without_cases(options):
         _log.warning("warning: the `case` of %s matches no case; ids look like add/f32/size-65", rule.name)
-    with _loading_oracle(options) as loaded, open_runner(options, checker_for(options, listing)) as runner:
+    with _loading_oracle(options) as loaded, open_runner(options, OpsChecker(options, listing)) as runner:
         loaded.join()
         # The collector would otherwise walk torch's half a million objects again and again.
         gc.freeze()
@@ -43,7 +43,7 @@ def open_case(options: ShardOptions, case_id: str) -> AbstractContextManager[Exe
     """One case, whose result lays it out in its detail."""
     case = case_by_id(options, case_id)
     return open_judged(
-        options, [case.id], [case], checker_for(options, Listing([case], None, []), verbose=True)
+        options, [case.id], [case], OpsChecker(options, Listing([case], None, []), verbose=True)
     )
 
 
@@ -54,7 +54,7 @@ def _loading_oracle(options: ShardOptions) -> Iterator[threading.Thread]:
     def load() -> None:
         if options.job.all_units:  # fixtures need none
             with suppress(Exception):  # the first case meets the same error
-                importlib.import_module("ciflow.truth.oracle")
+                importlib.import_module("ciflow.cases.oracle")
 
     thread = threading.Thread(target=load)
     thread.start()

@@ -3,18 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ciflow.cases.fuzzed import DrawnCase
+from ciflow.numerics.calls import Call, Computed, NotComputed, Outcome
+from ciflow.numerics.expected import Expected
+from ciflow.numerics.explain import explain
+from ciflow.numerics.judge import judge
+from ciflow.numerics.precision import Precision
+from ciflow.numerics.vacuity import VacuityTracker
+from ciflow.runner.shard import ShardOptions
+from ciflow.runner.steps import Prepared
 from ciflow.spec.libraries import is_javascript, is_shipped
 from ciflow.spec.results import CaseResult, Status, case_facts
 from ciflow.spec.rules import Tolerance, winner
-from ciflow.suites.execution import ShardOptions
-from ciflow.suites.judged import Check, Checker
 from ciflow.suites.ops.listing import Case, Listing, suite_of
-from ciflow.truth.calls import Call, Computed, NotComputed, Outcome
-from ciflow.truth.expected import Precision
-from ciflow.truth.explain import explain
-from ciflow.truth.fuzz.case import DrawnCase
-from ciflow.truth.judge import judge
-from ciflow.truth.vacuity import VacuityTracker
 
 NOTHING_COMPARED = "no number was compared: only cases with an empty result were computed"
 
@@ -29,39 +30,43 @@ def runs_kernels(options: ShardOptions) -> bool:
     return precision_of(options).webgpu and not is_javascript(suite_of(options).library)
 
 
-def checker_for(options: ShardOptions, listing: Listing, verbose: bool = False) -> Checker[Case]:
-    precision, vacuity = precision_of(options), VacuityTracker()
-    judged_sizes: list[int] = []
+class OpsChecker:
+    def __init__(self, options: ShardOptions, listing: Listing, verbose: bool = False) -> None:
+        self._rules, self._library = options.job.rules, suite_of(options).library
+        self._precision, self._listing, self._verbose = precision_of(options), listing, verbose
+        self._vacuity = VacuityTracker()
+        self._judged_sizes: list[int] = []
 
-    def prepare(case: Case, call: Call, rule: Tolerance | None) -> Check | NotComputed:
-        if call.own and is_shipped(library := suite_of(options).library):
-            return NotComputed(Status.SKIP, f"the library {library} has only the catalogue's ops")
-        expected = case.expected(call, precision).under(rule)
+    def prepare(
+        self, case: Case, call: Call, rule: Tolerance | None
+    ) -> Prepared[Case, Expected] | NotComputed:
+        if (call.own or call.dtype.is_own) and is_shipped(self._library):
+            lack = "ops" if call.own else "dtypes"
+            return NotComputed(Status.SKIP, f"the library {self._library} has only the catalogue's {lack}")
+        expected = case.expected(call, self._precision).under(rule)
+        return Prepared(call, expected.specs, case, expected)
 
-        def grade(outcome: Outcome, result: CaseResult) -> CaseResult:
-            computed = outcome if isinstance(outcome, Computed) else None
-            if computed:
-                if not isinstance(case, DrawnCase):  # a few random cases may all be blunt; see fuzzing.py
-                    vacuity.observe(call, expected)
-                    judged_sizes.append(expected.values.size)
-                tags = ["beyond-spec"] if expected.beyond_spec else None
-                result = judge(call, expected, computed).onto(result, storage=computed.storage, tags=tags)
-            if verbose:
-                listing = list(explain(call, expected, computed))
-                return replace(result, detail={**(result.detail or {}), "listing": listing})
-            return result
+    def compare(self, task: Prepared[Case, Expected], outcome: Outcome, line: CaseResult) -> CaseResult:
+        call, expected, computed = task.call, task.answer, outcome if isinstance(outcome, Computed) else None
+        if computed:
+            if not isinstance(task.case, DrawnCase):  # a few random cases may all be blunt; see fuzzing.py
+                self._vacuity.observe(call, expected)
+                self._judged_sizes.append(expected.values.size)
+            tags = ["beyond-spec"] if expected.beyond_spec else None
+            line = judge(call, expected, computed).onto(line, storage=computed.storage, tags=tags)
+        if self._verbose:
+            return replace(
+                line, detail={**(line.detail or {}), "listing": list(explain(call, expected, computed))}
+            )
+        return line
 
-        return Check(expected.specs, grade)
-
-    def problems() -> Iterator[str]:
+    def problems(self) -> Iterator[str]:
         # The check is the unit's, so the sharp cases of a unit that is cut may all be in another shard.
-        for case in listing.elsewhere:
+        for case in self._listing.elsewhere:
             facts = case_facts(case.id, case.op, case.dtype)
-            if vacuity.doubts(case.op, case.dtype) and not winner(options.job.rules.skip, facts):
-                rule = winner(options.job.rules.tolerance, facts)
-                vacuity.observe(call := case.call(), case.expected(call, precision).under(rule))
-        yield from vacuity.problems()
-        if 0 < len(judged_sizes) < len(listing.cases) and not any(judged_sizes):
+            if self._vacuity.doubts(case.op, case.dtype) and not winner(self._rules.skip, facts):
+                expected = case.expected(call := case.call(), self._precision)
+                self._vacuity.observe(call, expected.under(winner(self._rules.tolerance, facts)))
+        yield from self._vacuity.problems()
+        if 0 < len(self._judged_sizes) < len(self._listing.cases) and not any(self._judged_sizes):
             yield NOTHING_COMPARED
-
-    return Checker(prepare, problems)

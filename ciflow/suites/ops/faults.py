@@ -8,19 +8,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from ciflow.cases.export import one_fixture_text
+from ciflow.cases.fuzzed import DrawnCase
+from ciflow.cases.shrinking import OutOfTime, shrink
+from ciflow.cases.shrunk import shrunk_case
+from ciflow.numerics.calls import Call
+from ciflow.runner.loop import Runner
+from ciflow.runner.shard import ShardOptions, cannot_write
 from ciflow.spec.files import replace_file
 from ciflow.spec.fuzzing import SHRINKING_MINUTES, SHRUNK, Checksum
 from ciflow.spec.ops import REQUIRED
 from ciflow.spec.results import FAILED, NOT_RUN, CaseResult, Status
-from ciflow.suites.execution import ShardOptions, cannot_write
-from ciflow.suites.judged import Runner
 from ciflow.suites.ops.checking import precision_of, runs_kernels
 from ciflow.suites.ops.listing import Case
-from ciflow.truth.calls import Call
-from ciflow.truth.export import one_fixture_text
-from ciflow.truth.fuzz.case import DrawnCase
-from ciflow.truth.fuzz.shrinking import OutOfTime, shrink
-from ciflow.truth.fuzz.shrunk import shrunk_case
 
 FIXTURES = "fixtures"
 """The folder among the results."""
@@ -142,7 +142,7 @@ def _symptom(result: CaseResult) -> tuple[str, str]:
 
 def _traits(call: Call) -> frozenset[str]:
     """What sets a call apart from the plainest of its op."""
-    defaults = call.record.attrs
+    defaults = call.signature.attrs
     # Choosing a dimension or a window is no trait: every call does.
     traits = {
         key
@@ -153,7 +153,7 @@ def _traits(call: Call) -> frozenset[str]:
         "views": call.layouts,
         "twice": call.twice,
         "empty": any(tensor.size == 0 for tensor in call.inputs),
-        "broadcast": call.record.elementwise and len({tensor.shape for tensor in call.inputs}) > 1,
+        "broadcast": call.signature.elementwise and len({tensor.shape for tensor in call.inputs}) > 1,
     }
     return frozenset(traits | {name for name, holds in others.items() if holds})
 

@@ -9,22 +9,22 @@ from dataclasses import replace
 
 import torch
 
+from ciflow.cases.catalogue import cases_of
+from ciflow.cases.fuzzed import DrawnCase, fuzzed_case
+from ciflow.cases.oracle import expect_each
+from ciflow.numerics.vacuity import VacuityTracker
+from ciflow.runner.batches import BatchSizer
+from ciflow.runner.loop import Runner
+from ciflow.runner.shard import Execution, ShardOptions
 from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import CiflowError
 from ciflow.spec.fuzzing import Checksum
 from ciflow.spec.results import FAILED, NOT_RUN, CaseResult, Status, case_facts
 from ciflow.spec.rules import Tolerance, winner
 from ciflow.spec.units import Depth, parse_unit
-from ciflow.suites.batches import BatchSizer
-from ciflow.suites.execution import Execution, ShardOptions
-from ciflow.suites.judged import Runner
 from ciflow.suites.ops.checking import NOTHING_COMPARED, precision_of, runs_kernels
 from ciflow.suites.ops.faults import Faults
 from ciflow.suites.ops.listing import Case, scope_of
-from ciflow.truth.catalogue import cases_of
-from ciflow.truth.fuzz.case import DrawnCase, fuzzed_case
-from ciflow.truth.oracle import expect_each
-from ciflow.truth.vacuity import VacuityTracker
 
 _FIRST_TURNS = (1, 4, 16)
 """Against a clock, every unit is met early."""

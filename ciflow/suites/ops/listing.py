@@ -5,9 +5,17 @@ import re
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from ciflow.cases.catalogue import Scope, cases_of, find_case
+from ciflow.cases.fixtures import FixtureCase, file_of, fixture_files, read_fixtures
+from ciflow.cases.fuzzed import parse_fuzzed
+from ciflow.cases.shrunk import parse_shrunk
 from ciflow.matrix.suites.ops import OpsSuite
+from ciflow.numerics.calls import Call
+from ciflow.numerics.expected import Expected
+from ciflow.numerics.precision import Precision
+from ciflow.runner.shard import ShardOptions
+from ciflow.runner.steps import Listed
 from ciflow.spec.census import census
-from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.fuzzing import FUZZED, is_drawn
 from ciflow.spec.names import glob_matches, quoted, suggestion
@@ -16,14 +24,6 @@ from ciflow.spec.results import case_facts
 from ciflow.spec.rules import Rule
 from ciflow.spec.tiers import Tier
 from ciflow.spec.units import Depth, parse_unit, units_of
-from ciflow.suites.execution import ShardOptions
-from ciflow.suites.judged import Listed
-from ciflow.truth.calls import Call
-from ciflow.truth.catalogue import Scope, cases_of, find_case
-from ciflow.truth.expected import Expected, Precision
-from ciflow.truth.fixtures import FixtureCase, file_of, fixture_files, read_fixtures
-from ciflow.truth.fuzz.case import parse_fuzzed
-from ciflow.truth.fuzz.shrunk import parse_shrunk
 
 _FOREIGN_ID = re.compile(r"fixture|#|fuzz|shrunk|sample-|test|::")
 _OF_A_MODEL = re.compile(rf"\b({'|'.join(Tier)}|load|batch|layers|score|agreement|seed|target)\b")
@@ -125,7 +125,7 @@ def rules_without_cases(options: ShardOptions) -> list[Rule]:
     ]
     known = options.job.suite.known_ops
     widest = Scope(depth=Depth.FULL, nonfinite=True, views=True, gradients=True)
-    for unit in (*(options.job.all_units or ()), *units_of(known, DType, known)):
+    for unit in (*(options.job.all_units or ()), *units_of(known, known.dtypes.names, known)):
         op, dtype = unit.split("/")
         if any(rule.admits({"op": op, "dtype": dtype}) for rule in rules):
             facts = [case_facts(case.id, op, dtype) for case in cases_of(unit, widest, known)]

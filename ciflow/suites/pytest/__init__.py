@@ -9,10 +9,10 @@ from importlib.metadata import PackageNotFoundError, version
 from ciflow.matrix.suites.pytest import PytestSuite
 from ciflow.processes import scratch_folder
 from ciflow.pytest_plugin.exchange import Assignment
+from ciflow.runner.shard import Execution, ShardOptions
 from ciflow.spec.census import census_size
 from ciflow.spec.errors import BadInput, CannotRun
 from ciflow.spec.names import quoted
-from ciflow.suites.execution import Execution, ShardOptions
 from ciflow.suites.external import prepare, verdict
 from ciflow.suites.gpu_check import checked_gpu
 from ciflow.suites.pytest.process import launch

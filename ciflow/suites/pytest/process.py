@@ -16,8 +16,8 @@ from ciflow.pytest_plugin.exchange import (
     Started,
     Uncollectable,
 )
+from ciflow.runner.shard import ShardOptions
 from ciflow.spec.results import RED_STATUSES, Status
-from ciflow.suites.execution import ShardOptions
 from ciflow.suites.external import ending, on_retry, started
 
 _POLL_SECONDS = 0.1

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from ciflow.matrix.suites.pytest import PytestSuite
 from ciflow.pytest_plugin.exchange import Assignment, Collected
+from ciflow.runner.shard import ShardOptions
 from ciflow.spec.names import counted
 from ciflow.spec.results import BY_RULE, NOT_RUN, RED_STATUSES, CaseResult, Status
 from ciflow.spec.rules import rule_for
-from ciflow.suites.execution import ShardOptions
 from ciflow.suites.external import as_flaky, is_unexpected, verdict
 from ciflow.suites.pytest.process import PytestProcess, launch
 

@@ -1,4 +1,4 @@
-{# The result is written byte by byte. truth/blocks.py describes the formats. #}
+{# The result is written byte by byte. numerics/gguf.py describes the formats. #}
 {% extends "base.wgsl" %}
 {% set staged = true %}
 {% block body %}

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ciflow.backends.models.messages import Named
-from ciflow.truth.judge import excess
+from ciflow.numerics.judge import excess
 
 Direction = Mapping[str, torch.Tensor]
 

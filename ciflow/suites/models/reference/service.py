@@ -16,14 +16,14 @@ from ciflow.datasets import Samples
 from ciflow.datasets.files import as_array
 from ciflow.datasets.reading import read_samples, samples_of
 from ciflow.matrix.model_table import ModelTable, is_callable
+from ciflow.numerics.models import ReferenceResults
+from ciflow.numerics.pytorch import TORCH_DTYPES
 from ciflow.spec.callables import find_callable
 from ciflow.spec.errors import CiflowError
 from ciflow.spec.results import Status
 from ciflow.suites.models.reference.differences import unsound_layers
 from ciflow.suites.models.reference.layers import noting_order, owned_by_layer
 from ciflow.suites.models.reference.rounding import Rounding
-from ciflow.truth.models import ReferenceResults
-from ciflow.truth.pytorch import TORCH_DTYPES
 
 
 class Reference:

@@ -3,12 +3,12 @@
 import numpy as np
 
 from ciflow.backends.models.messages import Arrays
+from ciflow.numerics.judge import Verdict
 from ciflow.spec.results import Status
 from ciflow.suites.models.listing import ModelCase
 from ciflow.suites.models.runner import ModelRunner
 from ciflow.suites.models.tiers.outputs import agreement, in_form
 from ciflow.suites.models.tiers.scoring import accuracy_of, check_above_chance, miss
-from ciflow.truth.judge import Verdict
 
 
 def check(runner: ModelRunner, case: ModelCase) -> Verdict:

@@ -6,13 +6,13 @@ from dataclasses import replace
 from ciflow.backends.models.messages import Arrays, VacuousCheck
 from ciflow.datasets import Samples
 from ciflow.matrix.model_table import Convergence
+from ciflow.numerics.judge import Verdict
 from ciflow.spec.dtypes import DType
 from ciflow.spec.results import Status
 from ciflow.suites.models.listing import ModelCase
 from ciflow.suites.models.runner import ModelRunner
 from ciflow.suites.models.tiers.outputs import in_form
 from ciflow.suites.models.tiers.scoring import accuracy_of, check_above_chance, curve, loss_of, miss
-from ciflow.truth.judge import Verdict
 
 _FIGURES = {"loss": loss_of, "accuracy": accuracy_of}
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from ciflow.backends.models.messages import CaseStopped, VacuousCheck
+from ciflow.numerics.expected import Expected
+from ciflow.numerics.judge import Verdict, compare
+from ciflow.numerics.models import ReferenceResults, gradient_bounds, idle_layers, norm
 from ciflow.spec.results import Status
 from ciflow.suites.models.listing import ModelCase
 from ciflow.suites.models.runner import ModelRunner
-from ciflow.truth.expected import Expected
-from ciflow.truth.judge import Verdict, compare
-from ciflow.truth.models import ReferenceResults, gradient_bounds, idle_layers, norm
 
 _DRAWS = 3
 _SHARP = 1000

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ciflow.backends.models.messages import Arrays, CaseStopped
+from ciflow.numerics.calls import Call
+from ciflow.numerics.judge import Verdict, compare
+from ciflow.numerics.models import expected_output
+from ciflow.numerics.vacuity import VacuityTracker
 from ciflow.spec.names import counted
 from ciflow.spec.results import Status
 from ciflow.suites.models.listing import ModelCase
 from ciflow.suites.models.runner import ModelRunner
-from ciflow.truth.calls import Call
-from ciflow.truth.judge import Verdict, compare
-from ciflow.truth.models import expected_output
-from ciflow.truth.vacuity import VacuityTracker
 
 
 def check_build(runner: ModelRunner, case: ModelCase) -> Verdict:

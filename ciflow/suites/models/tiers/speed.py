@@ -5,6 +5,7 @@ from statistics import median
 
 from ciflow.backends.host import Adapter
 from ciflow.backends.models.messages import VacuousCheck
+from ciflow.numerics.judge import Verdict
 from ciflow.spec.baselines import read_baselines
 from ciflow.spec.platforms import Gpu
 from ciflow.spec.results import NO_BASELINE, Status
@@ -12,7 +13,6 @@ from ciflow.spec.system import processor
 from ciflow.suites.models.listing import ModelCase
 from ciflow.suites.models.runner import ModelRunner
 from ciflow.suites.models.tiers.outputs import in_form
-from ciflow.truth.judge import Verdict
 
 _RECORD = "`ciflow baseline DIR` records these results"
 

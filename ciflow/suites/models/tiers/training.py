@@ -9,13 +9,13 @@ from pathlib import Path
 
 from ciflow.backends.models.messages import VacuousCheck
 from ciflow.matrix.model_table import Training
+from ciflow.numerics.judge import Verdict
 from ciflow.spec.results import NOT_RUN, Status
 from ciflow.suites.external import ending, prepare, run_logged
 from ciflow.suites.models.listing import ModelCase
 from ciflow.suites.models.runner import ModelRunner
 from ciflow.suites.models.tiers.figures import Figure, read_figures
 from ciflow.suites.models.tiers.scoring import curve, miss
-from ciflow.truth.judge import Verdict
 
 _SHARE_OF_STEP = 0.98
 """The shard ends before the workflow's step would, so that its verdicts are still written."""

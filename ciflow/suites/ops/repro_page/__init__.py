@@ -8,19 +8,18 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from ciflow.spec.dtypes import BLOCKS
+from ciflow.numerics.calls import Task
+from ciflow.numerics.explain import signature
+from ciflow.runner.loop import target_of
+from ciflow.runner.shard import Execution, ShardOptions
 from ciflow.spec.errors import BadInput
 from ciflow.spec.libraries import is_javascript
 from ciflow.spec.results import CaseResult, Status, case_facts
 from ciflow.spec.rules import winner
-from ciflow.suites.execution import Execution, ShardOptions
-from ciflow.suites.judged import target_of
 from ciflow.suites.ops.checking import precision_of
 from ciflow.suites.ops.listing import case_by_id
 from ciflow.suites.ops.repro_page import adapter, kernels
 from ciflow.suites.ops.repro_page.literals import numbers
-from ciflow.truth.calls import Task
-from ciflow.truth.explain import signature
 
 MARK = b"<!-- Written by ciflow repro. It needs no ciflow to run. -->"
 
@@ -34,7 +33,7 @@ def page_for(options: ShardOptions, execution: Execution, result: CaseResult, pa
     expected = case.expected(call := case.call(), precision_of(options)).under(rule).refined()
     if result.status is Status.SKIP:
         raise BadInput("the case was skipped, so a page would have nothing to show")
-    if expected.dtype in BLOCKS:
+    if expected.dtype.block:
         raise BadInput("a page cannot judge quantized blocks", "attach the case's fixture instead")
     if expected.others:
         raise BadInput("a page cannot judge several results", "attach the case's fixture instead")

@@ -15,12 +15,12 @@ from ciflow.backends.browser.modules import Modules
 from ciflow.backends.browser.packages import module_folders
 from ciflow.backends.host import Target
 from ciflow.libraries.javascript import Request
+from ciflow.numerics.calls import Task
+from ciflow.numerics.tensors import Doubles, Tensor
 from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.libraries import is_shipped
 from ciflow.suites.ops.repro_page.literals import numbers, typed_array
-from ciflow.truth.calls import Task
-from ciflow.truth.tensors import Doubles, Tensor
 
 _MOST_INLINED_BYTES = 100_000
 

@@ -6,17 +6,17 @@ from typing import Any
 from ciflow.backends.host import Target
 from ciflow.backends.webgpu.host import kernel_library
 from ciflow.libraries.kernel import Access, Buffer, Content, Kernel, Shader
+from ciflow.numerics.calls import Task
+from ciflow.numerics.tensors import Tensor, TensorSpec
 from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
 from ciflow.suites.ops.repro_page.literals import typed_array
-from ciflow.truth.calls import Task
-from ciflow.truth.tensors import Tensor, TensorSpec
 
 
 def context(target: Target, task: Task, features: Collection[str]) -> dict[str, Any]:
     if not isinstance(kernel := kernel_library(target)(task, frozenset(features)), Kernel):
         raise BadInput(f"there is no kernel to put on a page: {kernel.reason}")
-    in_place = task.call.record.in_place
+    in_place = task.call.signature.in_place
     start = typed_array(task.call.inputs[0]) if in_place else None
     buffers = {"output": {"size": task.output.nbytes, "data": start}}
     names: dict[tuple[Content, bool], str] = {(Buffer.OUTPUT, True): "output"}

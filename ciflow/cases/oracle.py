@@ -1,0 +1,163 @@
+"""The oracle: PyTorch on the CPU in float64, on its own copy of the inputs as the device sees them."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ciflow.numerics.blocks import quantization_error
+from ciflow.numerics.bounds import BoundInputs
+from ciflow.numerics.calls import Call
+from ciflow.numerics.expected import Expected
+from ciflow.numerics.gradients import expect_gradient
+from ciflow.numerics.precision import Precision, Terms
+from ciflow.numerics.tensors import Doubles, Shape, Tensor, TensorSpec
+from ciflow.ops import record_of
+from ciflow.ops.record import OpRecord
+from ciflow.spec.dtypes import FLOATS, INTEGERS, DType
+
+_RESULT_ROUNDINGS = 8
+_PIECE = 1 << 17
+"""A bound takes a dozen float64 arrays of the input's size, so a large case is worked out in pieces."""
+
+
+def expect(call: Call, precision: Precision, terms: Terms = Terms.ORDERED) -> Expected:
+    op = record_of(call.signature)
+    if op.error is None:
+        return replace(
+            _derived(call, precision, terms), refine=partial(_derived, call, precision, terms, True)
+        )
+    is_whole = call.dtype.block or call.backward or len({tensor.shape for tensor in call.inputs}) > 1
+    if call.elements > _PIECE and not is_whole and op.splits_by_column(call):
+        pieces = [_expect(op, piece, precision, terms) for piece in _pieces(call)]
+        return replace(
+            pieces[0],
+            values=np.concatenate([piece.values for piece in pieces], axis=-1),
+            allowed=np.concatenate([piece.allowed for piece in pieces], axis=-1),
+            beyond_spec=any(piece.beyond_spec for piece in pieces),
+        )
+    return _expect(op, call, precision, terms)
+
+
+def _derived(call: Call, precision: Precision, terms: Terms, is_careful: bool = False) -> Expected:
+    from ciflow.numerics.derived import derive  # it loads more of torch
+
+    return derive(record_of(call.signature).pytorch(), call, precision, terms, is_careful)
+
+
+def _pieces(call: Call) -> Iterator[Call]:
+    for start in range(0, call.inputs[0].shape[-1], _PIECE):
+        columns = [x.data.reshape(x.shape)[..., start : start + _PIECE] for x in call.inputs]
+        inputs = (
+            Tensor(x.dtype, part.shape, part.reshape(-1))
+            for x, part in zip(call.inputs, columns, strict=True)
+        )
+        yield replace(call, inputs=tuple(inputs))
+
+
+def expect_each(calls: Sequence[Call], precision: Precision, terms: Sequence[Terms]) -> list[Expected]:
+    """As `expect` gives them, but quicker: small calls of one elementwise op are worked out as one."""
+    answers: dict[int, Expected] = {}
+    alike: dict[object, list[int]] = defaultdict(list)
+    for place, call in enumerate(calls):
+        if call.signature.elementwise and not call.backward and call.elements <= _PIECE:
+            alike[call.op, call.dtype, *call.attrs.items()].append(place)
+        else:
+            answers[place] = expect(call, precision, terms[place])
+    for places in alike.values():
+        answers.update(zip(places, _expect_joined([calls[n] for n in places], precision), strict=True))
+    return [answers[place] for place in range(len(calls))]
+
+
+def _expect_joined(calls: Sequence[Call], precision: Precision) -> Iterator[Expected]:
+    shapes = [_common_shape(call) for call in calls]
+    ends = list(itertools.accumulate(map(math.prod, shapes)))
+    spans = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+    inputs = []
+    for position, first in enumerate(calls[0].inputs):
+        joined = np.empty(ends[-1])
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            for call, shape, span in zip(calls, shapes, spans, strict=True):
+                joined[span].reshape(shape)[...] = call.inputs[position].numbers()
+        inputs.append(_as_operand(joined, first.dtype))
+    whole, beyond = _answer(record_of(calls[0].signature), calls[0], inputs, precision, Terms.ORDERED)
+    for shape, span in zip(shapes, spans, strict=True):
+        yield Expected(
+            dtype=whole.dtype,
+            values=whole.values[span].reshape(shape),
+            allowed=whole.allowed[span].reshape(shape),
+            beyond_spec=beyond is not None and bool(beyond[span].any()),
+        )
+
+
+def _common_shape(call: Call) -> Shape:
+    shapes = {tensor.shape for tensor in call.inputs}
+    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+
+
+def _expect(op: OpRecord, call: Call, precision: Precision, terms: Terms) -> Expected:
+    inputs = [_widened(tensor) for tensor in call.inputs]
+    if call.backward:
+        return expect_gradient(call, op.pytorch(), inputs, op.centres)
+    return _answer(op, call, inputs, precision, terms)[0]
+
+
+def _answer(
+    op: OpRecord, call: Call, inputs: Sequence[torch.Tensor], precision: Precision, terms: Terms
+) -> tuple[Expected, NDArray[np.bool_] | None]:
+    """For `inputs` in the place of the call's own. Also which of their elements are beyond the spec."""
+    function, dtype = op.pytorch(), op.result_dtype(call.dtype, call.attrs)
+    result = inputs[0] if op.converts else function(*inputs, **call.attrs)
+    if not dtype.is_real or (not call.dtype.block and op.is_exact(call, precision)):
+        values = Tensor.of(result.numpy(), dtype).values()
+        return Expected(dtype=dtype, values=values, allowed=np.zeros_like(values)), None
+    values = (y := result.double()).numpy().copy()
+    if dtype.block:
+        return Expected(dtype=dtype, values=values, allowed=quantization_error(values, dtype)), None
+    if (np.abs(values) > FLOATS[dtype].largest).any():
+        rounded = Tensor.of(values, dtype).values()
+        values = np.where(np.isinf(rounded), rounded, values)
+    problem = BoundInputs(
+        call=call, function=function, inputs=inputs, y=y, dtype=dtype, precision=precision, terms=terms
+    )
+    allowed = _allowed_error(op, problem).numpy()
+    if call.dtype.is_own:  # the format may have lost a scale, or made a divisor 0
+        allowed[~np.isfinite(values)] = np.inf
+    beyond = op.beyond_spec(problem).numpy() if precision.webgpu and op.beyond_spec else None
+    is_beyond = beyond is not None and bool(beyond.any())
+    return Expected(dtype=dtype, values=values, allowed=allowed, beyond_spec=is_beyond), beyond
+
+
+def _allowed_error(op: OpRecord, problem: BoundInputs) -> torch.Tensor:
+    assert op.error
+    roundings = 0 if op.converts else _RESULT_ROUNDINGS
+    allowed = problem.y.abs().mul_(problem.stored_eps + roundings * problem.eps).add_(problem.smallest_normal)
+    for error in [op.error, *[op.wgsl_error] * problem.precision.webgpu] if allowed.numel() else ():
+        # A term that is not finite comes from an infinite operand or a pole, and must excuse nothing.
+        allowed += torch.as_tensor(error(problem), dtype=torch.float64).nan_to_num(0, 0, 0)
+    return allowed.nan_to_num_(0, 0, 0)
+
+
+def result_specs(call: Call) -> list[TensorSpec]:
+    op = record_of(call.signature)
+    if op.error is None:
+        from ciflow.numerics.derived import derived_specs
+
+        return derived_specs(op.pytorch(), call)
+    result = op.pytorch()(*map(_widened, call.inputs), **call.attrs)
+    return [TensorSpec(op.result_dtype(call.dtype, call.attrs), tuple(result.shape))]
+
+
+def _widened(tensor: Tensor) -> torch.Tensor:
+    return _as_operand(tensor.values(), tensor.dtype)
+
+
+def _as_operand(values: Doubles, dtype: DType) -> torch.Tensor:
+    wide = torch.from_numpy(values)
+    return wide.long() if dtype in INTEGERS else wide.bool() if dtype is DType.BOOL else wide

@@ -1,0 +1,61 @@
+"""Named choices. Each is a whole number from 0, and lower is simpler, so a record of them can be shrunk."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from ciflow.inputs.randomness import Randomness
+
+Item = TypeVar("Item")
+
+_FEW = 8
+
+
+class Choices:
+    """These repeat a record. What it lacks is 0, and what no longer fits is cut down."""
+
+    def __init__(self, record: Mapping[str, int] | None = None) -> None:
+        self._record = record or {}
+        self.made: dict[str, int] = {}
+
+    def up_to(self, name: str, most: int) -> int:
+        self.made[name] = chosen = min(self._record.get(name, 0), most)
+        return chosen
+
+    def chance(self, name: str, share: float) -> bool:
+        return self.up_to(name, 1) == 1
+
+    def size(self, name: str, most: int) -> int:
+        """From 1."""
+        return self.between(name, 1, most)
+
+    def between(self, name: str, least: int, most: int) -> int:
+        return least + self.up_to(name, max(0, most - least))
+
+    def one_of(self, name: str, *options: Item) -> Item:
+        return options[self.up_to(name, len(options) - 1)]
+
+
+class RandomChoices(Choices):
+    def __init__(self, rng: Randomness) -> None:
+        super().__init__()
+        self._next = rng.fraction
+
+    def up_to(self, name: str, most: int) -> int:
+        self.made[name] = chosen = int(self._next() * (most + 1))
+        return chosen
+
+    def chance(self, name: str, share: float) -> bool:
+        self.made[name] = chosen = self._next() < share
+        return chosen
+
+    def size(self, name: str, most: int) -> int:
+        """A few elements, or next to a power of two, where tails and tiles go wrong; or else any number."""
+        kind, place = self._next(), self._next()
+        if most <= _FEW or kind < 0.2:
+            size = 1 + int(place * min(most, _FEW))
+        elif kind < 0.5:
+            size = min(most, (4 << int(place * (most.bit_length() - 2))) + int(self._next() * 3) - 1)
+        else:
+            size = 1 + int(place * most)
+        self.made[name] = size - 1
+        return size

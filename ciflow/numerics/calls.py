@@ -1,0 +1,97 @@
+"""What the code under test is asked, and what comes back."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+from ciflow.numerics.tensors import Tensor, TensorSpec
+from ciflow.spec.dtypes import DType
+from ciflow.spec.ops import OPS, Op
+from ciflow.spec.own_ops import OwnOp
+from ciflow.spec.results import Status
+
+
+class Layout(StrEnum):
+    """How a torch device holds an input. On WebGPU every input is contiguous."""
+
+    CONTIGUOUS = "contiguous"
+    TRANSPOSED = "transposed"
+    STRIDED = "strided"
+    OFFSET = "offset"
+    CHANNELS_LAST = "channels-last"
+    EXPANDED = "expanded"
+    """The first dimension has stride 0, so its rows must be equal."""
+
+
+@dataclass(frozen=True)
+class Backward:
+    """Asks for the gradient of one input, given those of the results."""
+
+    position: int
+    upstream: tuple[Tensor, ...]
+    may_overwrite: bool = False
+    """Whether it may reuse the memory of the inputs and of `upstream`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    op: str
+    dtype: DType
+    attrs: Mapping[str, Any]
+    inputs: tuple[Tensor, ...]
+    layouts: tuple[Layout, ...] = ()
+    """One for each input, or none where all are contiguous."""
+    twice: bool = False
+    """The first two inputs are one tensor, as in x.add_(x)."""
+    backward: Backward | None = None
+    own: OwnOp | None = None
+    """The op, if it is the user's."""
+
+    @property
+    def signature(self) -> Op:
+        return self.own or OPS[self.op]
+
+    @cached_property
+    def elements(self) -> int:
+        return max([math.prod(tensor.shape) for tensor in self.inputs])
+
+
+@dataclass(frozen=True)
+class Task:
+    """A call, with the dtype and shape of each result for those who must allocate it."""
+
+    call: Call
+    outputs: tuple[TensorSpec, ...]
+
+    @property
+    def output(self) -> TensorSpec:
+        """The first."""
+        return self.outputs[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Computed:
+    outputs: tuple[Tensor, ...]
+    faults: tuple[str, ...] = ()
+    """What it did wrong with memory or types, whatever its numbers are."""
+    storage: str | None = None
+    """How a WGSL kernel held f16: "shader-f16" or "packed"."""
+
+
+@dataclass(frozen=True)
+class NotComputed:
+    status: Status
+    reason: str
+    tag: str | None = None
+    """One of those in spec/results.py."""
+    traceback: str | None = None
+
+
+Outcome = Computed | NotComputed
+
+
+class OffDevice(Exception):
+    """The work was not done by the device or the compiler under test."""

@@ -1,0 +1,84 @@
+"""The right answer to a call, and how far from it a result may be."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ciflow.numerics.tensors import Doubles, TensorSpec
+from ciflow.spec.dtypes import DType
+from ciflow.spec.rules import Tolerance
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Expected:
+    dtype: DType
+    values: Doubles
+    allowed: Doubles
+    """The error allowed in each element. Where it is infinite, any value will do."""
+    origin: str = "the op's own bound"
+    """Where `allowed` comes from."""
+    is_stated: bool = False
+    """Whether the user chose it, in a rule or a fixture."""
+    beyond_spec: bool = False
+    """WGSL alone would excuse a wrong result here; a model would not."""
+    others: tuple["Expected", ...] = ()
+    """The results after the first."""
+    refine: Callable[[], "Expected"] | None = None
+    """Where `allowed` is a quick estimate, this makes a careful one. It can be pickled."""
+
+    @property
+    def results(self) -> tuple["Expected", ...]:
+        return self, *self.others
+
+    @property
+    def specs(self) -> tuple[TensorSpec, ...]:
+        return tuple(result.form for result in self.results)
+
+    @property
+    def is_certain_somewhere(self) -> bool:
+        return any(np.isfinite(result.allowed).any() for result in self.results)
+
+    def refined(self) -> "Expected":
+        return self.refine() if self.refine else self
+
+    @property
+    def form(self) -> TensorSpec:
+        return TensorSpec(self.dtype, self.values.shape)
+
+    @property
+    def is_real(self) -> bool:
+        return self.dtype.is_real
+
+    def under(self, rule: Tolerance | None) -> "Expected":
+        """With a tolerance rule applied. Integers and bools stay exact."""
+        if rule is None:
+            return self
+        refine = partial(_refined_under, self.refine, rule) if self.refine else None
+        return replace(
+            self._under(rule), others=tuple(other.under(rule) for other in self.others), refine=refine
+        )
+
+    def _under(self, rule: Tolerance) -> "Expected":
+        if not self.is_real:
+            return self
+        flat = flat_tolerance(self.values, rule.atol, rule.rtol)
+        allowed = (
+            np.where(np.isinf(self.allowed), np.inf, flat) if rule.strict else np.maximum(flat, self.allowed)
+        )
+        return replace(
+            self,
+            allowed=allowed,
+            origin=rule.name,
+            is_stated=bool((flat > self.allowed).any()) or self.is_stated,
+        )
+
+
+def _refined_under(refine: Callable[[], Expected], rule: Tolerance) -> Expected:
+    return refine().under(rule)
+
+
+def flat_tolerance(values: Doubles, atol: float, rtol: float) -> Doubles:
+    with np.errstate(over="ignore"):
+        return np.asarray(atol + rtol * np.where(np.isfinite(values), np.abs(values), 0))

@@ -1,0 +1,92 @@
+"""A tensor as a device holds it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ciflow.numerics.blocks import block_bytes, dequantize, quantize
+from ciflow.spec.dtypes import INTEGERS, DType
+
+Shape = tuple[int, ...]
+Doubles = NDArray[np.float64]
+
+_CODES = {DType.F32: "<f4", DType.F16: "<f2", DType.BF16: "<u2", DType.I32: "<i4", DType.U32: "<u4"}
+_STORAGE = {dtype: np.dtype(code) for dtype, code in _CODES.items()}
+_BYTES = np.dtype("u1")
+
+
+def storage_of(dtype: DType) -> np.dtype[Any]:
+    """bf16 is held as its bits; bool and blocks as bytes."""
+    return _STORAGE.get(dtype, _BYTES)
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    dtype: DType
+    shape: Shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        if block := self.dtype.block:
+            return self.size // block.elements * block_bytes(block)
+        return self.size * storage_of(self.dtype).itemsize
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor(TensorSpec):
+    data: NDArray[Any]
+    """Flat and row-major. An integer result may be of any width."""
+
+    @classmethod
+    def of(cls, values: ArrayLike, dtype: DType) -> "Tensor":
+        """Rounds, wraps or quantizes `values`, always into fresh memory."""
+        array = np.asarray(values)
+        flat = array.reshape(-1)
+        with np.errstate(over="ignore"):
+            if dtype.block:
+                data: NDArray[Any] = quantize(flat.astype(np.float32), dtype)
+            elif dtype is DType.BF16:
+                data = _bf16_bits(flat.astype(np.float32))
+            elif dtype is DType.BOOL:
+                data = (flat != 0).astype(np.uint8)
+            else:
+                data = (flat.astype(np.int64) if dtype in INTEGERS else flat).astype(storage_of(dtype))
+        return cls(dtype, array.shape, data)
+
+    @classmethod
+    def from_bytes(cls, form: TensorSpec, data: bytes | memoryview) -> "Tensor":
+        return cls(form.dtype, form.shape, np.frombuffer(data, storage_of(form.dtype)))
+
+    def numbers(self) -> NDArray[Any]:
+        """What the tensor holds, in any type that is exact. It may be a view of `data`."""
+        data = self.data
+        if self.dtype.block:
+            data = dequantize(data, self.dtype)
+        elif self.dtype is DType.BF16:
+            data = (data.astype(np.uint32) << 16).view(np.float32)
+        return data.reshape(self.shape)
+
+    def values(self) -> Doubles:
+        """A fresh array of what the tensor holds. float64 is exact for every dtype."""
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            return self.numbers().astype(np.float64)
+
+    def has_equal_rows(self) -> bool:
+        rows = self.data.view(np.uint8).reshape(self.shape[0], -1) if self.size else np.zeros((1, 0))
+        return bool((rows == rows[0]).all())
+
+
+def _bf16_bits(values: NDArray[np.float32]) -> NDArray[np.uint16]:
+    bits = values.view(np.uint32)
+    nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+    return np.where(np.isnan(values), 0x7FC0, nearest_even).astype(np.uint16)

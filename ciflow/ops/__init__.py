@@ -1,0 +1,48 @@
+"""The catalogue. Each module has the `ENTRIES` of a family, and `record.py` says what an entry holds."""
+
+from collections.abc import Iterator
+from dataclasses import fields, replace
+
+from ciflow.ops import (
+    activations,
+    binary,
+    conversion,
+    convolution,
+    indexing,
+    layout,
+    linalg,
+    normalization,
+    pooling,
+    reduction,
+    selection,
+    transformer,
+    unary,
+)
+from ciflow.ops.own import OwnRecord
+from ciflow.ops.record import SIGNED, OpRecord
+from ciflow.spec.ops import Family, Op
+from ciflow.spec.own_ops import OwnOp
+
+_MODULES = (
+    *(unary, activations, binary, selection, reduction, normalization, linalg),
+    *(convolution, pooling, transformer, layout, conversion, indexing),
+)
+
+
+def _records() -> Iterator[OpRecord]:
+    for entry in (entry for module in _MODULES for entry in module.ENTRIES):
+        for name in entry.name.split():
+            yield replace(entry, name=name)
+            if entry.has_in_place:
+                writable = tuple(dtype for dtype in entry.dtypes if dtype in SIGNED)
+                yield replace(entry, name=f"{name}_", family=Family.INPLACE, dtypes=writable)
+
+
+RECORDS = {record.name: record for record in sorted(_records(), key=lambda record: record.name)}
+
+
+def record_of(op: Op) -> OpRecord:
+    """The whole record of a signature, with the cases that a matrix adds."""
+    if isinstance(op, OwnOp):
+        return OwnRecord(**{field.name: getattr(op, field.name) for field in fields(OwnOp)})
+    return replace(RECORDS[op.name], cases=op.cases) if op.cases else RECORDS[op.name]

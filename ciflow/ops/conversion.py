@@ -1,0 +1,141 @@
+"""Ops that give the same values in another dtype: cast, quantize and dequantize."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ciflow.inputs.domains import Domain, whole
+from ciflow.inputs.recipe import (
+    INF,
+    NAN,
+    Recipe,
+    integers,
+    limits,
+    nonfinite,
+    normal,
+    planted,
+    recipe,
+    then,
+    typical,
+    uniform,
+)
+from ciflow.inputs.shapes import CallSpec, Drawing, Parts
+from ciflow.numerics.bounds import (
+    Error,
+    no_error,
+)
+from ciflow.numerics.calls import Call
+from ciflow.numerics.lazy import torch
+from ciflow.numerics.precision import Precision
+from ciflow.ops.elementwise import shaped
+from ciflow.ops.record import PLAIN, OpRecord
+from ciflow.spec.dtypes import BLOCKS, DTYPES, FLOATS, INTEGERS, DType
+from ciflow.spec.ops import REQUIRED, Family
+
+
+class _Cast(OpRecord):
+    def recipes(self, dtype: DType) -> Iterator[Recipe]:
+        yield from shaped(dtype, [typical(dtype)], dtype="f32" if dtype is not DType.F32 else "f16")
+        for target in self.dtypes:
+            low = 0 if DType.U32 in (dtype, target) else -200
+            draw: Callable[..., Any] = uniform if dtype in FLOATS else integers
+            yield recipe(f"to-{target}", draw((257,), low, 200), dtype=target.value)
+            values = [value for value in _cast_values(target) if _fits(value, dtype) and _fits(value, target)]
+            yield recipe(f"to-{target}-edges", values, dtype=target.value)
+            if dtype in FLOATS and target in FLOATS:
+                yield nonfinite(
+                    recipe(f"to-{target}-nonfinite", [NAN, INF, -INF, 65520, -1e38], dtype=target.value)
+                )
+
+    def draw(self, d: Drawing) -> Parts:
+        return [d.shape("side", 1, 5, d.room)], {"dtype": d.c.one_of("to", *self.dtypes).value}
+
+    def domain(self, spec: CallSpec, position: int) -> Domain:
+        source, target = spec.dtype, DType(spec.attrs["dtype"])
+        given, wanted = whole(source), whole(target)
+        if target is DType.BOOL or source in (target, DType.BOOL):
+            return given
+        # The margin is for the value's own rounding to the source dtype.
+        margin = 0.98 if source in FLOATS or target in FLOATS else 1
+        low, high = max(given.low, math.ceil(wanted.low * margin)), min(given.high, int(wanted.high * margin))
+        return Domain(
+            float(low), float(high), max(given.least, wanted.least) if target in FLOATS else given.least
+        )
+
+    def is_exact(self, call: Call, precision: Precision) -> bool:
+        """WGSL lets a conversion to one of its own float types give either neighbour."""
+        return not precision.webgpu or call.attrs["dtype"] in (call.dtype, DType.BF16)
+
+
+def _cast(x: torch.Tensor, dtype: str) -> torch.Tensor:
+    from ciflow.numerics.pytorch import TORCH_DTYPES
+
+    return x.to(TORCH_DTYPES[DTYPES.parse(dtype)])
+
+
+def _cast_values(target: DType) -> list[float]:
+    """Halves, which truncation and the two ways to round all treat differently, and the ends of ranges."""
+    eps = limits(target).eps
+    ties = [1 + eps * steps for steps in (0.25, 0.5, 0.75, 1.5, 1.75)] + [2 - eps / 4]
+    whole = [255, 256, 257, 259, 2049, 2051, 32_768, 65_280, 2**24 + 1, 2**24 + 3, 2**30, 2**31, 3 * 2**30]
+    sizes = [0, 1, 2, 0.25, 0.5, 0.99, 1.5, 2.5, 1e-3, 1e-20, 1e30, *ties, *whole]
+    return [sign * size for size in sizes for sign in (1, -1)]
+
+
+def _fits(value: float, dtype: DType) -> bool:
+    if dtype in INTEGERS:
+        return INTEGERS[dtype].start < value < INTEGERS[dtype].stop or value == 0
+    edges = limits(dtype)
+    return value == 0 or edges.smallest_normal <= abs(value) <= edges.largest
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Quantization(OpRecord):
+    """Its cases are blocks whose scales differ, vanish or sit on one side of zero."""
+
+    family: Family | None = Family.QUANTIZATION
+    dtypes: tuple[DType, ...] = BLOCKS
+    function: Callable[..., Any] | None = lambda x: x
+    error: Error | None = no_error
+
+    def recipes(self, dtype: DType) -> Iterator[Recipe]:
+        yield from shaped(dtype, [normal])
+        yield recipe("zeros", np.zeros(512))
+        yield recipe(
+            "one-zero-group", then(normal((512,)), lambda values: values * (np.arange(512) // 32 != 5))
+        )
+        yield recipe("constant", np.repeat([3.0, -3.0], 256))
+        yield recipe("positive", uniform((512,), 2, 5))
+        yield recipe("negative", uniform((512,), -5, -2))
+        yield recipe("outliers", planted(normal((512,)), {0: -40, 63: 40, 255: -90, 300: 25}))
+        yield recipe("ramp", np.linspace(-127, 127, 512))
+        yield recipe("small", normal((512,), 0.004))  # as real weights are: the f16 step is subnormal
+        yield recipe("large", normal((512,), 1e5))
+
+    def draw(self, d: Drawing) -> Parts:
+        return [d.rows()], {}
+
+    def domain(self, spec: CallSpec, position: int) -> Domain:
+        return whole(spec.dtype)
+
+
+ENTRIES = [
+    _Cast(
+        "cast",
+        family=Family.LAYOUT,
+        dtypes=PLAIN,
+        attrs={"dtype": REQUIRED},
+        function=_cast,
+        error=no_error,
+        converts=True,
+        may_return_view=True,
+        differentiable=False,
+    ),
+    _Quantization("quantize", weights=()),
+    _Quantization("dequantize"),
+]

@@ -1,0 +1,112 @@
+"""Convolution: windows that hang over an edge, in every way that attributes can make them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ciflow.inputs.domains import Domain, modest
+from ciflow.inputs.recipe import (
+    PAST_DISPATCH,
+    Recipe,
+    bulk,
+    channels_last,
+    normal,
+    recipe,
+    uniform,
+    views,
+)
+from ciflow.inputs.shapes import PRODUCT_ROOM, CallSpec, Drawing, Parts
+from ciflow.numerics.bounds import (
+    Error,
+    product_error,
+)
+from ciflow.numerics.tensors import Shape
+from ciflow.ops.record import OpRecord
+from ciflow.spec.dtypes import DType
+from ciflow.spec.ops import Family
+
+# Input, weight and attributes for conv2d. conv1d takes the last of each pair of sides.
+_CONVOLUTIONS: dict[str, tuple[Shape, Shape, dict[str, Any]]] = {
+    "plain": ((2, 3, 7, 9), (4, 3, 3, 3), {}),
+    "one-element": ((1, 1, 1, 1), (1, 1, 1, 1), {}),
+    "no-batch": ((0, 3, 5, 5), (2, 3, 3, 3), {}),
+    "unbatched": ((3, 6, 7), (2, 3, 2, 3), {}),
+    "pointwise": ((2, 5, 4, 6), (7, 5, 1, 1), {}),
+    "pointwise-stride": ((1, 4, 6, 8), (4, 4, 1, 1), {"stride": 2}),
+    "pointwise-padding": ((1, 4, 3, 4), (4, 4, 1, 1), {"padding": 1}),
+    "whole-input": ((2, 2, 4, 5), (3, 2, 4, 5), {}),
+    "padding": ((1, 2, 6, 7), (3, 2, 3, 3), {"padding": 1}),
+    "wide-padding": ((1, 2, 3, 4), (2, 2, 2, 2), {"padding": 3}),
+    # With an even side, the padding after the last window is never read.
+    "stride-even": ((1, 3, 8, 8), (4, 3, 3, 3), {"stride": 2, "padding": 1}),
+    "stride-odd": ((1, 3, 7, 9), (4, 3, 3, 3), {"stride": 2, "padding": 1}),
+    "stride-past-kernel": ((1, 2, 9, 11), (2, 2, 2, 2), {"stride": 3}),
+    "dilation": ((1, 2, 9, 11), (3, 2, 3, 3), {"dilation": 2, "padding": 1}),
+    "uneven": ((2, 2, 9, 12), (3, 2, 2, 3), {"stride": [1, 3], "padding": [2, 1], "dilation": [3, 2]}),
+    "groups": ((2, 6, 5, 6), (4, 3, 3, 3), {"groups": 2, "padding": 1}),
+    "depthwise": ((1, 5, 6, 7), (5, 1, 3, 3), {"groups": 5, "padding": 1}),
+    "depthwise-doubled": ((1, 4, 6, 7), (8, 1, 3, 3), {"groups": 4, "stride": 2}),
+    "depthwise-dilation": ((1, 3, 9, 10), (3, 1, 3, 3), {"groups": 3, "dilation": 2, "padding": 2}),
+    "groups-uneven": ((1, 4, 9, 11), (6, 2, 2, 3), {"groups": 2, "stride": [1, 2], "dilation": [3, 2]}),
+    "filters-65": ((1, 2, 3, 4), (65, 2, 2, 2), {}),
+    "channels-4": ((1, 4, 5, 8), (8, 4, 3, 3), {"padding": 1}),
+    "channels-65": ((1, 65, 4, 5), (17, 65, 3, 3), {}),
+    "wide": ((1, 2, 3, 1025), (2, 2, 3, 5), {"padding": 2}),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Convolution(OpRecord):
+    family: Family | None = Family.CONVOLUTION
+    operands: tuple[str, ...] = ("input", "weight", "bias?")
+    attrs: Mapping[str, Any] = field(
+        default_factory=lambda: {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
+    )
+    error: Error | None = lambda problem: product_error(problem, math.prod(problem.inputs[1].shape[1:]))
+    most_room: float = PRODUCT_ROOM
+    axes: int
+
+    def recipes(self, dtype: DType) -> Iterator[Recipe]:
+        def cut(shape: Shape) -> Shape:
+            return shape if self.axes == 2 else (*shape[:-2], shape[-1])
+
+        def case(name: str, x: Shape, weight: Shape, attrs: dict[str, Any], bias: bool = True) -> Recipe:
+            if self.axes == 1:
+                attrs = {key: value[1:] if isinstance(value, list) else value for key, value in attrs.items()}
+            return recipe(name, normal(cut(x)), normal(cut(weight)), *[normal(weight[:1])] * bias, **attrs)
+
+        yield from (case(name, *parts) for name, parts in _CONVOLUTIONS.items())
+        yield case("no-bias", *_CONVOLUTIONS["padding"], bias=False)
+        yield recipe(
+            "ones", np.ones(cut((1, 820, 1, 6))), np.ones(cut((2, 820, 1, 5)))
+        )  # an f16 sum sticks at 2,048
+        yield recipe("positive", uniform(cut((1, 300, 3, 7)), 0, 1), uniform(cut((2, 300, 3, 5)), 0, 1))
+        yield bulk(case("image", (2, 16, 56, 56), (16, 16, 3, 3), {"padding": 1}))
+        yield bulk(case("past-dispatch", (1, 1, 1, PAST_DISPATCH + 1), (1, 1, 1, 2), {}))
+        yield from views(case("view", *_CONVOLUTIONS["plain"]))
+        yield channels_last(case("view-channels-last", *_CONVOLUTIONS["plain"]))
+
+    def draw(self, d: Drawing) -> Parts:
+        c, axes = d.c, self.axes
+        kernel = d.each("kernel", 1, [5] * axes)
+        stride = d.each("stride", 1, [3 if c.chance("strided", 0.5) else 1] * axes)
+        dilation = d.each("dilation", 1, [3 if c.chance("dilated", 0.3) else 1] * axes)
+        padding = d.each("padding", 0, [3 * c.chance("padded", 0.6)] * axes)
+        groups = c.between("groups", 2, 4) if c.chance("grouped", 0.3) else 1
+        batch, channels, filters = d.side("batch", 3), d.side("channels", 9), groups * d.side("filters", 9)
+        spans = [(size - 1) * step + 1 for size, step in zip(kernel, dilation, strict=True)]
+        sides = d.planes(spans, padding, d.room // (batch * max(filters, groups * channels)))
+        shapes = [(batch, groups * channels, *sides), (filters, channels, *kernel)]
+        attrs = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+        return [*shapes, *[(filters,)] * c.chance("bias", 0.5)], attrs
+
+    def domain(self, spec: CallSpec, position: int) -> Domain:
+        return modest(spec, position, lambda most: math.sqrt(most / (math.prod(spec.shapes[1][1:]) + 1)))
+
+
+ENTRIES = [_Convolution("conv1d", axes=1), _Convolution("conv2d", axes=2)]

@@ -1,0 +1,1 @@
+"""Running a shard's cases in three steps: prepare, execute and compare."""

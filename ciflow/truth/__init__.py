@@ -1,1 +1,0 @@
-"""Cases, the PyTorch oracle, error bounds and the judge."""

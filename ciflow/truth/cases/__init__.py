@@ -1,1 +1,0 @@
-"""One module a family holds the inputs that show its faults."""

@@ -1,0 +1,49 @@
+"""The block formats, against llama.cpp's own Python package."""
+
+import gguf
+import numpy as np
+import pytest
+import torch
+
+from ciflow.libraries import torch_blocks
+from ciflow.numerics.blocks import dequantize, quantize
+from ciflow.numerics.tensors import Tensor
+from ciflow.spec.dtypes import BLOCKS, DType
+
+THEIRS = {DType.Q8_0: gguf.GGMLQuantizationType.Q8_0, DType.Q4_K: gguf.GGMLQuantizationType.Q4_K}
+
+
+def weights():
+    rng = np.random.RandomState(0)
+    scaled = rng.standard_normal((12, 256)) * 10.0 ** np.arange(-5, 7)[:, None]
+    halves = np.tile(np.r_[127, np.arange(31) - 15.5], 8)
+    return np.vstack([scaled, halves, np.zeros(256)]).astype(np.float32).reshape(-1)
+
+
+@pytest.mark.parametrize("dtype", THEIRS)
+def test_the_eager_library_decodes_any_block_as_gguf_does(dtype):
+    block = BLOCKS[dtype]
+    assert (block.elements, block.bytes) == gguf.GGML_QUANT_SIZES[THEIRS[dtype]]
+    data = np.random.RandomState(1).randint(0, 256, (50, block.bytes)).astype(np.uint8)
+    data[:, [1, 3]] &= 0xBF  # keeps the f16 fields finite
+    expected = gguf.dequantize(data, THEIRS[dtype])
+    np.testing.assert_array_equal(torch_blocks.dequantize(torch.from_numpy(data), dtype), expected)
+
+
+def test_q8_0_is_quantized_as_gguf_quantizes_it():
+    np.testing.assert_array_equal(
+        quantize(weights(), DType.Q8_0), gguf.quantize(weights(), THEIRS[DType.Q8_0])
+    )
+
+
+def test_gguf_reads_our_q4_k_back_to_within_a_step():
+    values = np.random.RandomState(2).uniform(-1, 2, 1024).astype(np.float32)
+    decoded = dequantize(quantize(values, DType.Q4_K), DType.Q4_K)
+    assert np.abs(decoded - values).max() < 3 / 15 * 0.55
+
+
+def test_bf16_rounds_as_pytorch_does():
+    values = np.r_[weights(), 1 + 2.0**-8, 1 + 3 * 2.0**-8, np.inf, np.nan, 3.4e38].astype(np.float32)
+    np.testing.assert_array_equal(
+        Tensor.of(values, DType.BF16).values(), torch.tensor(values).bfloat16().double()
+    )
