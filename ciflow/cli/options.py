@@ -78,9 +78,11 @@ def open_matrix(path: Path | None) -> Matrix:
 
 
 def known_ops(path: Path | None = None) -> KnownOps:
-    """For a run that needs no matrix file. The nearest is read only if it adds ops or cases."""
+    """For a run that needs no matrix file. The nearest is read only if it adds ops, cases or dtypes."""
     found = path or find_matrix(Path.cwd())
-    is_needed = path or (found and re.search(rb"(?im)^\s*\[+\s*(ops|case)\b", found.read_bytes()))
+    is_needed = path or (
+        found and re.search(rb"(?im)^\s*(\[+\s*(ops|case|dtypes)\b|(ops|dtypes)\.)", found.read_bytes())
+    )
     return open_matrix(path).ops if is_needed else CATALOGUE
 
 

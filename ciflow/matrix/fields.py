@@ -7,9 +7,19 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+    model_validator,
+)
 
 from ciflow.matrix.source import Mistake
+from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import Vocabulary, quoted
 from ciflow.spec.timings import Timings
@@ -154,3 +164,19 @@ Count = Annotated[int, BeforeValidator(lambda value: whole_number(value, 1))]
 Text = Annotated[str, AfterValidator(_text)]
 Line = Annotated[Text, AfterValidator(_line)]
 RelativePath = Annotated[Line, AfterValidator(relative_path)]
+
+
+def _function_name(text: str) -> str:
+    if not re.fullmatch(r".+:[\w.]+", text):
+        raise BadInput(
+            f"{quoted(text)} names no function", 'write "reference.py:name" or "package.module:name"'
+        )
+    return text.replace("\\", "/")
+
+
+def parse_dtype(name: Any, info: ValidationInfo) -> DType:
+    return context_of(info).ops.dtypes.parse(name)
+
+
+FunctionName = Annotated[Line, AfterValidator(_function_name)]
+DTypeName = Annotated[DType, PlainValidator(parse_dtype, json_schema_input_type=str), PlainSerializer(str)]

@@ -9,6 +9,7 @@ from typing import Any
 from ciflow.matrix.build import Build
 from ciflow.matrix.case_table import CaseTable
 from ciflow.matrix.checks import check_flows, check_size
+from ciflow.matrix.dtype_table import DTypeTable, dtype_of, name_mistakes
 from ciflow.matrix.fields import Context, folded_key, whole_number
 from ciflow.matrix.flow import Flow
 from ciflow.matrix.machine import Machine
@@ -21,6 +22,7 @@ from ciflow.matrix.source import KeyPath, Mistake, Source
 from ciflow.matrix.stage_checks import check_stages
 from ciflow.matrix.suites import kind_of, model_of
 from ciflow.matrix.validation import Model, check_table, unknown_key
+from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput, InvalidFile
 from ciflow.spec.names import Vocabulary, closest, quoted
 from ciflow.spec.ops import OPS
@@ -29,7 +31,7 @@ from ciflow.spec.units import KnownOps
 
 FILE_NAME = "matrix.toml"
 
-_NAMED_SECTIONS = ("machines", "builds", "ops", "models", "suites", "flows")
+_NAMED_SECTIONS = ("machines", "builds", "dtypes", "ops", "models", "suites", "flows")
 _SECTIONS = ["version", "project", *_NAMED_SECTIONS, "case", "tolerance", "skip", "xfail"]
 
 # A name becomes part of file names, git tags, image tags, labels and job ids, whose parts dots separate.
@@ -130,13 +132,15 @@ class _Reader:
 
     def ops(self) -> KnownOps:
         """Read before the suites and the rules, which name them. One with mistakes is still a name."""
-        tables, folder = self.named("ops", lambda _: OpTable), self._context.folder
+        folder, formats = self._context.folder, self._formats()
+        self._context = replace(self._context, ops=KnownOps((), formats))
+        tables = self.named("ops", lambda _: OpTable)
         own = [
             tables[name].op(name, folder) if name in tables else replace(OPS["cat"], name=name, family=None)
             for name in self._context.names["ops"].names
         ]
-        self._context = replace(self._context, ops=KnownOps(own))
-        known, before = KnownOps(own), len(self.mistakes)
+        self._context = replace(self._context, ops=KnownOps(own, formats))
+        known, before = KnownOps(own, formats), len(self.mistakes)
         cases = list(self.listed("case", CaseTable))
         for index, (_, table) in enumerate(cases if len(self.mistakes) == before else ()):
             op = known[table.op.name]
@@ -147,6 +151,15 @@ class _Reader:
             known[op.name] = replace(op, cases=(*op.cases, table.case()))
         self._context = replace(self._context, ops=known)
         return known
+
+    def _formats(self) -> list[DType]:
+        tables, formats = self.named("dtypes", lambda _: DTypeTable), []
+        for name in sorted(self._entries["dtypes"], key=str.lower):
+            self.mistakes += (wrong := list(name_mistakes(name)))
+            formats += (
+                [] if wrong else [dtype_of(name.lower(), tables.get(name.lower()), self._context.folder)]
+            )
+        return formats
 
     def models(self) -> dict[str, ModelTable]:
         """Read before the suites, which hold the models that they run."""

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
-from ciflow.matrix.fields import NOT_EMPTY, Count, Line, Many, Set, Table, spelled
+from ciflow.matrix.fields import NOT_EMPTY, Count, DTypeName, FunctionName, Many, Set, Table
 from ciflow.matrix.source import Mistake
-from ciflow.spec.dtypes import DEFAULT_DTYPES, DTYPES, FLOATS, INTEGERS, DType
+from ciflow.spec.dtypes import DEFAULT_DTYPES, FLOATS, INTEGERS
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted, suggestion
 from ciflow.spec.own_ops import OwnInput, OwnOp
@@ -42,14 +42,6 @@ def _identifier(name: str) -> str:
     return name
 
 
-def _reference(text: str) -> str:
-    if not re.fullmatch(r".+:[\w.]+", text):
-        raise BadInput(
-            f"{quoted(text)} names no function", 'write "reference.py:name" or "package.module:name"'
-        )
-    return text.replace("\\", "/")
-
-
 def _attribute(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_attribute, value))
@@ -60,7 +52,6 @@ def _attribute(value: Any) -> Any:
 
 _Attribute = Annotated[Any, AfterValidator(_attribute)]
 _Name = Annotated[str, AfterValidator(_identifier)]
-_DType = Annotated[DType, spelled(DTYPES)]
 _End = Annotated[float | Dimension, PlainValidator(_end, json_schema_input_type=float | str)]
 
 
@@ -68,14 +59,15 @@ class OpInput(Table):
     shape: Annotated[NamedShape, PlainValidator(_shape, json_schema_input_type=str)] = Field(
         description='its dimensions by name, such as "*batch width"'
     )
-    dtype: _DType | None = Field(default=None, description="Its own dtype. Default: that of the case.")
+    dtype: DTypeName | None = Field(default=None, description="Its own dtype. Default: that of the case.")
     range: tuple[_End, _End] | None = Field(
         default=None, description="The least and the most of its values. Integers leave the upper end out."
     )
 
     def mistakes(self) -> Iterator[Mistake]:
-        if self.dtype and self.dtype.block:
-            yield Mistake(("dtype",), "an input of your own op cannot be in a block format")
+        if self.dtype and (size := self.dtype.block_size) > 1 and not self.shape.rows_divide_by(size):
+            message = f"the rows of {self.dtype} must be a multiple of {size} long"
+            yield Mistake(("shape",), message, f'end it with such a dimension: "rows {size}*blocks"')
         if self.dtype in INTEGERS and self.range is None:
             yield Mistake(("dtype",), "integers need a range", 'such as range = [0, "classes"]')
         low, high = self.range or (0.0, 1.0)
@@ -93,7 +85,7 @@ _Input = Annotated[
 
 
 class OpTable(Table):
-    reference: Annotated[Line, AfterValidator(_reference)] = Field(
+    reference: FunctionName = Field(
         description='name a function of plain PyTorch, such as "tests/reference.py:swiglu"'
     )
     inputs: dict[_Name, _Input] = Field(
@@ -102,7 +94,7 @@ class OpTable(Table):
     attrs: dict[_Name, Annotated[Many[_Attribute], NOT_EMPTY]] = Field(
         default_factory=dict, description="The values to try for each keyword argument."
     )
-    dtypes: Annotated[Set[_DType], NOT_EMPTY] = Field(
+    dtypes: Annotated[Set[DTypeName], NOT_EMPTY] = Field(
         default=DEFAULT_DTYPES, description="The float dtypes that the op has."
     )
     sizes: dict[_Name, Set[Count]] = Field(

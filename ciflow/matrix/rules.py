@@ -7,7 +7,6 @@ from pydantic import AfterValidator, Field, ValidationInfo
 
 from ciflow.matrix.fields import NOT_EMPTY, Amount, Context, Line, Many, Table, Text, context_of
 from ciflow.matrix.source import Mistake
-from ciflow.spec.dtypes import DTYPES
 from ciflow.spec.errors import BadInput
 from ciflow.spec.libraries import parse_library
 from ciflow.spec.names import glob_matches, is_glob, quoted
@@ -36,7 +35,7 @@ def _ops(pattern: str, context: Context) -> Iterable[str]:
 
 _EXPANSIONS: dict[str, Callable[[str, Context], Iterable[str]]] = {
     "op": _ops,
-    "dtype": lambda pattern, _: DTYPES.select(pattern),
+    "dtype": lambda pattern, context: context.ops.dtypes.select(pattern),
     "os": lambda pattern, _: SYSTEMS.select(pattern),
     "arch": lambda pattern, _: ARCHES.select(pattern),
     "gpu": lambda pattern, _: GPUS.select(pattern),

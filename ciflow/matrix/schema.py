@@ -19,13 +19,14 @@ from pydantic_core import core_schema
 
 from ciflow.matrix import suites
 from ciflow.matrix.case_table import CaseTable
-from ciflow.matrix.fields import Many, Table
+from ciflow.matrix.dtype_table import DTypeTable
+from ciflow.matrix.fields import Many, Table, parse_dtype
 from ciflow.matrix.model import VERSION, Matrix
 from ciflow.matrix.op_table import OpTable
 from ciflow.matrix.rules import ExceptionTable, RuleTable, ToleranceTable
 from ciflow.matrix.suites.base import Suite
 from ciflow.matrix.suites.ops import OpsSuite
-from ciflow.spec.dtypes import DType
+from ciflow.spec.dtypes import DTYPES, DType
 from ciflow.spec.libraries import Shipped
 from ciflow.spec.names import Vocabulary, any_case
 from ciflow.spec.ops import OPS, Family
@@ -62,10 +63,14 @@ def matrix_schema() -> JsonSchemaValue:
     schema = _document().model_json_schema(ref_template="#/definitions/{model}", schema_generator=_Generator)
     tables = schema.pop("$defs")
     schema["properties"]["suites"]["additionalProperties"] = _by_kind()
+    dtype = _one_of(DTYPES)
+    known = {"properties": {"dtypes": {"anyOf": [{"type": "array", "items": dtype}, dtype]}}}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": TITLE,
         **_as_spelled(schema, "#"),
+        "if": {"propertyNames": {"not": {"pattern": f"^{any_case('dtypes')}$"}}},
+        "then": {"properties": {"suites": {"additionalProperties": known}}},
         "definitions": {name: _as_spelled(table, f"#/definitions/{name}") for name, table in tables.items()},
     }
 
@@ -81,6 +86,7 @@ def _document() -> type[Table]:
         if isinstance(table, type) and issubclass(table, Table):
             about = Field(default=None, description=_summary(table))
             sections[name] = (dict[str, table] if is_named else table, about)  # type: ignore[valid-type]
+    sections["dtypes"] = (dict[str, DTypeTable], Field(None, description=_summary(DTypeTable)))
     sections["ops"] = (dict[str, OpTable], Field(None, description=_summary(OpTable)))
     sections["case"] = (Many[CaseTable], Field(None, description=_summary(CaseTable)))
     any_suite = reduce(operator.or_, _kinds())
@@ -144,6 +150,11 @@ class _Generator(GenerateJsonSchema):
         if function is _LISTED:
             return {"anyOf": [{"type": "array", "items": inner["items"]}, dict(inner["items"])]}
         return inner
+
+    def function_plain_schema(self, schema: core_schema.PlainValidatorFunctionSchema) -> JsonSchemaValue:
+        if schema["function"]["function"] is parse_dtype:  # the file may define more
+            return {"anyOf": [{"enum": list(DType)}, {"type": "string"}]}
+        return super().function_plain_schema(schema)
 
     def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
         values = self.generate_inner(schema["values_schema"])

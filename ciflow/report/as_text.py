@@ -1,5 +1,6 @@
 """The report for a terminal or a log: what failed first, the verdict last."""
 
+import re
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -10,7 +11,6 @@ from ciflow.report.changes import Changes, transition
 from ciflow.report.completeness import named
 from ciflow.report.coverage import HOW_TO_ACCEPT
 from ciflow.report.model import JobReport, Report
-from ciflow.spec.dtypes import DType
 from ciflow.spec.names import counted
 from ciflow.spec.results import EXCUSED_EXIT, EXIT_CODE_ONLY, RED_STATUSES, CaseResult, Status, unit_of_case
 
@@ -82,7 +82,7 @@ def notes(report: Report) -> Iterator[str]:
 
 
 def verdict_line(report: Report) -> str:
-    dtypes = [dtype for dtype in DType if dtype in report.idle_dtypes]
+    dtypes = sorted(filter(re.compile(r"[\w-]+").fullmatch, report.idle_dtypes))  # the line is also Markdown
     remarks = {
         "partial run": report.partial,
         "results are missing": report.missing,

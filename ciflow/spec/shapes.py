@@ -51,6 +51,10 @@ class NamedShape:
     def of(self, sizes: Sizes, batch: Sequence[int]) -> tuple[int, ...]:
         return (*(batch if self.batch else ()), *(dimension.size(sizes) for dimension in self.dimensions))
 
+    def rows_divide_by(self, number: int) -> bool:
+        terms = [Dimension(term) for last in self.dimensions[-1:] for term in last.text.split("+")]
+        return bool(terms) and not any(term.size(dict.fromkeys(term.names, 1)) % number for term in terms)
+
     def __str__(self) -> str:
         return " ".join([f"*{self.batch}"] * bool(self.batch) + [one.text for one in self.dimensions])
 

@@ -28,6 +28,18 @@ workgroups = "ceil(output.size / 64)"
 ADAPTER = """import { negated } from "./math.mjs";
 export const run = ({ inputs: [x] }) => [{ ...x, data: x.data.map(negated) }]; // </script>
 """
+SIGNS = """ops.signs = { reference = "reference.py:signs", inputs.x = "n" }
+machines.box = { os = "linux", gpu = "software" }
+suites.js = { library = "adapter.mjs", backends = "chromium", ops = "signs" }
+flows.all = { suites = "js", machines = "box" }
+"""
+BOTH_SIGNS = """import * as relu from "./relu.mjs";
+export const setup = relu.setup;
+export async function run({ inputs: [x], ...call }) {
+  const of = async (data) => (await relu.run({ ...call, inputs: [{ ...x, data }] }))[0];
+  return [await of(x.data), await of(x.data.map((value) => -value))];
+}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -114,3 +126,27 @@ def test_no_other_file_is_overwritten_and_torch_has_no_page(tmp_path):
         done = ciflow("repro", "neg/f32/size-5", "--backend", backend, "--html", "mine.html", cwd=tmp_path)
         assert done.returncode == 2 and complaint in done.stderr
     assert (tmp_path / "mine.html").read_text() == "mine"
+
+
+def test_the_page_of_an_own_op_judges_each_result(tmp_path, shown):
+    project = shutil.copytree(REPO / "examples/own-ops", tmp_path / "project")
+    page = page_of(project, "add_rms_norm/f32/plain", "--library", "kernels.toml")
+    assert shown(page.as_uri())[0] == "PASS"
+    page.write_text(page.read_text().replace("x[i] + residual[i]", "2 * (x[i] + residual[i])"))
+    verdict, details = shown(page.as_uri())
+    assert verdict == "FAIL" and "result 1: [0] got" in details
+
+
+def test_a_javascript_adapter_returns_each_result_of_an_own_op(tmp_path):
+    (tmp_path / "matrix.toml").write_text(SIGNS)
+    (tmp_path / "reference.py").write_text("def signs(x):\n    return x.relu(), (-x).relu()\n")
+    sample = (REPO / "ciflow/starter/samples/adapter.mjs").read_text()
+    shader = (REPO / "ciflow/starter/samples/relu.wgsl").read_text()
+    (tmp_path / "relu.mjs").write_text(sample)
+    (tmp_path / "relu.wgsl").write_text(shader)
+    (tmp_path / "adapter.mjs").write_text(BOTH_SIGNS)
+    assert ciflow("run", "js.box.chromium", cwd=tmp_path).returncode == 0
+    assert {line["status"] for line in verdicts(tmp_path).values()} == {"pass"}
+    (tmp_path / "adapter.mjs").write_text(BOTH_SIGNS.replace("-value", "value"))
+    done = ciflow("repro", "signs/f32/plain", "--job", "js.box.chromium", cwd=tmp_path)
+    assert (done.returncode, "result 1: 7 of 7 wrong" in done.stdout) == (1, True)

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from ciflow.libraries import torch_blocks
-from ciflow.numerics.blocks import dequantize, quantize
+from ciflow.numerics.blocks import block_bytes, dequantize, quantize
 from ciflow.numerics.tensors import Tensor
-from ciflow.spec.dtypes import BLOCKS, DType
+from ciflow.spec.dtypes import DType
 
 THEIRS = {DType.Q8_0: gguf.GGMLQuantizationType.Q8_0, DType.Q4_K: gguf.GGMLQuantizationType.Q4_K}
 
@@ -22,9 +22,9 @@ def weights():
 
 @pytest.mark.parametrize("dtype", THEIRS)
 def test_the_eager_library_decodes_any_block_as_gguf_does(dtype):
-    block = BLOCKS[dtype]
-    assert (block.elements, block.bytes) == gguf.GGML_QUANT_SIZES[THEIRS[dtype]]
-    data = np.random.RandomState(1).randint(0, 256, (50, block.bytes)).astype(np.uint8)
+    size = block_bytes(dtype.block)
+    assert (dtype.block_size, size) == gguf.GGML_QUANT_SIZES[THEIRS[dtype]]
+    data = np.random.RandomState(1).randint(0, 256, (50, size)).astype(np.uint8)
     data[:, [1, 3]] &= 0xBF  # keeps the f16 fields finite
     expected = gguf.dequantize(data, THEIRS[dtype])
     np.testing.assert_array_equal(torch_blocks.dequantize(torch.from_numpy(data), dtype), expected)

@@ -1,5 +1,8 @@
 import hashlib
 import json
+import subprocess
+import sys
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -7,8 +10,10 @@ import pytest
 
 from ciflow.cases.catalogue import Scope, cases_of, find_case
 from ciflow.inputs.recipe import PAST_DISPATCH, PAST_WORKGROUPS
+from ciflow.ops import RECORDS
+from ciflow.ops.__main__ import signatures_text
 from ciflow.spec.dtypes import BLOCKS, DType
-from ciflow.spec.ops import OPS, REQUIRED, Family
+from ciflow.spec.ops import OPS, REQUIRED, SIGNATURES, Family, Op
 from ciflow.spec.units import Depth, units_of
 
 SMOKE = Scope(depth=Depth.SMOKE, nonfinite=True, views=True)
@@ -18,6 +23,19 @@ RECORDED = Path(__file__).with_name("recorded_cases.json")
 
 def test_the_catalogue_has_a_hundred_ops_without_counting_in_place_forms():
     assert sum(not op.in_place for op in OPS.values()) >= 100
+
+
+def test_the_signatures_are_those_of_the_entries():
+    """If this fails, run tools/update-gallery."""
+    assert SIGNATURES.read_text() == signatures_text()
+    assert {
+        name: Op(**{key.name: getattr(op, key.name) for key in fields(Op)}) for name, op in RECORDS.items()
+    } == OPS
+
+
+def test_cases_are_listed_and_drawn_without_torch():
+    code = "from ciflow.cases.catalogue import find_case; find_case('rope/f16/far').call(); import sys;"
+    subprocess.run([sys.executable, "-c", f"{code} assert 'torch' not in sys.modules"], check=True)
 
 
 def test_ids_are_unique_and_safe_to_type():

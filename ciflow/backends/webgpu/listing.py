@@ -13,10 +13,20 @@ from ciflow.libraries.wgsl import KernelList, Listed
 from ciflow.libraries.wgsl.declarations import Declarations, Variable
 from ciflow.libraries.wgsl.expressions import Expression, output_names, tensor_names
 from ciflow.libraries.wgsl.layout import Type, misfits, type_of
-from ciflow.matrix.fields import NOT_EMPTY, Context, Line, Many, Set, Table, Text, context_of, spelled
+from ciflow.matrix.fields import (
+    NOT_EMPTY,
+    Context,
+    DTypeName,
+    Line,
+    Many,
+    Set,
+    Table,
+    Text,
+    context_of,
+)
 from ciflow.matrix.source import KeyPath, Mistake, Source
 from ciflow.matrix.validation import check_table
-from ciflow.spec.dtypes import DEFAULT_DTYPES, DTYPES, DType
+from ciflow.spec.dtypes import DEFAULT_DTYPES
 from ciflow.spec.errors import BadInput, InvalidFile
 from ciflow.spec.names import quoted, suggestion
 from ciflow.spec.units import KnownOps
@@ -33,7 +43,7 @@ class _Entry(Table):
         Set[Annotated[Any, AfterValidator(lambda name, info: context_of(info).ops.names.parse(name))]],
         NOT_EMPTY,
     ] = Field(description="name the op that it computes; `ciflow ops` lists them")
-    dtype: Annotated[Set[Annotated[DType, spelled(DTYPES)]], NOT_EMPTY] = DEFAULT_DTYPES
+    dtype: Annotated[Set[DTypeName], NOT_EMPTY] = DEFAULT_DTYPES
     file: Line = Field(description="give the path of the WGSL file, relative to this one")
     entry: Line | None = None
     when: Text | None = None

@@ -9,7 +9,6 @@ import typer
 from ciflow.cli.adhoc import ArithmeticOption, adhoc_job
 from ciflow.cli.options import DtypeOption, MatrixOption, OpOption, known_ops, tested_units, words
 from ciflow.cli.output import say
-from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.files import replace_file
 from ciflow.spec.names import counted
@@ -43,8 +42,8 @@ def export(
         if value is not None and not 0 <= value < math.inf:
             raise BadInput(f"{name} must be a finite number, 0 or more; found {value}")
     flat = None if atol is None and rtol is None else (atol or 0.0, rtol or 0.0)
-    dtypes = words(dtype) or (tuple(DType) if matrix else None)
     known = known_ops(matrix)
+    dtypes = words(dtype) or (known.dtypes.names if matrix else None)
     job = adhoc_job(Backend.WGPU, None, known, ops=words(op) or None, dtypes=dtypes, arithmetic=arithmetic)
     units = job.suite.units() or ()
     if matrix and not (units := tuple(sorted(tested_units(matrix).keys() & units))):

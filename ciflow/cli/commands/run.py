@@ -35,7 +35,6 @@ from ciflow.cli.running import DEFAULT_OUT, OutOption, SeedOption, fuzz_seed, jo
 from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.plan.job import Job
 from ciflow.runner.shard import ShardOptions
-from ciflow.spec.dtypes import DTYPES, DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.fuzzing import Fuzzing
 from ciflow.spec.results import Shard
@@ -111,7 +110,7 @@ def run(
     if fixtures:
         refuse("with --fixtures, which hold their own cases and bounds", **{**keys, "library": None})
         fixture_units = units_of(
-            select_ops(words(op), known), map(DTYPES.parse, words(dtype) or DType), known
+            select_ops(words(op), known), map(known.dtypes.parse, words(dtype) or known.dtypes.names), known
         )
         selected = {"ops": (), "fixtures": tuple(map(os.path.relpath, fixtures))}
     made = adhoc_job(backend, device, known, **keys, **selected, case_timeout_seconds=case_timeout)

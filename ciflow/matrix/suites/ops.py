@@ -6,11 +6,21 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field, ValidationInfo
 
-from ciflow.matrix.fields import NOT_EMPTY, Amount, Count, Line, RelativePath, Set, context_of, spelled
+from ciflow.matrix.fields import (
+    NOT_EMPTY,
+    Amount,
+    Count,
+    DTypeName,
+    Line,
+    RelativePath,
+    Set,
+    context_of,
+    spelled,
+)
 from ciflow.matrix.machine import Machine
 from ciflow.matrix.source import Mistake
 from ciflow.matrix.suites.base import Suite
-from ciflow.spec.dtypes import DEFAULT_DTYPES, DTYPES, FLOATS, DType
+from ciflow.spec.dtypes import DEFAULT_DTYPES, FLOATS, DType
 from ciflow.spec.fuzzing import DEFAULT_ELEMENTS, SHRINKING_MINUTES, limit_refusal
 from ciflow.spec.libraries import backends_of, is_javascript, parse_library
 from ciflow.spec.ops import OPS
@@ -44,7 +54,7 @@ class JudgedSuite(Suite):
     library: Annotated[Line, AfterValidator(parse_library)] = Field(
         description='name the code under test: the path of your adapter, or "builtin"'
     )
-    dtypes: Annotated[Set[Annotated[DType, spelled(DTYPES)]], NOT_EMPTY] = Field(
+    dtypes: Annotated[Set[DTypeName], NOT_EMPTY] = Field(
         default=DEFAULT_DTYPES, description="Each op or model runs in those of these dtypes that it has."
     )
     case_timeout_seconds: Count = Field(
@@ -144,7 +154,8 @@ class OpsSuite(JudgedSuite):
         idle += [] if self.backward_reuses_buffers else ["backward_reuses_buffers"]
         keys = {key: value for key, value in super().content().items() if key not in idle}
         own = [op for name, op in self.known_ops.items() if op is not OPS.get(name)]
-        return keys | ({"own": list(map(repr, own))} if own else {})
+        formats = [dtype.block for dtype in self.known_ops.dtypes.names if dtype.is_own]
+        return keys | ({"own": list(map(repr, [*own, *formats]))} if own else {})
 
     def mistakes(self) -> Iterator[Mistake]:
         yield from super().mistakes()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,16 +36,16 @@ def page_for(options: ShardOptions, execution: Execution, result: CaseResult, pa
         raise BadInput("the case was skipped, so a page would have nothing to show")
     if expected.dtype.block:
         raise BadInput("a page cannot judge quantized blocks", "attach the case's fixture instead")
-    if expected.others:
-        raise BadInput("a page cannot judge several results", "attach the case's fixture instead")
-    if (size := max(call.elements, expected.values.size)) > _MOST_ELEMENTS:
+    if (size := max(call.elements, *(spec.size for spec in expected.specs))) > _MOST_ELEMENTS:
         raise BadInput(f"{size:,} elements are too many for a page", "`ciflow fuzz` shrinks a failure")
-    task, values, allowed = Task(call, expected.specs), expected.values, expected.allowed
+    task, results = Task(call, expected.specs), expected.results
     context: Mapping[str, Any]
     if is_javascript(target.library):
         template = "adapter.html"
         context, order_given = adapter.context(target, task, path.resolve().parent)
-        values, allowed = (order_given(array) for array in (values, allowed))
+        results = tuple(
+            replace(y, values=order_given(y.values), allowed=order_given(y.allowed)) for y in results
+        )
     else:
         template, context = "kernels.html", kernels.context(target, task, execution.adapter["features"])
     environment = Environment(
@@ -66,10 +67,7 @@ def page_for(options: ShardOptions, execution: Execution, result: CaseResult, pa
             execution.adapter["name"],
             *(f"{name} {number}" for name, number in execution.versions.items()),
         ],
-        dtype=expected.dtype,
-        shape=list(values.shape),
-        expected=numbers(values),
-        allowed=numbers(allowed),
+        results=[(y.form, numbers(y.values), numbers(y.allowed)) for y in results],
     )
 
 

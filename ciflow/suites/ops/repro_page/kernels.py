@@ -5,7 +5,7 @@ from typing import Any
 
 from ciflow.backends.host import Target
 from ciflow.backends.webgpu.host import kernel_library
-from ciflow.libraries.kernel import Access, Buffer, Content, Kernel, Shader
+from ciflow.libraries.kernel import Access, Buffer, Content, Kernel, LaterOutput, Shader
 from ciflow.numerics.calls import Task
 from ciflow.numerics.tensors import Tensor, TensorSpec
 from ciflow.spec.dtypes import DType
@@ -18,8 +18,11 @@ def context(target: Target, task: Task, features: Collection[str]) -> dict[str, 
         raise BadInput(f"there is no kernel to put on a page: {kernel.reason}")
     in_place = task.call.signature.in_place
     start = typed_array(task.call.inputs[0]) if in_place else None
-    buffers = {"output": {"size": task.output.nbytes, "data": start}}
-    names: dict[tuple[Content, bool], str] = {(Buffer.OUTPUT, True): "output"}
+    outputs = ["output", *(f"output{number}" for number in range(1, len(task.outputs)))]
+    buffers = {name: {"size": y.nbytes, "data": start} for name, y in zip(outputs, task.outputs, strict=True)}
+    names: dict[tuple[Content, bool], str] = {
+        (LaterOutput(number) if number else Buffer.OUTPUT, True): name for number, name in enumerate(outputs)
+    }
     names |= {(0, True): "output"} if in_place else {}
     shaders: dict[Shader, int] = {}
     dispatches = []
@@ -53,7 +56,7 @@ def _buffer(content: Content, task: Task, kernel: Kernel) -> tuple[str, dict[str
     if isinstance(content, int):
         name, tensor = f"input{content}", task.call.inputs[content]
     else:
-        assert isinstance(content, bytes)  # a page has one result
+        assert isinstance(content, bytes)  # every result has its buffer already
         words = content + bytes(-len(content) % 4)
         name, tensor = "params", Tensor.from_bytes(TensorSpec(DType.U32, (len(words) // 4,)), words)
     return name, {"size": tensor.nbytes, "data": typed_array(tensor)}
