@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests import preloaded
+
 REPO = Path(__file__).parent.parent
 
 
@@ -16,14 +18,14 @@ def clean_environment(**extra):
 
 
 def ciflow(*args, cwd, env=None, timeout=900):
-    done = subprocess.run(
-        [sys.executable, "-m", "ciflow", *map(str, args)],
-        cwd=cwd,
-        env=clean_environment(**(env or {})),
-        capture_output=True,
-        text=True,
-        timeout=timeout,
-    )
+    args, environment = list(map(str, args)), clean_environment(**(env or {}))
+    if preloaded.can_serve(env or {}):
+        done = preloaded.run(args, cwd, environment, timeout)
+    else:
+        command = [sys.executable, "-m", "ciflow", *args]
+        done = subprocess.run(
+            command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=timeout
+        )
     assert "Traceback" not in done.stderr, done.stderr
     return done
 

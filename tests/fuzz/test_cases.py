@@ -31,8 +31,8 @@ def digest(call):
 
 
 def call_of(case_id):
-    name = case_id.split("/")[2]
-    return (parse_fuzzed if name.startswith("fuzz") else parse_shrunk)(*parse_unit(case_id), name).call()
+    name, (op, dtype) = case_id.split("/")[2], parse_unit(case_id)
+    return (parse_fuzzed if name.startswith("fuzz") else parse_shrunk)(OPS[op], dtype, name).call()
 
 
 def calls(op, count, dtype=DType.F32, nonfinite=False):

@@ -13,7 +13,7 @@ from PIL import Image
 from safetensors.numpy import load_file
 from sklearn.datasets import load_digits
 
-from ciflow.backends.models.messages import CaseStopped
+from ciflow.backends.models.messages import CaseStopped, VacuousCheck
 from ciflow.backends.models.placement import Compiled, check_placed, staying_on
 from ciflow.backends.models.timing import time_calls
 from ciflow.datasets.reading import read_samples, samples_of
@@ -273,13 +273,18 @@ def test_the_usual_forms_of_a_log_line():
         ("score=1,234\nscore=0.5,step=2", {"at_most": 1}, "pass"),
         ("step=0 score=0,5\nscore=0.5", {"at_most": 1}, "error: score is printed as 0,5"),
         ("epoch=0 score=0.95", {"at_least": 0.9}, "pass"),
-        ("epoch=0 step=0 score=0.95", {"at_least": 0.9}, "error: vacuous"),
     ],
 )
 def test_a_figure_is_read_rightly_or_not_at_all(log, keys, start):
     training = Training(**{"run": "x", "metric": "score", **keys})
     verdict = judge(list(read_figures(log.split("\n"), training)), training)
     assert f"{verdict.status}: {verdict.reason}".startswith(start)
+
+
+def test_a_target_that_step_0_meets_is_vacuous():
+    training = Training(run="x", metric="score", at_least=0.9)
+    with pytest.raises(VacuousCheck, match="already meets the target"):
+        judge(list(read_figures(["epoch=0 step=0 score=0.95"], training)), training)
 
 
 def test_training_has_only_what_is_left_of_the_shards_time(tmp_path):

@@ -18,8 +18,8 @@ from ciflow.runner.shard import ShardOptions
 from ciflow.spec.results import Shard
 from ciflow.spec.units import CATALOGUE
 from ciflow.suites.ops.listing import case_by_id
+from tests.numerics.test_cases import digest
 from tests.support import ciflow, clean_environment
-from tests.truth.test_cases import digest
 
 HERE = Path(__file__).parent
 COMMIT = {"GITHUB_SHA": "c" * 40}
