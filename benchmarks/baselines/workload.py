@@ -1,6 +1,6 @@
 """The cases that ciflow and its baselines all run."""
 
-from ciflow.cases.fuzzed import fuzzed_case
+from ciflow.cases.fuzzed import Draw, fuzzed_case
 from ciflow.spec.dtypes import DType
 from ciflow.spec.units import CATALOGUE, parse_unit, select_ops, units_of
 
@@ -13,4 +13,4 @@ UNITS = units_of(select_ops(OPS), [DType.F32])
 def case_at(place: int):
     number, unit = divmod(place, len(UNITS))
     op, dtype = parse_unit(UNITS[unit])
-    return fuzzed_case(CATALOGUE[op], dtype, SEED, number, MAX_ELEMENTS, nonfinite=False)
+    return fuzzed_case(CATALOGUE[op], dtype, Draw(seed=SEED, room=MAX_ELEMENTS), number)

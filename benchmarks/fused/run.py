@@ -15,13 +15,13 @@ import torch
 from styles import InOrder, Online
 
 from ciflow.cases.catalogue import Scope, cases_of
-from ciflow.cases.fuzzed import fuzzed_case
+from ciflow.cases.fuzzed import Draw, fuzzed_case
 from ciflow.numerics.calls import Computed
 from ciflow.numerics.judge import judge
 from ciflow.numerics.precision import Precision
 from ciflow.numerics.pytorch import TORCH_DTYPES
 from ciflow.numerics.tensors import Tensor
-from ciflow.spec.dtypes import FLOATS, DType
+from ciflow.spec.dtypes import USUAL_FLOATS, DType
 from ciflow.spec.results import Status
 from ciflow.spec.units import Depth, KnownOps
 from ciflow.testing import define_op
@@ -35,7 +35,7 @@ SMOKE = Scope(depth=Depth.SMOKE, nonfinite=False, views=False)
 def outputs(function, call, widen=False):
     inputs = [torch.from_numpy(x.values()) for x in call.inputs]
     for n, x in enumerate(call.inputs):
-        is_float = x.dtype in FLOATS
+        is_float = x.dtype in USUAL_FLOATS
         inputs[n] = inputs[n].to(torch.float32 if widen and is_float else TORCH_DTYPES[x.dtype])
         inputs[n] = inputs[n].long() if x.dtype is DType.I32 else inputs[n]
     returned = function(*inputs, **call.attrs)
@@ -63,7 +63,7 @@ def measure(reference, op, dtype, arguments, totals):
     styles = {"f32 inside": reference, "in order": partial(reference, style=InOrder())}
     styles["online"] = partial(reference, style=Online())
     listed = cases_of(f"{op.name}/{dtype}", SMOKE, KnownOps([op]))
-    fuzzed = (fuzzed_case(op, dtype, arguments.seed, n, 1024, False) for n in range(arguments.cases))
+    fuzzed = (fuzzed_case(op, dtype, Draw(seed=arguments.seed, room=1024), n) for n in range(arguments.cases))
     caught = {1: set(), 2: set()}
     for kind, cases in (("catalogue", listed), ("fuzzed", fuzzed)):
         for case in cases:
@@ -105,7 +105,7 @@ def main():
         module, totals = importlib.import_module(name), Counter()
         for reference, inputs in module.INPUTS.items():
             op = define_op(reference, inputs, attrs=module.ATTRS.get(reference))
-            for dtype in FLOATS:
+            for dtype in USUAL_FLOATS:
                 measure(reference, op, dtype, arguments, totals)
         count = totals["catalogue"] + totals["fuzzed"]
         print(f"\n{name}: {totals['catalogue']} catalogue and {totals['fuzzed']} fuzzed cases")
@@ -114,7 +114,7 @@ def main():
         print(f"deriving took {1000 * totals['deriving'] / count:.1f} ms a case, {ratio:.0f} references")
         for one in JUDGES:
             caught = ", ".join(
-                f"{totals[dtype, one]} of {totals['wrong', dtype]} {dtype}" for dtype in FLOATS
+                f"{totals[dtype, one]} of {totals['wrong', dtype]} {dtype}" for dtype in USUAL_FLOATS
             )
             print(
                 f"{one}: false alarms {totals['catalogue', one]} + {totals['fuzzed', one]}; caught {caught}"

@@ -5,16 +5,19 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
+from ciflow.cases.variations import variations
 from ciflow.inputs.recipe import Recipe
-from ciflow.numerics.calls import Backward, Call
+from ciflow.numerics.calls import Backward, Call, Layout
 from ciflow.numerics.expected import Expected
 from ciflow.numerics.precision import Precision, Terms
 from ciflow.numerics.tensors import Tensor
 from ciflow.ops import record_of
+from ciflow.ops.record import OpRecord
 from ciflow.spec.dtypes import FLOATS, DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted, suggestion
@@ -30,15 +33,19 @@ class Scope:
     depth: Depth
     nonfinite: bool
     views: bool
+    """Whether the backend is torch."""
+    mixed_dtypes: bool = False
+    huge: bool = False
     gradients: bool = False
     backward_reuses_buffers: bool = False
     seed: int = 0
 
     def includes(self, recipe: Recipe) -> bool:
         return (
-            (recipe.depth is Depth.SMOKE or self.depth is Depth.FULL)
+            (self.huge if recipe.repeated else recipe.depth is Depth.SMOKE or self.depth is Depth.FULL)
             and (self.nonfinite or not recipe.nonfinite)
-            and (self.views or not recipe.layouts)
+            and (self.views or not (recipe.layouts or recipe.torch_only))
+            and (self.mixed_dtypes or not recipe.mixed)
             and (self.gradients or recipe.gradient is None)
         )
 
@@ -50,6 +57,12 @@ class CatalogueCase:
     recipe: Recipe
     seed: int = 0
     backward_reuses_buffers: bool = False
+    after: "CatalogueCase | None" = None
+
+    @classmethod
+    def of(cls, op: Op, dtype: DType, recipe: Recipe, seed: int, reuses: bool = False) -> "CatalogueCase":
+        after = cls(op, dtype, recipe.after, seed, reuses) if recipe.after else None
+        return cls(op, dtype, recipe, seed, reuses, after)
 
     @property
     def op(self) -> str:
@@ -71,13 +84,16 @@ class CatalogueCase:
     def expected(self, call: Call, precision: Precision) -> Expected:
         from ciflow.cases.oracle import expect  # listing cases and drawing them need no torch
 
+        recipe = self.recipe
+        terms = Terms.ORDERED if recipe.ordered else Terms.FUZZED if recipe.is_varied else Terms.RANDOM
         with self._blaming_listed():
-            return expect(call, precision, Terms.ORDERED if self.recipe.ordered else Terms.RANDOM)
+            expected = expect(call, precision, terms)
+        return replace(expected, signs_zeros=True) if recipe.signs_zeros else expected
 
     def _call(self) -> Call:
         op, recipe = self.signature, self.recipe
         rng = np.random.RandomState(np.frombuffer(hashlib.sha256(self.id.encode()).digest()[:16], "<u4"))
-        inputs = recipe.adjust([_input(op, self.dtype, n, draw(rng)) for n, draw in enumerate(recipe.draws)])
+        inputs = recipe.adjust([self._input(n, np.asarray(draw(rng))) for n, draw in enumerate(recipe.draws)])
         call = Call(
             op=op.name,
             dtype=self.dtype,
@@ -85,14 +101,28 @@ class CatalogueCase:
             inputs=(inputs[0], inputs[0]) if recipe.twice else tuple(inputs),
             layouts=recipe.layouts,
             twice=recipe.twice,
+            mixed=recipe.mixed,
+            repeated=recipe.repeated,
             own=if_own(op),
         )
         if recipe.gradient is None:
             return call
         from ciflow.cases.oracle import result_specs
 
-        upstream = tuple(_stored(rng.standard_normal(y.shape), y.dtype) for y in result_specs(call))
-        return replace(call, backward=Backward(recipe.gradient, upstream, self.backward_reuses_buffers))
+        layout, upstream = recipe.upstream or Layout.CONTIGUOUS, []
+        for y in result_specs(call):  # that of a sum is expanded from one number
+            values = np.full(y.shape, 1.5) if layout is Layout.EXPANDED else rng.standard_normal(y.shape)
+            upstream.append(_stored(values, y.dtype))
+        backward = Backward(
+            recipe.gradient, tuple(upstream), self.backward_reuses_buffers, layout, recipe.is_varied
+        )
+        return replace(call, backward=backward)
+
+    def _input(self, position: int, values: NDArray[Any]) -> Tensor:
+        op, given = self.signature, self.recipe.dtypes
+        if op.may_be_bool(position) and values.dtype == np.bool_:
+            return _stored(values, DType.BOOL)
+        return _stored(values, given[position] if given else op.operand_dtype(self.dtype, position))
 
     @contextmanager
     def _blaming_listed(self) -> Iterator[None]:
@@ -111,8 +141,10 @@ class CatalogueCase:
 def cases_of(unit: str, scope: Scope, known: KnownOps = CATALOGUE) -> list[CatalogueCase]:
     op, dtype = parse_unit(unit, known)
     return [
-        CatalogueCase(known[op], dtype, recipe, scope.seed, scope.backward_reuses_buffers)
-        for recipe in record_of(known[op]).all_recipes(dtype).values()
+        CatalogueCase.of(known[op], dtype, recipe, scope.seed, scope.backward_reuses_buffers)
+        for recipe in _recipes(
+            record_of(known[op]), dtype, Depth.FULL if scope.huge else scope.depth
+        ).values()
         if scope.includes(recipe)
     ]
 
@@ -121,17 +153,27 @@ def find_case(case_id: str, known: KnownOps = CATALOGUE) -> CatalogueCase:
     op, dtype = parse_unit(case_id, known)
     match = re.fullmatch(r"[^/]*/[^/]*/?(.*?)(?:@([0-9]{1,20}))?", case_id.strip().lower(), re.DOTALL)
     assert match
-    recipes = record_of(known[op]).all_recipes(dtype)
+    recipes = _recipes(record_of(known[op]), dtype, Depth.FULL)
     if match[1] not in recipes:
         help = suggestion(match[1], recipes) or f"its cases are: {', '.join(recipes)}"
         raise BadInput(f"{op}/{dtype} has no case {quoted(match[1])}", help)
-    return CatalogueCase(known[op], dtype, recipes[match[1]], int(match[2] or 0))
+    return CatalogueCase.of(known[op], dtype, recipes[match[1]], int(match[2] or 0))
 
 
-def _input(op: Op, dtype: DType, position: int, drawn: ArrayLike) -> Tensor:
-    values = np.asarray(drawn)
-    is_mask = op.may_be_bool(position) and values.dtype == np.bool_
-    return _stored(values, DType.BOOL if is_mask else op.operand_dtype(dtype, position))
+def _recipes(op: OpRecord, dtype: DType, depth: Depth) -> dict[str, Recipe]:
+    """By name. A [[case]] hides any other, so that a release can add cases beside it."""
+    found = {case.name: case for case in op.recipes(dtype)}
+    everywhere = sum(map(Scope(depth=Depth.SMOKE, nonfinite=False, views=False).includes, found.values()))
+    for case in variations(op, dtype, depth, everywhere // 2):
+        found.setdefault(case.name, case)
+    found |= {case.name: case for case in filter(None, (op.listed(one, dtype) for one in op.cases))}
+    if op.has_gradients(dtype):
+        for case in filter(None, map(op.for_backward, list(found.values()))):
+            for position in filter(op.takes_gradient, range(len(case.draws))):
+                name = f"{case.name}-grad-{position}"
+                after = case.after and replace(case.after, gradient=0 if op.takes_gradient(0) else None)
+                found[name] = replace(case, name=name, gradient=position, after=after)
+    return {name: case for name, case in found.items() if case.gradient is not None or not case.upstream}
 
 
 def _stored(drawn: ArrayLike, dtype: DType) -> Tensor:

@@ -73,7 +73,7 @@ def _output(expected: Expected) -> tuple[dict[str, Any], Doubles, Doubles]:
     if expected.dtype.block:
         tensor = Tensor.of(expected.values, expected.dtype)
         entry = _tensor(tensor)
-    elif expected.allowed.any():
+    elif expected.allowed.any() and expected.dtype is not DType.F64:
         # Nine digits are well within any bound, and the same on every machine where float64's last are not.
         digits = [float(f"{value:.9g}") for value in expected.values.flat]
         entry = _entry(list(map(plain, digits)), expected.dtype, expected.values.shape)
@@ -93,7 +93,11 @@ def _tensor(tensor: Tensor, exact: bool = False) -> dict[str, Any]:
     if not tensor.dtype.is_real:
         return _entry(values.astype(np.int64).tolist(), tensor.dtype, tensor.shape)
     # The shortest text that reads back as the same f32, unless it is to be compared as it stands.
-    numbers = values.tolist() if exact else [float(str(value)) for value in values.astype(np.float32)]
+    numbers = (
+        values.tolist()
+        if exact or tensor.dtype is DType.F64
+        else [float(str(value)) for value in values.astype(np.float32)]
+    )
     entry = _entry(list(map(plain, numbers)), tensor.dtype, tensor.shape)
     if tensor.dtype.block:
         entry["bytes"] = base64.b64encode(tensor.data.tobytes()).decode()

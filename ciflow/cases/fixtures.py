@@ -91,6 +91,7 @@ class FixtureCase:
     name: str
     stored_call: Call
     stored_answer: Expected
+    after: None = None
 
     @property
     def id(self) -> str:
@@ -192,7 +193,7 @@ def _case(op: Op, known: KnownOps, raw: Any, file: str, number: int) -> FixtureC
         op.check_shapes([x.shape for x in inputs])
     except BadInput as error:
         raise BadInput(f"inputs: {error.message}") from None
-    if op.results and len(entry.outputs) > op.results:
+    if op.results and len(entry.outputs) != op.results:
         raise BadInput(
             f"outputs: {op.name} has {counted(op.results, 'result')}, and {len(entry.outputs)} are given"
         )
@@ -214,7 +215,10 @@ def _case(op: Op, known: KnownOps, raw: Any, file: str, number: int) -> FixtureC
         replace(_expected(call, entry, n, origin), is_stated=not str(entry.name).startswith(SHRUNK))
         for n in range(len(entry.outputs))
     )
-    return FixtureCase(name, call, replace(first, others=tuple(others)))
+    try:
+        return FixtureCase(name, call, replace(first, others=tuple(others)).with_open_ties(call))
+    except (IndexError, TypeError, ValueError) as error:
+        raise BadInput(f"outputs: the indices do not fit the input: {error}") from error
 
 
 def _layouts(entry: _Case, inputs: tuple[Tensor, ...]) -> tuple[Layout, ...]:
@@ -299,7 +303,7 @@ def _dtype(op: Op, inputs: tuple[Tensor, ...], output: _Output) -> DType:
 def _expected(call: Call, entry: _Case, number: int, origin: str) -> Expected:
     output, field = entry.outputs[number], f"outputs[{number}]"
     op = call.signature
-    dtype = op.result_dtype(call.dtype, call.attrs) if op.results else output.dt
+    dtype = op.result_dtype(call.dtype, call.attrs, number) if op.results else output.dt
     if output.dt is not dtype and not (output.dt in INTEGERS and dtype in INTEGERS):
         raise BadInput(f"{field}.dt: this call gives {dtype}, not {output.dt}")
     values = output.value.reshape(_tensor(output, field).shape)

@@ -3,15 +3,15 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ciflow.inputs.choices import Choices, RandomChoices
+from ciflow.inputs.choices import Choices, RandomChoices, Twin
 from ciflow.inputs.randomness import Randomness
 from ciflow.inputs.shapes import CallSpec
 from ciflow.inputs.values import draw_values
-from ciflow.numerics.calls import Call, Layout
+from ciflow.numerics.calls import Backward, Call, Layout
 from ciflow.numerics.expected import Expected
 from ciflow.numerics.precision import Precision, Terms
 from ciflow.numerics.tensors import Doubles, Tensor
@@ -24,6 +24,8 @@ from ciflow.spec.ops import Op
 from ciflow.spec.own_ops import if_own
 
 _ATTEMPTS = 20
+_TWINS = 8
+"""One case in so many is like the one before it, as a kernel cache might take it to be."""
 _SPOTS = np.array([np.nan, np.inf, -np.inf, *[0] * 27])
 
 
@@ -39,6 +41,7 @@ class DrawnCase:
     choices: Mapping[str, int] | None = None
     answer: Expected | None = None
     """Set where it was worked out together with those of other cases."""
+    after: "DrawnCase | None" = None
 
     def call(self) -> Call:
         return self.drawn
@@ -51,26 +54,62 @@ class DrawnCase:
         return expect(call, precision, self.terms)
 
 
-def fuzzed_case(op: Op, dtype: DType, seed: int, number: int, room: int, nonfinite: bool) -> DrawnCase:
-    """No input has more than `room` elements."""
-    case_id = f"{op.name}/{dtype}/{FUZZED}{seed}-{number}-{room}{'n' * nonfinite}"
-    rng, record = Randomness(case_id), record_of(op)
+@dataclass(frozen=True, kw_only=True)
+class Draw:
+    """All that a fuzzed id holds after its unit, but the case's number."""
+
+    seed: int
+    room: int
+    """No input has more elements."""
+    nonfinite: bool = False
+    gradient: bool = False
+    deep: bool = True
+    """False for the ids of the first release."""
+
+    def name(self, number: int) -> str:
+        marks = "n" * self.nonfinite + "g" * self.gradient
+        return f"{FUZZED}{'v2-' * self.deep}{self.seed}-{number}-{self.room}{marks}"
+
+
+def fuzzed_spec(op: Op, dtype: DType, draw: Draw, number: int) -> tuple[CallSpec, Choices, Randomness]:
+    rng, record = Randomness(f"{op.name}/{dtype}/{draw.name(number)}"), record_of(op)
+    c: Choices = RandomChoices(rng)
+    if draw.deep and number % _TWINS == _TWINS - 1:
+        c = Twin(rng, fuzzed_spec(op, dtype, replace(draw, gradient=False), number - 1)[1].made)
     for _ in range(_ATTEMPTS):
-        c: Choices = RandomChoices(rng)
-        if (spec := record.call_spec(c, dtype, room)).elements <= room:
-            break
-    else:
-        spec = record.call_spec(c := Choices(), dtype, room)
-    return filled(case_id, op, spec, c, rng, nonfinite)
+        spec = record.call_spec(c, dtype, draw.room, deep=draw.deep)
+        if spec.elements <= draw.room and not (draw.gradient and record.lacks_gradient(spec)):
+            return spec, c, rng
+        c = RandomChoices(rng)
+    return record.call_spec(c := Choices(), dtype, draw.room, deep=draw.deep), c, rng
+
+
+def fuzzed_case(op: Op, dtype: DType, draw: Draw, number: int) -> DrawnCase:
+    spec, c, rng = fuzzed_spec(op, dtype, draw, number)
+    case = filled(f"{op.name}/{dtype}/{draw.name(number)}", op, spec, c, rng, draw.nonfinite)
+    if draw.gradient:
+        positions = list(filter(op.takes_gradient, range(len(spec.shapes))))
+        case.drawn = with_gradient(case.drawn, positions[int(rng.fraction() * len(positions))])
+    return case
 
 
 def parse_fuzzed(op: Op, dtype: DType, name: str) -> DrawnCase:
-    match = re.fullmatch(rf"{FUZZED}([0-9]{{1,20}})-([0-9]{{1,20}})-([0-9]{{1,9}})(n?)", name)
-    if not match or not fewest_elements(dtype) <= int(match[3]) <= MOST_ELEMENTS:
-        raise BadInput(
-            f"{quoted(name)} names no fuzzed case", f"an id looks like {op.name}/{dtype}/{FUZZED}7-123-4096"
-        )
-    return fuzzed_case(op, dtype, int(match[1]), int(match[2]), int(match[3]), bool(match[4]))
+    match = re.fullmatch(rf"{FUZZED}(v2-)?([0-9]{{1,20}})-([0-9]{{1,20}})-([0-9]{{1,9}})(n|g|)", name)
+    is_valid = match and fewest_elements(dtype) <= int(match[4]) <= MOST_ELEMENTS
+    if not match or not is_valid or (match[5] == "g" and not record_of(op).has_gradients(dtype)):
+        example = f"{op.name}/{dtype}/{Draw(seed=7, room=4096).name(123)}"
+        raise BadInput(f"{quoted(name)} names no fuzzed case", f"an id looks like {example}")
+    marks = {"nonfinite": match[5] == "n", "gradient": match[5] == "g", "deep": bool(match[1])}
+    return fuzzed_case(op, dtype, Draw(seed=int(match[2]), room=int(match[4]), **marks), int(match[3]))
+
+
+def with_gradient(call: Call, position: int) -> Call:
+    """The gradient of a result depends on its shape alone, so that no id need hold it."""
+    from ciflow.cases.oracle import result_specs
+
+    rng = Randomness("upstream")
+    upstream = (Tensor.of(rng.normal(y.size).reshape(y.shape), y.dtype) for y in result_specs(call))
+    return replace(call, backward=Backward(position, tuple(upstream), is_drawn=True))
 
 
 def filled(case_id: str, op: Op, spec: CallSpec, c: Choices, rng: Randomness, nonfinite: bool) -> DrawnCase:

@@ -17,10 +17,12 @@ from ciflow.numerics.calls import Call
 from ciflow.numerics.expected import Expected
 from ciflow.numerics.gradients import expect_gradient
 from ciflow.numerics.precision import Precision, Terms
+from ciflow.numerics.pytorch import TORCH_DTYPES
 from ciflow.numerics.tensors import Doubles, Shape, Tensor, TensorSpec
 from ciflow.ops import record_of
 from ciflow.ops.record import OpRecord
 from ciflow.spec.dtypes import FLOATS, INTEGERS, DType
+from ciflow.spec.errors import BadInput
 
 _RESULT_ROUNDINGS = 8
 _PIECE = 1 << 17
@@ -29,11 +31,23 @@ _PIECE = 1 << 17
 
 def expect(call: Call, precision: Precision, terms: Terms = Terms.ORDERED) -> Expected:
     op = record_of(call.signature)
-    if op.error is None:
+    if call.repeated:
+        once = expect(replace(call, repeated=()), precision, terms).refined()
+        if all(y.values.shape[:1] == call.inputs[call.repeated[0]].shape[:1] for y in once.results):
+            return _twice(once)
+        raise BadInput(
+            f"`huge` cannot be used with {call.op}, whose results lack the rows of its inputs",
+            "skip its case past-int32",
+        )
+    # The estimate in numerics/gradients.py holds for the values of the ops' own recipes.
+    is_unseen = call.backward and call.backward.is_drawn and call.dtype is not DType.F64
+    if op.error is None or (is_unseen and op.derives_gradients):
         return replace(
             _derived(call, precision, terms), refine=partial(_derived, call, precision, terms, True)
         )
-    is_whole = call.dtype.block or call.backward or len({tensor.shape for tensor in call.inputs}) > 1
+    is_whole = (
+        call.dtype.block or call.mixed or call.backward or len({tensor.shape for tensor in call.inputs}) > 1
+    )
     if call.elements > _PIECE and not is_whole and op.splits_by_column(call):
         pieces = [_expect(op, piece, precision, terms) for piece in _pieces(call)]
         return replace(
@@ -49,6 +63,13 @@ def _derived(call: Call, precision: Precision, terms: Terms, is_careful: bool = 
     from ciflow.numerics.derived import derive  # it loads more of torch
 
     return derive(record_of(call.signature).pytorch(), call, precision, terms, is_careful)
+
+
+def _twice(expected: Expected) -> Expected:
+    """For the least and the most of each element's copies. Open ties stay open."""
+    values, allowed = (np.stack([array] * 2) for array in (expected.values, expected.allowed))
+    others = tuple(map(_twice, expected.others))
+    return replace(expected, values=values, allowed=allowed, others=others, refine=None, ties=None)
 
 
 def _pieces(call: Call) -> Iterator[Call]:
@@ -105,7 +126,25 @@ def _expect(op: OpRecord, call: Call, precision: Precision, terms: Terms) -> Exp
     inputs = [_widened(tensor) for tensor in call.inputs]
     if call.backward:
         return expect_gradient(call, op.pytorch(), inputs, op.centres)
+    if op.ranks or op.results == 2:
+        returned = op.pytorch()(*inputs, **call.attrs)
+        first, *others = (
+            _exactly(y, op.result_dtype(call.dtype, call.attrs, number))
+            for number, y in enumerate(returned if op.results == 2 else [returned])
+        )
+        return replace(first, others=tuple(others)).with_open_ties(call)
     return _answer(op, call, inputs, precision, terms)[0]
+
+
+def _exactly(result: torch.Tensor, dtype: DType) -> Expected:
+    values = Tensor.of(result.numpy(), dtype).values()
+    return Expected(dtype=dtype, values=values, allowed=np.zeros_like(values))
+
+
+def _promoted(op: OpRecord, call: Call) -> DType:
+    inputs = (torch.ones(x.shape, dtype=TORCH_DTYPES[x.dtype]) for x in call.inputs)
+    result = op.pytorch()(*inputs, **call.attrs).dtype
+    return call.dtype if op.in_place else next(name for name in TORCH_DTYPES if TORCH_DTYPES[name] is result)
 
 
 def _answer(
@@ -113,10 +152,11 @@ def _answer(
 ) -> tuple[Expected, NDArray[np.bool_] | None]:
     """For `inputs` in the place of the call's own. Also which of their elements are beyond the spec."""
     function, dtype = op.pytorch(), op.result_dtype(call.dtype, call.attrs)
+    if call.mixed and (dtype := _promoted(op, call)).is_real:
+        inputs = [x if x.dtype is torch.bool else x.double() for x in inputs]
     result = inputs[0] if op.converts else function(*inputs, **call.attrs)
     if not dtype.is_real or (not call.dtype.block and op.is_exact(call, precision)):
-        values = Tensor.of(result.numpy(), dtype).values()
-        return Expected(dtype=dtype, values=values, allowed=np.zeros_like(values)), None
+        return _exactly(result, dtype), None
     values = (y := result.double()).numpy().copy()
     if dtype.block:
         return Expected(dtype=dtype, values=values, allowed=quantization_error(values, dtype)), None

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ciflow.cases.fuzzed import DrawnCase, call_of, with_nonfinite
+from ciflow.cases.fuzzed import DrawnCase, call_of, with_gradient, with_nonfinite
 from ciflow.inputs.choices import Choices
 from ciflow.inputs.shapes import CallSpec
 from ciflow.numerics.calls import Call
@@ -79,7 +79,7 @@ class _Search:
         """The leaps that most faults allow: to one element, with the attributes and layouts or without."""
         best = self.best
         values = best.values
-        if worst is not None and self._op.elementwise:
+        if worst is not None and self._op.elementwise and not best.call.backward:
             shape = np.broadcast_shapes(*best.spec.shapes)
             values = [np.broadcast_to(x, shape)[(*worst, None)] for x in values]
         for choices in ({}, {name: n for name, n in best.choices.items() if not name.startswith("side")}):
@@ -151,7 +151,10 @@ class _Search:
         inputs = self._op.inputs_within(spec, [np.nan_to_num(x, True, 1, 1, 1) for x in flats])
         if not all(np.isfinite(flat).all() for flat in flats):
             inputs = with_nonfinite(inputs, flats)
-        return _costed(choices, spec, call_of(self._case.drawn.signature, spec, inputs))
+        call, backward = call_of(self._case.drawn.signature, spec, inputs), self._case.drawn.backward
+        if backward and backward.position < len(inputs) and not self._op.lacks_gradient(spec):
+            call = with_gradient(call, backward.position)
+        return _costed(choices, spec, call)
 
     def _is_new(self, call: Call) -> bool:
         before = len(self._tried)

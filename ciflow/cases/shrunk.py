@@ -4,7 +4,7 @@ import base64
 import json
 import zlib
 
-from ciflow.cases.fuzzed import DrawnCase
+from ciflow.cases.fuzzed import DrawnCase, with_gradient
 from ciflow.numerics.calls import Call, Layout
 from ciflow.numerics.tensors import Tensor, TensorSpec
 from ciflow.spec.attributes import checked_attrs
@@ -24,6 +24,7 @@ def shrunk_case(call: Call) -> DrawnCase:
         "a": {key: value for key, value in call.attrs.items() if value != op.attrs[key]},
         "l": call.layouts,
         "t": call.twice,
+        "g": call.backward and [call.backward.position],
         "b": [n for n, x in enumerate(call.inputs) if x.dtype is not op.operand_dtype(call.dtype, n)],
     }
     extras = {key: value for key, value in more.items() if value}
@@ -63,7 +64,7 @@ def _call(op: Op, dtype: DType, data: bytes) -> Call:
         )
         inputs.append(Tensor.from_bytes(form, rest[: form.nbytes]))
         rest = rest[form.nbytes :]
-    return Call(
+    call = Call(
         op=op.name,
         own=if_own(op),
         dtype=dtype,
@@ -72,3 +73,4 @@ def _call(op: Op, dtype: DType, data: bytes) -> Call:
         layouts=tuple(map(Layout, extras.get("l", ()))),
         twice=bool(extras.get("t")),
     )
+    return with_gradient(call, *extras["g"]) if "g" in extras else call

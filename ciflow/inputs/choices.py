@@ -28,6 +28,10 @@ class Choices:
         """From 1."""
         return self.between(name, 1, most)
 
+    def part(self, name: str, most: int) -> int:
+        """A size that no valid call has larger. That of `size` only keeps the call small."""
+        return self.size(name, most)
+
     def between(self, name: str, least: int, most: int) -> int:
         return least + self.up_to(name, max(0, most - least))
 
@@ -59,3 +63,27 @@ class RandomChoices(Choices):
             size = 1 + int(place * most)
         self.made[name] = size - 1
         return size
+
+
+class Twin(RandomChoices):
+    """The sizes of a record and most of its other choices. The rest are random."""
+
+    def __init__(self, rng: Randomness, record: Mapping[str, int]) -> None:
+        super().__init__(rng)
+        self._record = record
+
+    def up_to(self, name: str, most: int) -> int:
+        return Choices.up_to(self, name, most) if self._keeps(name) else super().up_to(name, most)
+
+    def chance(self, name: str, share: float) -> bool:
+        return Choices.up_to(self, name, 1) == 1 if self._keeps(name) else super().chance(name, share)
+
+    def size(self, name: str, most: int) -> int:
+        return (
+            1 + Choices.up_to(self, name, max(0, most - 1))
+            if name in self._record
+            else super().size(name, most)
+        )
+
+    def _keeps(self, name: str) -> bool:
+        return name in self._record and (name.startswith(("side", "odd")) or self._next() < 0.7)

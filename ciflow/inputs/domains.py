@@ -12,7 +12,7 @@ import numpy as np
 
 from ciflow.inputs.shapes import CallSpec
 from ciflow.numerics.tensors import Doubles, Tensor
-from ciflow.spec.dtypes import FLOATS, DType
+from ciflow.spec.dtypes import FLOATS, INTEGERS, DType
 
 # Squares and products of such numbers stay far inside f32, and so do their sums.
 _MODEST_LEAST, _MODEST_MOST = 2.0**-30, 2.0**40
@@ -49,7 +49,10 @@ def whole(dtype: DType) -> Domain:
         return up_to(FLOATS[dtype].largest, FLOATS[dtype].smallest_normal)
     if dtype.block:
         return up_to(_BLOCK_MOST, 2.0**-14)
-    return up_to(2**31 - 1, 1) if dtype is DType.I32 else Domain(0, 2**32 - 1 if dtype is DType.U32 else 1)
+    if dtype is DType.BOOL:
+        return Domain(0, 1)
+    most = min(INTEGERS[dtype][-1], 2**53 - 1)  # inputs are drawn in float64
+    return Domain(0 if dtype.is_unsigned else -most, most)
 
 
 def modest(spec: CallSpec, position: int, largest: Callable[[float], float] = float) -> Domain:

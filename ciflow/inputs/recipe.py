@@ -48,6 +48,20 @@ class Recipe:
     forward_only: bool = False
     gradient: int | None = None
     """The input whose gradient is asked for."""
+    upstream: Layout | None = None
+    """That of the result's gradient. Such a case has no forward form."""
+    is_varied: bool = False
+    """A rule made it, and nobody has looked at its values."""
+    after: "Recipe | None" = None
+    """What runs just before it."""
+    torch_only: bool = False
+    dtypes: tuple[DType, ...] = ()
+    """Those of the inputs, where they are not the usual ones."""
+    mixed: bool = False
+    """PyTorch's promotion gives the dtype of the result."""
+    signs_zeros: bool = False
+    repeated: tuple[int, ...] = ()
+    """As in a `Call`."""
     adjust: Callable[[Sequence[Tensor]], list[Tensor]] = list
     """Changes the inputs together, once they are drawn."""
 
@@ -149,7 +163,7 @@ def typical(dtype: DType) -> Drawer:
         return normal
     if dtype is DType.BOOL:
         return coins
-    return lambda shape: integers(shape, 0 if dtype is DType.U32 else -100, 100)
+    return lambda shape: integers(shape, 0 if dtype.is_unsigned else -100, 255 if dtype is DType.U8 else 100)
 
 
 def extremes(dtype: DType) -> list[float]:
@@ -160,6 +174,10 @@ def extremes(dtype: DType) -> list[float]:
         return [0, 1, 255, 65_537, 2**24 + 1, 2**31 - 1, 2**31, 2**31 + 1, 2**32 - 2, 2**32 - 1]
     if dtype is DType.I32:
         return [0, 1, -1, 255, -65_537, 2**24 + 1, -(2**24) - 1, 2**31 - 2, 2**31 - 1, -(2**31) + 1]
+    if dtype is DType.I64:
+        return [0, 1, -1, 2**24 + 1, 2**31, -(2**31) - 1, 2**32, 2**32 + 1, 2**53 - 1, -(2**53) + 1]
+    if dtype in (DType.I8, DType.U8):
+        return [0, 1, 15, 16, 126, 127, *((128, 129, 254, 255) if dtype.is_unsigned else (-1, -127))]
     edges = limits(dtype)
     return [
         0,

@@ -44,6 +44,10 @@ class Drawing:
     dtype: DType
     room: int
     longest: int
+    deep: bool = False
+    """Ranks go two higher, up to 6, and dims in a list may be negative. The first fuzzer had neither."""
+    rank: int | None = None
+    """That of every shape whose rank is free."""
 
     @property
     def block(self) -> int:
@@ -52,9 +56,18 @@ class Drawing:
     def side(self, name: str, most: int) -> int:
         return self.c.size(name, min(most, self.longest) if most > 0 else 1)
 
+    def part(self, name: str, most: int) -> int:
+        return self.c.part(name, min(most, self.longest))
+
     def shape(self, name: str, least_rank: int, most_rank: int, room: int) -> Shape:
         """One side takes the room that the others leave. They are numbered from the last."""
-        if not (rank := self.c.between(f"{name} rank", least_rank, most_rank)):
+        if self.deep and least_rank < most_rank:
+            most_rank = min(6, most_rank + 2)
+        if self.rank is None:
+            rank = self.c.between(f"{name} rank", least_rank, most_rank)
+        else:  # any other shape stands before two more sides
+            rank = min(most_rank, max(least_rank, self.rank - (name != "side") * 2))
+        if not rank:
             return ()
         if rank == 1:
             return (self.side(f"{name} 0", room),)
@@ -99,7 +112,7 @@ class Drawing:
     def scalar(self, name: str) -> int | float:
         if self.dtype in INTEGERS:
             number = self.c.one_of(name, *_WHOLE)
-            return abs(number) if self.dtype is DType.U32 else number
+            return abs(number) if self.dtype.is_unsigned else number
         return float(self.c.one_of(name, *_WHOLE, *_FRACTIONS))
 
 

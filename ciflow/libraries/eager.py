@@ -1,29 +1,40 @@
 """`builtin` on the torch backend: eager PyTorch, in the form of a Python adapter."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
-from ciflow.libraries.torch_blocks import dequantize, quantize
+from ciflow.libraries.torch_blocks import FORMATS, dequantize, quantize
+from ciflow.numerics.pytorch import TORCH_DTYPES
 from ciflow.ops import RECORDS
 from ciflow.spec.dtypes import DType
 
+_PARTLY_THERE = {DType.U32: "UInt32", DType.F8_E4M3: "Float8", DType.F8_E5M2: "Float8"}
+
 
 def supports(call: Any) -> bool | str:
-    """PyTorch stores uint32 but computes little in it, and which ops do differs by device and release."""
-    if call.dtype != DType.U32:
+    """PyTorch stores some dtypes but computes little in them, and that differs by device and release."""
+    if (dtype := DType(call.dtype)).block and dtype not in FORMATS:
+        return f"the library builtin has no kernel for {dtype}"
+    if dtype not in _PARTLY_THERE:
         return True
     try:
-        run(call)  # on the inputs as they are, since the layout counts too; no op on u32 is in place
+        run(call)  # on the inputs as they are, since the layout counts too; none of these ops is in place
     except RuntimeError as error:
-        if "UInt32" in str(error) and ("not implemented" in str(error) or "not supported" in str(error)):
-            return f"PyTorch has no {call.op} for uint32 on this device"
+        if _PARTLY_THERE[dtype] in str(error) and re.search("not (implemented|supported)", str(error)):
+            name = str(TORCH_DTYPES[dtype]).removeprefix("torch.")
+            return f"PyTorch has no {call.op} for {name} on this device"
     return True
 
 
 def run(call: Any) -> list[torch.Tensor]:
-    return [function_for(call.op, DType(call.dtype), call.attrs)(*call.inputs)]
+    return as_list(function_for(call.op, DType(call.dtype), call.attrs)(*call.inputs))
+
+
+def as_list(returned: torch.Tensor | tuple[torch.Tensor, ...]) -> list[torch.Tensor]:
+    return list(returned) if isinstance(returned, tuple) else [returned]
 
 
 def function_for(op: str, dtype: DType, attrs: Mapping[str, Any]) -> Callable[..., torch.Tensor]:

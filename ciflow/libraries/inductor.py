@@ -54,4 +54,4 @@ def run(call: Any) -> list[torch.Tensor]:
     # A cast to the same dtype leaves no graph to compile.
     if _graphs_run == before and not (result is call.inputs[0] and RECORDS[call.op].converts):
         raise OffDevice("torch.compile ran it eagerly; is TORCHDYNAMO_DISABLE or TORCH_COMPILE_DISABLE set?")
-    return [result]
+    return eager.as_list(result)

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from ciflow.matrix.fields import NOT_EMPTY, Count, DTypeName, FunctionName, Many, Set, Table
 from ciflow.matrix.source import Mistake
-from ciflow.spec.dtypes import DEFAULT_DTYPES, FLOATS, INTEGERS
+from ciflow.spec.dtypes import DEFAULT_DTYPES, INTEGERS, USUAL_FLOATS
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted, suggestion
 from ciflow.spec.own_ops import OwnInput, OwnOp
@@ -104,9 +104,9 @@ class OpTable(Table):
     def mistakes(self) -> Iterator[Mistake]:
         if not self.inputs:
             yield Mistake(("inputs",), "an op needs at least one input")
-        if not FLOATS.keys() >= set(self.dtypes):
+        if not set(USUAL_FLOATS) >= set(self.dtypes):
             help = 'for an input of integers, give it a table with dtype = "i32"'
-            yield Mistake(("dtypes",), f"an op of your own can have {', '.join(FLOATS)}", help)
+            yield Mistake(("dtypes",), f"an op of your own can have {', '.join(USUAL_FLOATS)}", help)
         op = self.op("", Path())
         for name, one in self.inputs.items():
             yield from (replace(mistake, at=("inputs", name, *mistake.at)) for mistake in one.mistakes())

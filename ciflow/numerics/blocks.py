@@ -40,8 +40,17 @@ def quantization_error(values: NDArray[np.float64], dtype: DType) -> NDArray[np.
 
 @cache
 def block_bytes(block: BlockFormat) -> int:
-    ramp = np.linspace(-1, 1, 2 * block.elements, dtype=np.float32).reshape(2, -1)
-    return int(_call(block, block.encode, ramp, None, "u").shape[1])
+    values = np.random.RandomState(0).uniform(-1, 1, (1024 // block.elements, block.elements))
+    data = _call(block, block.encode, values.astype(np.float32), None, "u")
+    # One bit a value leaves half of the spread, and values in the wrong places more than all of it.
+    if (
+        block.folder
+        and not (_call(block, block.decode, data, block.elements, "f") - values).std() < 0.9 * values.std()
+    ):
+        raise BadInput(
+            f"{block.decode} does not undo {block.encode}", "do both pack the values in one order?"
+        )
+    return int(data.shape[1])
 
 
 def _format(dtype: DType) -> BlockFormat:

@@ -38,7 +38,9 @@ class BoundInputs:
 
     @property
     def eps(self) -> float:
-        """The precision of the arithmetic."""
+        """The precision of the arithmetic. In f64 the oracle is as far off as the kernel."""
+        if self.dtype is DType.F64:
+            return 2 * self.stored_eps
         return FLOATS[DType.F16 if self.in_halves else DType.F32].eps
 
     @property

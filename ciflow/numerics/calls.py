@@ -24,6 +24,10 @@ class Layout(StrEnum):
     CHANNELS_LAST = "channels-last"
     EXPANDED = "expanded"
     """The first dimension has stride 0, so its rows must be equal."""
+    GAPS = "gaps"
+    """Dense rows that lie apart, as in x[:, :k]."""
+    PERMUTED = "permuted"
+    """The two dimensions before the last change places, as attention's heads and tokens do."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,10 @@ class Backward:
     upstream: tuple[Tensor, ...]
     may_overwrite: bool = False
     """Whether it may reuse the memory of the inputs and of `upstream`."""
+    layout: Layout = Layout.CONTIGUOUS
+    """That of `upstream`."""
+    is_drawn: bool = False
+    """The inputs come from the fuzzer or a rule, and may lie anywhere."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +55,10 @@ class Call:
     twice: bool = False
     """The first two inputs are one tensor, as in x.add_(x)."""
     backward: Backward | None = None
+    mixed: bool = False
+    """The inputs differ in dtype, or an attribute does, and PyTorch's promotion gives that of the result."""
+    repeated: tuple[int, ...] = ()
+    """The inputs whose rows the device repeats, to over 2^31 elements."""
     own: OwnOp | None = None
     """The op, if it is the user's."""
 

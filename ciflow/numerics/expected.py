@@ -6,7 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from ciflow.numerics.calls import Call
 from ciflow.numerics.tensors import Doubles, TensorSpec
+from ciflow.numerics.ties import Ties
 from ciflow.spec.dtypes import DType
 from ciflow.spec.rules import Tolerance
 
@@ -23,6 +25,10 @@ class Expected:
     """Whether the user chose it, in a rule or a fixture."""
     beyond_spec: bool = False
     """WGSL alone would excuse a wrong result here; a model would not."""
+    signs_zeros: bool = False
+    """Whether -0 and 0 differ."""
+    ties: Ties | None = None
+    """For indices whose order is partly open. `allowed` is infinite there, and the judge knows better."""
     others: tuple["Expected", ...] = ()
     """The results after the first."""
     refine: Callable[[], "Expected"] | None = None
@@ -38,7 +44,7 @@ class Expected:
 
     @property
     def is_certain_somewhere(self) -> bool:
-        return any(np.isfinite(result.allowed).any() for result in self.results)
+        return any(result.ties or np.isfinite(result.allowed).any() for result in self.results)
 
     def refined(self) -> "Expected":
         return self.refine() if self.refine else self
@@ -50,6 +56,19 @@ class Expected:
     @property
     def is_real(self) -> bool:
         return self.dtype.is_real
+
+    def with_open_ties(self, call: Call) -> "Expected":
+        if (
+            not call.signature.ranks
+            or call.attrs.get("stable")
+            or not self.values.size
+            or not self.form.shape
+        ):
+            return self
+        if self.others:
+            return replace(self, others=(self.others[0].with_open_ties(call),))
+        ties = Ties(call.inputs[0].values(), call.attrs["dim"])
+        return replace(self, ties=ties, allowed=np.where(ties.open_places(self.values), np.inf, 0))
 
     def under(self, rule: Tolerance | None) -> "Expected":
         """With a tolerance rule applied. Integers and bools stay exact."""

@@ -1,29 +1,74 @@
-"""GGUF's block formats, byte for byte. The gguf package decodes them. It cannot encode q4_k.
+"""GGUF's block formats, byte for byte. The gguf package decodes them. It encodes only the simpler ones.
 
 q8_0: 32 values in 34 bytes. An f16 step, then a signed byte a value.
 q4_k: 256 values in 144 bytes, as 8 groups of 32. Two f16 units, a 6-bit step and a 6-bit offset a group in
 12 bytes, then 4 bits a value. A value is step * level - offset.
 """
 
+import hashlib
 from functools import partial
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ciflow.numerics.blocks import Bytes, Singles
+from ciflow.spec.dtypes import BLOCKS
 
 _HALF_ROUNDING = 2.0**-11
 _SMALLEST_HALF = 2.0**-24
 
+_SCALES_AT = {
+    **dict.fromkeys(["iq1_s", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s", "iq4_xs", "iq4_nl"], (0,)),
+    "q2_k": (80, 82),
+    "q3_k": (108,),
+    "q5_k": (0, 2),
+    "q6_k": (208,),
+}
+"""The bytes at which a block has an f16. Any other bits make a valid block."""
 
-def _decode(name: str, data: Bytes) -> Singles:
-    import gguf  # slow to import, and a worker only needs the size of a block
 
-    return np.asarray(gguf.quants.dequantize(data, gguf.GGMLQuantizationType[name]))
+def _by_gguf(job: str, name: str, rows: NDArray[Any]) -> NDArray[Any]:
+    import gguf  # slow to import, and most runs need no block
+
+    return np.asarray(getattr(gguf.quants, job)(rows, gguf.GGMLQuantizationType[name.upper()]))
 
 
-decode_q8_0 = partial(_decode, "Q8_0")
-decode_q4_k = partial(_decode, "Q4_K")
+def _random_blocks(name: str, blocks: Singles) -> Bytes:
+    """Bits that are a hash of each block's values, with a scale that gives it their largest size."""
+    import gguf
+
+    size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name.upper()]][1]
+    digests = (hashlib.shake_128(block.tobytes()).digest(size) for block in blocks)
+    data = np.frombuffer(bytearray().join(digests), np.uint8).reshape(-1, size)
+    if name == "nvfp4":  # a byte in e4m3 scales each 16 values, whose largest level is 6
+        peaks = np.abs(blocks).reshape(-1, 4, 16).max(axis=2)
+        data[:, :4] = np.rint(8 * np.log2(peaks / 6) + 56).clip(0, 126)
+        return data
+    _set_scale(name, data, np.ones((len(data), 1), np.float32))
+    unscaled = _by_gguf("dequantize", name, data)
+    scale = _ratio(*(np.abs(x).max(axis=1, keepdims=True) for x in (blocks, unscaled))).clip(0, 6e4)
+    _set_scale(name, data, np.copysign(scale, blocks[:, :1]))
+    return data
+
+
+def _set_scale(name: str, data: Bytes, scale: Singles) -> None:
+    if name == "iq1_m":  # four bits of it top each of the last four 16-bit words
+        nibbles = scale.astype("<f2").view("<u2") >> np.array([0, 4, 8, 12]) & 15
+        data[:, -7::2] = data[:, -7::2] & 15 | nibbles << 4
+    for number, place in enumerate(_SCALES_AT.get(name, ())):
+        data[:, place : place + 2] = (scale * 0.75**number).astype("<f2").view(np.uint8)
+
+
+decoders = SimpleNamespace(**{name: partial(_by_gguf, "dequantize", name) for name in BLOCKS})
+encoders = SimpleNamespace(
+    **{name: partial(_random_blocks, name) for name in (*_SCALES_AT, "iq1_m", "nvfp4")},
+    **{
+        name: partial(_by_gguf, "quantize", name)
+        for name in ("q4_0", "q4_1", "q5_0", "q5_1", "tq1_0", "tq2_0", "mxfp4")
+    },
+)
 
 
 def _ratio(top: Singles, bottom: Singles) -> Singles:

@@ -25,6 +25,7 @@ def expect_gradient(
 
     def gradient(shift: float, weights: torch.Tensor) -> torch.Tensor:
         leaves = [_shifted(x, shift, centres) if x.is_floating_point() else x for x in inputs]
+        leaves[position].requires_grad_()
         y = function(*leaves, **call.attrs)
         return torch.autograd.grad(y, leaves[position], weights, materialize_grads=True)[0]
 
@@ -42,7 +43,8 @@ def expect_gradient(
             size.square().mean().sqrt().clamp(max=4 * size.median()), upstream.abs().mean()
         )
         count = max(upstream.numel(), call.elements) / true.numel() + max(form.shape, default=1)
-        eps = _STORED_ROUNDINGS * stored.eps + _ARITHMETIC_ROUNDINGS * FLOATS[DType.F32].eps * count**0.5
+        arithmetic = min(FLOATS[DType.F32].eps, 2 * stored.eps)
+        eps = _STORED_ROUNDINGS * stored.eps + _ARITHMETIC_ROUNDINGS * arithmetic * count**0.5
         allowed = eps * (torch.maximum(size, terms) + typical) + _STORED_ROUNDINGS * conditioning
     return Expected(dtype=form.dtype, values=true.numpy(), allowed=(allowed + stored.smallest_normal).numpy())
 
@@ -50,4 +52,4 @@ def expect_gradient(
 def _shifted(x: torch.Tensor, shift: float, centres: bool) -> torch.Tensor:
     """An op that takes off the mean barely feels its inputs move together, so there they move apart."""
     turns = torch.arange(x.numel(), dtype=x.dtype).reshape(x.shape) % 2 * 2 - 1 if centres else 1
-    return (x * (1 + shift * turns)).requires_grad_()
+    return x * (1 + shift * turns)

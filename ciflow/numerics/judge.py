@@ -85,9 +85,13 @@ def _subject(number: int, results: Sequence[Expected]) -> str:
 
 
 def _judge_values(call: Call, expected: Expected, output: Tensor, subject: str) -> Verdict:
-    if (used := _share_used(output, expected)) <= 1:
+    if not (expected.ties or expected.signs_zeros) and (used := _share_used(output, expected)) <= 1:
         return Verdict(status=Status.PASS, used=round(used, 3))
     got = output.values()
+    if expected.ties:
+        expected = replace(
+            expected, values=expected.ties.nearest(expected.values, got), allowed=np.zeros(got.shape)
+        )
     verdict = compare(got, expected, subject)
     if verdict.detail is None:
         return verdict
@@ -123,6 +127,10 @@ def _plot(call: Call, got: Doubles, expected: Expected) -> dict[str, Any]:
 def compare(got: Doubles, expected: Expected, subject: str = "") -> Verdict:
     """The values alone, of equal shapes. A failure shows the worst element."""
     ratios = excess(got, expected.values, expected.allowed)
+    if expected.signs_zeros:
+        ratios[(got == 0) & (expected.values == 0) & (np.signbit(got) != np.signbit(expected.values))] = (
+            np.inf
+        )
     if (worst := float(ratios.max(initial=0.0))) <= 1:
         return Verdict(status=Status.PASS, used=round(worst, 3))
     index = [int(i) for i in np.unravel_index(int(ratios.argmax()), ratios.shape)]

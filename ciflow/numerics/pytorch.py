@@ -13,6 +13,12 @@ TORCH_DTYPES = {
     DType.I32: torch.int32,
     DType.U32: torch.uint32,
     DType.BOOL: torch.bool,
+    DType.F64: torch.float64,
+    DType.F8_E4M3: torch.float8_e4m3fn,
+    DType.F8_E5M2: torch.float8_e5m2,
+    DType.I8: torch.int8,
+    DType.U8: torch.uint8,
+    DType.I64: torch.int64,
 }
 
 

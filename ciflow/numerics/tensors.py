@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -13,13 +14,23 @@ from ciflow.spec.dtypes import INTEGERS, DType
 Shape = tuple[int, ...]
 Doubles = NDArray[np.float64]
 
-_CODES = {DType.F32: "<f4", DType.F16: "<f2", DType.BF16: "<u2", DType.I32: "<i4", DType.U32: "<u4"}
+_CODES = {
+    DType.F32: "<f4",
+    DType.F16: "<f2",
+    DType.BF16: "<u2",
+    DType.F64: "<f8",
+    DType.I32: "<i4",
+    DType.U32: "<u4",
+    DType.I8: "i1",
+    DType.I64: "<i8",
+}
+_EIGHT_BITS = {DType.F8_E4M3: ml_dtypes.float8_e4m3fn, DType.F8_E5M2: ml_dtypes.float8_e5m2}
 _STORAGE = {dtype: np.dtype(code) for dtype, code in _CODES.items()}
 _BYTES = np.dtype("u1")
 
 
 def storage_of(dtype: DType) -> np.dtype[Any]:
-    """bf16 is held as its bits; bool and blocks as bytes."""
+    """bf16 and fp8 are held as their bits; bool and blocks as bytes."""
     return _STORAGE.get(dtype, _BYTES)
 
 
@@ -57,6 +68,8 @@ class Tensor(TensorSpec):
                 data: NDArray[Any] = quantize(flat.astype(np.float32), dtype)
             elif dtype is DType.BF16:
                 data = _bf16_bits(flat.astype(np.float32))
+            elif dtype in _EIGHT_BITS:
+                data = flat.astype(np.float32).astype(_EIGHT_BITS[dtype]).view(np.uint8)
             elif dtype is DType.BOOL:
                 data = (flat != 0).astype(np.uint8)
             else:
@@ -74,10 +87,12 @@ class Tensor(TensorSpec):
             data = dequantize(data, self.dtype)
         elif self.dtype is DType.BF16:
             data = (data.astype(np.uint32) << 16).view(np.float32)
+        elif self.dtype in _EIGHT_BITS:
+            data = data.view(_EIGHT_BITS[self.dtype]).astype(np.float32)
         return data.reshape(self.shape)
 
     def values(self) -> Doubles:
-        """A fresh array of what the tensor holds. float64 is exact for every dtype."""
+        """A fresh array of what the tensor holds. Only integers past 2^53 are rounded, and no input is."""
         with np.errstate(invalid="ignore"):  # a signalling NaN
             return self.numbers().astype(np.float64)
 

@@ -9,12 +9,18 @@ from ciflow.ops import (
     conversion,
     convolution,
     indexing,
+    layers,
     layout,
     linalg,
+    loss,
     normalization,
     pooling,
+    products,
     reduction,
+    resampling,
+    scattering,
     selection,
+    sorting,
     transformer,
     unary,
 )
@@ -26,6 +32,7 @@ from ciflow.spec.own_ops import OwnOp
 _MODULES = (
     *(unary, activations, binary, selection, reduction, normalization, linalg),
     *(convolution, pooling, transformer, layout, conversion, indexing),
+    *(loss, sorting, scattering, products, resampling, layers),
 )
 
 
@@ -44,5 +51,8 @@ RECORDS = {record.name: record for record in sorted(_records(), key=lambda recor
 def record_of(op: Op) -> OpRecord:
     """The whole record of a signature, with the cases that a matrix adds."""
     if isinstance(op, OwnOp):
-        return OwnRecord(**{field.name: getattr(op, field.name) for field in fields(OwnOp)})
+        given = {field.name: getattr(op, field.name) for field in fields(OwnOp)}
+        return OwnRecord(
+            **given, width_side=f"side {next(iter(op.dimensions), '')}", row_side=op.batch and "side 0"
+        )
     return replace(RECORDS[op.name], cases=op.cases) if op.cases else RECORDS[op.name]

@@ -13,9 +13,8 @@ from ciflow.numerics.bounds import (
     conditioning,
 )
 from ciflow.numerics.lazy import torch
-from ciflow.ops.record import FLOAT, SIGNED
+from ciflow.ops.record import ENCODED, FLOAT, SIGNED
 from ciflow.ops.unary import Unary
-from ciflow.spec.dtypes import BLOCKS
 
 
 def _near(problem: BoundInputs, reach: float) -> torch.Tensor:
@@ -46,7 +45,7 @@ _shrink = partial(
 )
 
 ENTRIES = [
-    Unary("relu", dtypes=SIGNED + BLOCKS, exact=True, has_in_place=True),
+    Unary("relu", dtypes=SIGNED + ENCODED, exact=True, has_in_place=True),
     Unary("relu6", exact=True),
     Unary(
         "leaky_relu",
@@ -69,8 +68,8 @@ ENTRIES = [
     _elu("elu", variants={"alpha": {"alpha": 0.375}}),
     _elu("celu", variants={"alpha": {"alpha": 2.5}}),
     Unary("selu", error=_exp_minus_one),
-    _smooth("sigmoid", dtypes=FLOAT + BLOCKS, has_in_place=True),
-    _smooth("silu", dtypes=FLOAT + BLOCKS, error=_gated, fuzzes_nonfinite=False),
+    _smooth("sigmoid", dtypes=FLOAT + ENCODED, has_in_place=True),
+    _smooth("silu", dtypes=FLOAT + ENCODED, error=_gated, fuzzes_nonfinite=False),
     _smooth("mish", error=_gated, wgsl_error=wgsl.through_tanh, fuzzes_nonfinite=False),
     _smooth("logsigmoid", wgsl_error=wgsl.log),
     _smooth(
@@ -89,7 +88,7 @@ ENTRIES = [
     ),
     Unary(
         "gelu",
-        dtypes=FLOAT + BLOCKS,
+        dtypes=FLOAT + ENCODED,
         attrs={"approximate": "none"},
         others={"approximate": ("tanh",)},
         variants={"tanh": {"approximate": "tanh"}},

@@ -40,10 +40,10 @@ from ciflow.numerics.bounds import (
     no_error,
 )
 from ciflow.numerics.lazy import torch
-from ciflow.numerics.tensors import Shape, Tensor
+from ciflow.numerics.tensors import Shape, Tensor, storage_of
 from ciflow.ops.elementwise import Elementwise, shaped
-from ciflow.ops.record import BITS, FLOAT, INTEGER, NUMBER, PLAIN
-from ciflow.spec.dtypes import BLOCKS, FLOATS, INTEGERS, DType
+from ciflow.ops.record import BITS, ENCODED, FLOAT, INTEGER, NUMBER, PLAIN
+from ciflow.spec.dtypes import FLOATS, INTEGERS, DType
 from ciflow.spec.ops import Family
 
 _SIGNS = [-3.0, -1.0, -0.5, 0.5, 1.0, 3.0]
@@ -205,9 +205,9 @@ class _Div(_Binary):
 
 class _RoundingDiv(_Div):
     def ordinary(self, dtype: DType) -> list[Drawer]:
-        if dtype is DType.U32:
+        if dtype.is_unsigned:
             return [typical(dtype), partial(integers, low=1, high=9)]
-        if dtype is DType.I32:
+        if dtype in INTEGERS:
             return [typical(dtype), lambda shape: signed(integers(shape, 1, 9))]
         # Odd sixteenths over quarters: no quotient is near a whole number, where one rounding would decide.
         return [
@@ -216,7 +216,7 @@ class _RoundingDiv(_Div):
         ]
 
     def integer_cases(self, dtype: DType) -> Iterator[Recipe]:
-        small = range(0 if dtype is DType.U32 else -7, 8)
+        small = range(0 if dtype.is_unsigned else -7, 8)
         yield _crossed("signs", small, [value for value in small if value])
         yield _crossed("extremes", extremes(dtype), [value for value in extremes(dtype) if value])
 
@@ -236,22 +236,27 @@ class _Pow(_Binary):
         return [Tensor.of(x, spec.dtype), Tensor.of(np.clip(y, -most, most), spec.dtype)]
 
 
+def _last_bit(dtype: DType) -> int:
+    return 8 * storage_of(dtype).itemsize - 1
+
+
 class _Shift(_Binary):
     def ordinary(self, dtype: DType) -> list[Drawer]:
-        return [typical(dtype), partial(integers, low=0, high=20)]
+        return [typical(dtype), partial(integers, low=0, high=min(20, _last_bit(dtype)))]
 
     def integer_cases(self, dtype: DType) -> Iterator[Recipe]:
-        yield _crossed("extremes", extremes(dtype), [0, 1, 7, 16, 30, 31])
+        counts = [count for count in (0, 1, 7, 16, 30, 31, 32, 63) if count <= _last_bit(dtype)]
+        yield _crossed("extremes", extremes(dtype), counts)
 
     def domain(self, spec: CallSpec, position: int) -> Domain:
-        return Domain(0, 31) if position else whole(spec.dtype)
+        return Domain(0, _last_bit(spec.dtype)) if position else whole(spec.dtype)
 
 
 class _Comparison(_Binary):
     def ordinary(self, dtype: DType) -> list[Drawer]:
         """Few values, so that many pairs are equal."""
         return [
-            coins if dtype is DType.BOOL else partial(integers, low=0 if dtype is DType.U32 else -2, high=2)
+            coins if dtype is DType.BOOL else partial(integers, low=0 if dtype.is_unsigned else -2, high=2)
         ] * 2
 
 
@@ -268,25 +273,41 @@ def _remainder_error(problem: BoundInputs) -> torch.Tensor:
 
 
 _comparison = partial(
-    _Comparison, family=Family.COMPARISON, result=DType.BOOL, float_domain=whole, differentiable=False
+    _Comparison,
+    family=Family.COMPARISON,
+    result=DType.BOOL,
+    float_domain=whole,
+    differentiable=False,
+    promotes=True,
 )
 
 ENTRIES = [
     _Add(
         "add sub",
-        dtypes=NUMBER + BLOCKS,
+        dtypes=NUMBER + ENCODED,
         attrs={"alpha": 1},
         float_domain=_term,
         error=conditioning_and(_scaled_term),
+        promotes=True,
+        signs_zeros=True,
         has_in_place=True,
     ),
-    _Binary("mul", dtypes=NUMBER + BLOCKS, float_cases=_factors, has_in_place=True),
+    _Binary(
+        "mul",
+        dtypes=NUMBER + ENCODED,
+        float_cases=_factors,
+        promotes=True,
+        signs_zeros=True,
+        has_in_place=True,
+    ),
     _Div(
         "div",
-        dtypes=FLOAT + BLOCKS,
+        dtypes=FLOAT + ENCODED,
         attrs={"rounding_mode": None},
         others={"rounding_mode": ("trunc", "floor")},
         float_cases=_quotients,
+        promotes=True,
+        signs_zeros=True,
         itself=partial(uniform, low=0.5, high=4),
         has_in_place=True,
     ),
@@ -304,8 +325,15 @@ ENTRIES = [
         error=no_error,
         differentiable=False,
     ),
-    _Binary("maximum minimum", dtypes=NUMBER + BLOCKS, float_domain=whole, exact=True),
-    _Binary("copysign", float_cases=_pairs_and_zeros, float_domain=whole, exact=True, fuzzes_nonfinite=False),
+    _Binary("maximum minimum", dtypes=NUMBER + ENCODED, float_domain=whole, exact=True, promotes=True),
+    _Binary(
+        "copysign",
+        float_cases=_pairs_and_zeros,
+        float_domain=whole,
+        exact=True,
+        signs_zeros=True,
+        fuzzes_nonfinite=False,
+    ),
     _Pow(
         "pow",
         operands=("input", "exponent"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,27 +33,42 @@ from ciflow.numerics.calls import Call
 from ciflow.numerics.lazy import torch
 from ciflow.numerics.precision import Precision
 from ciflow.ops.elementwise import shaped
-from ciflow.ops.record import PLAIN, OpRecord
-from ciflow.spec.dtypes import BLOCKS, DTYPES, FLOATS, INTEGERS, DType
+from ciflow.ops.record import ENCODED, FLOAT, PLAIN, STORED, OpRecord
+from ciflow.spec.dtypes import BLOCKS, DTYPES, FLOATS, INTEGERS, USUAL_FLOATS, DType
 from ciflow.spec.ops import REQUIRED, Family
+
+_COMMON = (*USUAL_FLOATS, DType.I32, DType.U32, DType.BOOL)
+
+
+def _targets(dtype: DType) -> tuple[DType, ...]:
+    """A cast from or to a rarer dtype is a case of that dtype, so only a suite that names it meets one."""
+    if dtype in _COMMON:
+        return _COMMON
+    return USUAL_FLOATS if dtype not in PLAIN else (DType.F32, DType.I32, DType.BOOL)
+
+
+def _casts(name: str, source: DType, target: DType) -> Iterator[Recipe]:
+    most = 120 if DType.I8 in (source, target) else 200
+    low = 0 if source.is_unsigned or target.is_unsigned else -most
+    draw: Callable[..., Any] = uniform if source in FLOATS else integers
+    yield recipe(name, draw((257,), low, most), dtype=target.value)
+    values = [value for value in _cast_values(target) if _fits(value, source) and _fits(value, target)]
+    yield recipe(f"{name}-edges", values, dtype=target.value)
+    # Past the end of fp8, some devices saturate and some do not.
+    if source in FLOATS and target in FLOAT:
+        yield nonfinite(recipe(f"{name}-nonfinite", [NAN, INF, -INF, 65520, -1e38], dtype=target.value))
 
 
 class _Cast(OpRecord):
     def recipes(self, dtype: DType) -> Iterator[Recipe]:
         yield from shaped(dtype, [typical(dtype)], dtype="f32" if dtype is not DType.F32 else "f16")
-        for target in self.dtypes:
-            low = 0 if DType.U32 in (dtype, target) else -200
-            draw: Callable[..., Any] = uniform if dtype in FLOATS else integers
-            yield recipe(f"to-{target}", draw((257,), low, 200), dtype=target.value)
-            values = [value for value in _cast_values(target) if _fits(value, dtype) and _fits(value, target)]
-            yield recipe(f"to-{target}-edges", values, dtype=target.value)
-            if dtype in FLOATS and target in FLOATS:
-                yield nonfinite(
-                    recipe(f"to-{target}-nonfinite", [NAN, INF, -INF, 65520, -1e38], dtype=target.value)
-                )
+        for other in _targets(dtype):
+            yield from _casts(f"to-{other}", dtype, other)
+            if dtype not in _COMMON:
+                yield from (replace(case, dtypes=(other,)) for case in _casts(f"from-{other}", other, dtype))
 
     def draw(self, d: Drawing) -> Parts:
-        return [d.shape("side", 1, 5, d.room)], {"dtype": d.c.one_of("to", *self.dtypes).value}
+        return [d.shape("side", 1, 5, d.room)], {"dtype": d.c.one_of("to", *_targets(d.dtype)).value}
 
     def domain(self, spec: CallSpec, position: int) -> Domain:
         source, target = spec.dtype, DType(spec.attrs["dtype"])
@@ -128,14 +143,15 @@ ENTRIES = [
     _Cast(
         "cast",
         family=Family.LAYOUT,
-        dtypes=PLAIN,
+        dtypes=STORED,
         attrs={"dtype": REQUIRED},
         function=_cast,
         error=no_error,
         converts=True,
+        row_side="side 1",
         may_return_view=True,
         differentiable=False,
     ),
-    _Quantization("quantize", weights=()),
+    _Quantization("quantize", dtypes=ENCODED, weights=()),
     _Quantization("dequantize"),
 ]

@@ -30,8 +30,10 @@ from ciflow.ops.record import OpRecord
 from ciflow.spec.dtypes import DType
 from ciflow.spec.ops import Family
 
+WINDOW = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
+
 # Input, weight and attributes for conv2d. conv1d takes the last of each pair of sides.
-_CONVOLUTIONS: dict[str, tuple[Shape, Shape, dict[str, Any]]] = {
+CONVOLUTIONS: dict[str, tuple[Shape, Shape, dict[str, Any]]] = {
     "plain": ((2, 3, 7, 9), (4, 3, 3, 3), {}),
     "one-element": ((1, 1, 1, 1), (1, 1, 1, 1), {}),
     "no-batch": ((0, 3, 5, 5), (2, 3, 3, 3), {}),
@@ -59,16 +61,25 @@ _CONVOLUTIONS: dict[str, tuple[Shape, Shape, dict[str, Any]]] = {
     "wide": ((1, 2, 3, 1025), (2, 2, 3, 5), {"padding": 2}),
 }
 
+_REAL: dict[str, tuple[Shape, Shape, dict[str, Any]]] = {
+    "resnet-stem": ((1, 3, 224, 224), (16, 3, 7, 7), {"stride": 2, "padding": 3}),
+    "resnet-last": ((1, 512, 7, 7), (16, 512, 3, 3), {"padding": 1}),
+    "mobilenet-depthwise": ((1, 144, 56, 56), (144, 1, 3, 3), {"stride": 2, "padding": 1, "groups": 144}),
+    "vit-base-patches": ((1, 3, 224, 224), (16, 3, 16, 16), {"stride": 16}),
+    "whisper-tiny-first": ((1, 80, 3000), (16, 80, 3), {"padding": 1}),
+    "whisper-tiny-second": ((1, 384, 3000), (16, 384, 3), {"stride": 2, "padding": 1}),
+    "wav2vec2-first": ((1, 1, 16_000), (16, 1, 10), {"stride": 5}),
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Convolution(OpRecord):
     family: Family | None = Family.CONVOLUTION
     operands: tuple[str, ...] = ("input", "weight", "bias?")
-    attrs: Mapping[str, Any] = field(
-        default_factory=lambda: {"stride": 1, "padding": 0, "dilation": 1, "groups": 1}
-    )
+    attrs: Mapping[str, Any] = field(default_factory=lambda: WINDOW)
     error: Error | None = lambda problem: product_error(problem, math.prod(problem.inputs[1].shape[1:]))
     most_room: float = PRODUCT_ROOM
+    serial_sides: tuple[str, ...] = ("channels",)
     axes: int
 
     def recipes(self, dtype: DType) -> Iterator[Recipe]:
@@ -80,33 +91,43 @@ class _Convolution(OpRecord):
                 attrs = {key: value[1:] if isinstance(value, list) else value for key, value in attrs.items()}
             return recipe(name, normal(cut(x)), normal(cut(weight)), *[normal(weight[:1])] * bias, **attrs)
 
-        yield from (case(name, *parts) for name, parts in _CONVOLUTIONS.items())
-        yield case("no-bias", *_CONVOLUTIONS["padding"], bias=False)
+        yield from (case(name, *parts) for name, parts in CONVOLUTIONS.items())
+        yield case("no-bias", *CONVOLUTIONS["padding"], bias=False)
         yield recipe(
             "ones", np.ones(cut((1, 820, 1, 6))), np.ones(cut((2, 820, 1, 5)))
         )  # an f16 sum sticks at 2,048
         yield recipe("positive", uniform(cut((1, 300, 3, 7)), 0, 1), uniform(cut((2, 300, 3, 5)), 0, 1))
         yield bulk(case("image", (2, 16, 56, 56), (16, 16, 3, 3), {"padding": 1}))
         yield bulk(case("past-dispatch", (1, 1, 1, PAST_DISPATCH + 1), (1, 1, 1, 2), {}))
-        yield from views(case("view", *_CONVOLUTIONS["plain"]))
-        yield channels_last(case("view-channels-last", *_CONVOLUTIONS["plain"]))
+        yield from views(case("view", *CONVOLUTIONS["plain"]))
+        yield channels_last(case("view-channels-last", *CONVOLUTIONS["plain"]))
+
+    def real_calls(self) -> Iterator[tuple[str, Parts]]:
+        """With 16 of their filters, unless those are one a channel."""
+        for name, (x, weight, attrs) in _REAL.items():
+            if len(x) == self.axes + 2:
+                yield name, ([x, weight, weight[:1]], attrs)
 
     def draw(self, d: Drawing) -> Parts:
-        c, axes = d.c, self.axes
-        kernel = d.each("kernel", 1, [5] * axes)
-        stride = d.each("stride", 1, [3 if c.chance("strided", 0.5) else 1] * axes)
-        dilation = d.each("dilation", 1, [3 if c.chance("dilated", 0.3) else 1] * axes)
-        padding = d.each("padding", 0, [3 * c.chance("padded", 0.6)] * axes)
-        groups = c.between("groups", 2, 4) if c.chance("grouped", 0.3) else 1
-        batch, channels, filters = d.side("batch", 3), d.side("channels", 9), groups * d.side("filters", 9)
-        spans = [(size - 1) * step + 1 for size, step in zip(kernel, dilation, strict=True)]
-        sides = d.planes(spans, padding, d.room // (batch * max(filters, groups * channels)))
-        shapes = [(batch, groups * channels, *sides), (filters, channels, *kernel)]
-        attrs = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-        return [*shapes, *[(filters,)] * c.chance("bias", 0.5)], attrs
+        return draw_convolution(d, self.axes)
 
     def domain(self, spec: CallSpec, position: int) -> Domain:
         return modest(spec, position, lambda most: math.sqrt(most / (math.prod(spec.shapes[1][1:]) + 1)))
+
+
+def draw_convolution(d: Drawing, axes: int) -> Parts:
+    c = d.c
+    kernel = d.each("kernel", 1, [5] * axes)
+    stride = d.each("stride", 1, [3 if c.chance("strided", 0.5) else 1] * axes)
+    dilation = d.each("dilation", 1, [3 if c.chance("dilated", 0.3) else 1] * axes)
+    padding = d.each("padding", 0, [3 * c.chance("padded", 0.6)] * axes)
+    groups = c.between("groups", 2, 4) if c.chance("grouped", 0.3) else 1
+    batch, channels, filters = d.side("batch", 3), d.side("channels", 9), groups * d.side("filters", 9)
+    spans = [(size - 1) * step + 1 for size, step in zip(kernel, dilation, strict=True)]
+    sides = d.planes(spans, padding, d.room // (batch * max(filters, groups * channels)))
+    shapes = [(batch, groups * channels, *sides), (filters, channels, *kernel)]
+    attrs = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    return [*shapes, *[(filters,)] * c.chance("bias", 0.5)], attrs
 
 
 ENTRIES = [_Convolution("conv1d", axes=1), _Convolution("conv2d", axes=2)]

@@ -98,6 +98,7 @@ class Elementwise(OpRecord):
     elementwise: bool = True
     error: Error | None = conditioning
     fuzzes_nonfinite: bool = True
+    row_side: str | None = "side 1"
     others: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     """The fuzzer's values for each attribute. Those that set a jump are exact in bf16, so it cannot move."""
     keeps_first_shape: bool = False

@@ -27,12 +27,12 @@ from ciflow.inputs.shapes import CallSpec, Drawing, Parts, resized
 from ciflow.numerics.bounds import Error, no_error
 from ciflow.numerics.lazy import torch
 from ciflow.numerics.tensors import Shape, Tensor
-from ciflow.ops.record import FLOAT, PLAIN, OpRecord
+from ciflow.ops.record import FLOAT, PLAIN, STORED, OpRecord
 from ciflow.spec.dtypes import BLOCKS, DType
 from ciflow.spec.ops import REQUIRED, Family
 
 # The input's shape, the dimension, and how many indices.
-_PICKS: dict[str, tuple[Shape, int, int]] = {
+PICKS: dict[str, tuple[Shape, int, int]] = {
     "plain": ((6, 9), 1, 5),
     "one-element": ((1,), 0, 1),
     "no-indices": ((4, 3), 0, 0),
@@ -69,7 +69,7 @@ class _Indexing(OpRecord):
         draw = typical(dtype)
         cases = {
             name: recipe(name, draw(shape), *self.picks(draw, shape, dim, count), dim=dim)
-            for name, (shape, dim, count) in _PICKS.items()
+            for name, (shape, dim, count) in PICKS.items()
         }
         yield from (
             bulk(case) if name in ("many-indices", "past-dispatch") else case for name, case in cases.items()
@@ -112,7 +112,7 @@ class _Gather(_Indexing):
 
     def draw_picks(self, d: Drawing, shape: Shape, dim: int) -> list[Shape]:
         [(count,)], fewer = super().draw_picks(d, shape, dim), d.c.chance("fewer", 0.3)
-        picks = tuple(d.side(f"picks {axis}", side) if fewer else side for axis, side in enumerate(shape))
+        picks = tuple(d.part(f"picks {axis}", side) if fewer else side for axis, side in enumerate(shape))
         return [resized(picks, dim, count)]
 
 
@@ -126,7 +126,7 @@ class _IndexCopy(_Indexing):
         return ()
 
     def draw_picks(self, d: Drawing, shape: Shape, dim: int) -> list[Shape]:
-        count = d.side("picks", shape[dim])
+        count = d.part("picks", shape[dim])
         return [(count,), resized(shape, dim, count)]
 
     def fit(self, spec: CallSpec, inputs: list[Tensor]) -> list[Tensor]:
@@ -178,7 +178,7 @@ class _Embedding(_Indexing):
 
 
 ENTRIES = [
-    _Indexing("index_select"),
+    _Indexing("index_select", dtypes=STORED),
     _Gather("gather"),
     _IndexCopy("index_copy", operands=("input", "index", "source")),
     _Embedding("embedding", dtypes=FLOAT + BLOCKS, operands=("index", "weight"), attrs={}, weights=(1,)),

@@ -26,7 +26,7 @@ from ciflow.inputs.shapes import Drawing, Parts, resized
 from ciflow.numerics.bounds import Error, no_error
 from ciflow.numerics.lazy import torch
 from ciflow.numerics.tensors import Shape
-from ciflow.ops.record import PLAIN, SIGNED, OpRecord
+from ciflow.ops.record import PLAIN, SIGNED, STORED, OpRecord
 from ciflow.spec.dtypes import FLOATS, DType
 from ciflow.spec.ops import REQUIRED, Family
 
@@ -140,7 +140,7 @@ _JOINS: dict[str, tuple[list[Shape], int]] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Layout(OpRecord):
+class Move(OpRecord):
     family: Family | None = Family.LAYOUT
     dtypes: tuple[DType, ...] = PLAIN
     only_moves: bool = True
@@ -214,7 +214,7 @@ def _pad(d: Drawing, shape: Shape) -> Parts:
     return [shape], {"pad": d.each("pad", 0, most), "mode": mode}
 
 
-_view = partial(_Layout, may_return_view=True)
+_view = partial(Move, dtypes=STORED, may_return_view=True)
 
 ENTRIES = [
     _view("permute", attrs={"dims": REQUIRED}, moves=_PERMUTE, arrange=_permute),
@@ -238,21 +238,24 @@ ENTRIES = [
         moves=_EXPAND,
         arrange=lambda d, shape: ([d.broadcastable("operand", shape)], {"size": list(shape)}),
     ),
-    _Layout("flip", attrs={"dims": REQUIRED}, moves=_FLIP, arrange=_flip),
-    _Layout(
+    Move("flip", attrs={"dims": REQUIRED}, moves=_FLIP, arrange=_flip),
+    Move(
         "cat",
+        dtypes=STORED,
+        promotes=True,
         operands=("tensors*",),
         attrs={"dim": 0},
         function=lambda *tensors, dim: torch.cat(tensors, dim),
         moves={name: (shapes, {"dim": dim}) for name, (shapes, dim) in _JOINS.items()},
         arrange=_cat,
     ),
-    _Layout(
+    Move(
         "pad",
         dtypes=SIGNED,
         attrs={"pad": REQUIRED, "mode": "constant", "value": None},
         moves=_PAD,
         arrange=_pad,
+        derives_gradients=False,
     ),
-    _Layout("tril triu", attrs={"diagonal": 0}, moves=_TRIANGLES, arrange=_triangle, least_rank=2),
+    Move("tril triu", attrs={"diagonal": 0}, moves=_TRIANGLES, arrange=_triangle, least_rank=2),
 ]

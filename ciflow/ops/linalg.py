@@ -10,6 +10,7 @@ import numpy as np
 
 from ciflow.inputs.choices import Choices
 from ciflow.inputs.domains import Domain, modest
+from ciflow.inputs.real_models import PROMPT_TOKENS, TRANSFORMERS
 from ciflow.inputs.recipe import (
     INF,
     NAN,
@@ -47,6 +48,9 @@ class _Product(OpRecord):
     dtypes: tuple[DType, ...] = FLOAT + BLOCKS
     error: Error | None = lambda problem: product_error(problem, problem.x.shape[-1])
     most_room: float = PRODUCT_ROOM
+    serial_sides: tuple[str, ...] = ("depth",)
+    width_side: str = "depth"
+    row_side: str | None = "rows"
     transposes_right: bool = False
     special_cases: Callable[[int], Iterable[Recipe]]
     """Given the size of a block."""
@@ -54,58 +58,79 @@ class _Product(OpRecord):
     """The inputs of a fuzzed call, given the two sides of a batched product."""
 
     def recipes(self, dtype: DType) -> Iterator[Recipe]:
-        block = dtype.block_size
+        yield from matrix_cases(dtype, self.transposes_right)
+        yield from self.special_cases(dtype.block_size)
 
-        def product(name: str, left: Draw | Values, right: Draw | Values) -> Recipe:
-            """`left @ right`, whichever op it is put to."""
-            if self.transposes_right:
-                right = then(right, np.transpose) if callable(right) else np.transpose(right)
-            return recipe(name, left, right)
-
-        def sides(name: str, m: int, k: int, n: int) -> Recipe:
-            return product(name, normal((m, k)), normal((k, n)))
-
-        for m, k, n in _TILES + _TILES_PAST:
-            depth = -(-k // block) * block
-            yield sides(f"{m}x{depth}x{n}", m, depth, n)
-        inner = SIZES if block == 1 else [count * block for count in (1, 2, 3, 9)]
-        yield from (sides(f"inner-{k}", 3, k, 2) for k in inner)
-        yield sides("no-rows", 0, 4 * block, 3)
-        yield sides("no-columns", 3, 4 * block, 0)
-        yield sides("inner-0", 3, 0, 2)
-        yield sides("long", 2, 8193 if block == 1 else 8192, 3)
-        yield bulk(sides("256x512x256", 256, 512, 256))
-        yield bulk(sides("many-rows", PAST_WORKGROUPS if block < 256 else 4099, block, 2))
-        yield bulk(sides("past-dispatch", 2049, block, 2049 if block == 1 else 67))
-        k = 4099 if block == 1 else 4096
-        yield product("ones", np.ones((2, k)), np.ones((k, 2)))  # an f16 sum sticks at 2,048
-        yield product("positive", uniform((2, k), 0, 1), uniform((k, 3), 0, 1))
-        yield ordered(
-            product("lone-terms", uniform((2, k), 1, 2), np.eye(4)[[0, 1, *[2] * (k - 3), 3]][:, [0, 1, 3]])
-        )
-        yield from self.special_cases(block)
-        if block == 1:
-            large = 40 if dtype is DType.F16 else 1e15
-            yield product("huge", normal((3, 9), large), normal((9, 4), large))
-            yield product("spread", normal((3, 9), 1 / large), normal((9, 4), large))
-            # Each product is past f16, and their sum is not.
-            yield product("cancelling", [[300.0, 300.0, 1.0]], [[300.0], [-298.0], [1.0]])
-            yield nonfinite(product("nonfinite", [[0, 1], [1, 1], [NAN, 0]], [[INF, 1], [1, 2]]))
-            yield from views(sides("view", 6, 9, 5))
-            yield from views(sides("square-view", 8, 8, 8))
+    def real_calls(self) -> Iterator[tuple[str, Parts]]:
+        for name, (rows, depth, columns) in real_products():
+            yield name, ([(rows, depth), (columns, depth) if self.transposes_right else (depth, columns)], {})
 
     def draw(self, d: Drawing) -> Parts:
         c = d.c
         batch = d.shape("batch", 1, 2, 6) if c.chance("batched", 0.4) else ()
-        room = max(1, d.room // math.prod(batch))
-        deepest = min(room, LONGEST_PRODUCT) if c.chance("deep", 0.25) else 2 * math.isqrt(room)
-        depth = d.side("depth", deepest // d.block) * d.block
-        rows = d.side("rows", room // depth)
-        columns = d.side("columns", room // max(depth, rows))
+        rows, depth, columns = matrix_sides(d, max(1, d.room // math.prod(batch)))
         return self.arrange(c, (*batch, rows, depth), (*batch, depth, columns)), {}
 
     def domain(self, spec: CallSpec, position: int) -> Domain:
         return modest(spec, position, lambda most: math.sqrt(most / (spec.shapes[0][-1] + 1)))
+
+
+def matrix_cases(dtype: DType, transposes_right: bool = False) -> Iterator[Recipe]:
+    block = dtype.block_size
+
+    def product(name: str, left: Draw | Values, right: Draw | Values) -> Recipe:
+        """`left @ right`, whichever op it is put to."""
+        if transposes_right:
+            right = then(right, np.transpose) if callable(right) else np.transpose(right)
+        return recipe(name, left, right)
+
+    def sides(name: str, m: int, k: int, n: int) -> Recipe:
+        return product(name, normal((m, k)), normal((k, n)))
+
+    for m, k, n in _TILES + _TILES_PAST:
+        depth = -(-k // block) * block
+        yield sides(f"{m}x{depth}x{n}", m, depth, n)
+    inner = SIZES if block == 1 else [count * block for count in (1, 2, 3, 9)]
+    yield from (sides(f"inner-{k}", 3, k, 2) for k in inner)
+    yield sides("no-rows", 0, 4 * block, 3)
+    yield sides("no-columns", 3, 4 * block, 0)
+    yield sides("inner-0", 3, 0, 2)
+    yield sides("long", 2, 8193 if block == 1 else 8192, 3)
+    yield bulk(sides("256x512x256", 256, 512, 256))
+    yield bulk(sides("many-rows", PAST_WORKGROUPS if block < 256 else 4099, block, 2))
+    yield bulk(sides("past-dispatch", 2049, block, 2049 if block == 1 else 67))
+    k = 4099 if block == 1 else 4096
+    yield product("ones", np.ones((2, k)), np.ones((k, 2)))  # an f16 sum sticks at 2,048
+    yield product("positive", uniform((2, k), 0, 1), uniform((k, 3), 0, 1))
+    yield ordered(
+        product("lone-terms", uniform((2, k), 1, 2), np.eye(4)[[0, 1, *[2] * (k - 3), 3]][:, [0, 1, 3]])
+    )
+    if block == 1:
+        large = 40 if dtype is DType.F16 else 1e15
+        yield product("huge", normal((3, 9), large), normal((9, 4), large))
+        yield product("spread", normal((3, 9), 1 / large), normal((9, 4), large))
+        # Each product is past f16, and their sum is not.
+        yield product("cancelling", [[300.0, 300.0, 1.0]], [[300.0], [-298.0], [1.0]])
+        yield nonfinite(product("nonfinite", [[0, 1], [1, 1], [NAN, 0]], [[INF, 1], [1, 2]]))
+        yield from views(sides("view", 6, 9, 5))
+        yield from views(sides("square-view", 8, 8, 8))
+
+
+def real_products() -> Iterator[tuple[str, tuple[int, int, int]]]:
+    """Rows, depth and columns. Of a large weight, one side is kept and the other is cut."""
+    for name, model in TRANSFORMERS.items():
+        yield f"{name}-down", (1, model.intermediate, 16)
+        yield f"{name}-prefill", (model.tokens or PROMPT_TOKENS, model.hidden, 24)
+    yield "smollm2-135m-up", (1, 576, 1536)
+    yield "gpt2-up", (4, 768, 3072)
+    yield "gpt2-logits", (1, 32, 50_257)
+
+
+def matrix_sides(d: Drawing, room: int) -> tuple[int, int, int]:
+    deepest = min(room, LONGEST_PRODUCT) if d.c.chance("deep", 0.25) else 2 * math.isqrt(room)
+    depth = d.side("depth", deepest // d.block) * d.block
+    rows = d.side("rows", room // depth)
+    return rows, depth, d.side("columns", room // max(depth, rows))
 
 
 def _batches(block: int) -> Iterator[Recipe]:

@@ -48,6 +48,7 @@ from ciflow.spec.ops import REQUIRED, Family
 class _Softmax(OpRecord):
     family: Family | None = Family.NORMALIZATION
     attrs: Mapping[str, Any] = field(default_factory=lambda: {"dim": REQUIRED})
+    row_side: str | None = "side 1"
     masks_to_zero: bool
 
     def recipes(self, dtype: DType) -> Iterator[Recipe]:
@@ -96,6 +97,7 @@ def _statistics(dtype: DType) -> dict[str, tuple[Any, Shape]]:
 class _Norm(OpRecord):
     family: Family | None = Family.NORMALIZATION
     operands: tuple[str, ...] = ("input", "weight?", "bias?")
+    row_side: str | None = "side 1"
 
     def pytorch(self) -> Callable[..., Any]:
         """Its second argument is no tensor. A missing eps is f32's in the oracle too, and not float64's."""
@@ -108,7 +110,8 @@ class _Norm(OpRecord):
         return modest(spec, position, lambda most: 16 if position else min(most, 2.0**20))
 
     def draw_eps(self, d: Drawing) -> dict[str, Any]:
-        return {"eps": d.c.one_of("eps", self.attrs["eps"], 1e-6, 1e-3, 0.25)}
+        usual = 1e-5 if d.dtype is DType.F64 else self.attrs["eps"]  # the oracle's missing eps is f32's
+        return {"eps": d.c.one_of("eps", usual, 1e-6, 1e-3, 0.25)}
 
 
 class _RowNorm(_Norm):

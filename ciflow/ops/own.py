@@ -5,8 +5,10 @@ from __future__ import annotations
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -27,19 +29,20 @@ from ciflow.inputs.recipe import (
     views,
 )
 from ciflow.inputs.shapes import CallSpec, Drawing, Parts
-from ciflow.numerics.tensors import Shape
+from ciflow.numerics.tensors import Shape, Tensor
 from ciflow.ops.record import OpRecord
 from ciflow.spec.callables import find_callable
-from ciflow.spec.dtypes import DType
-from ciflow.spec.ops import ListedCase
+from ciflow.spec.dtypes import FLOATS, DType
 from ciflow.spec.own_ops import OwnInput, OwnOp
 from ciflow.spec.shapes import Sizes
+from ciflow.spec.units import Depth
 
 _SMALL = (7, 5, 3, 6, 4, 9, 10, 11)
 """All different, so that a kernel cannot take one dimension for another."""
 _BATCH = (2,)
 _ODD = 67
-_LONG = 1031
+_PAST_TILES = ((131, 67, 133, 69), (35, 37, 33, 39), (17, 19, 9, 11))
+_MOST_ELEMENTS = 1 << 23
 _LONGEST_INNER = 1025
 """An op may cost the square of any dimension but the last, as attention does."""
 
@@ -67,37 +70,45 @@ class OwnRecord(OwnOp, OpRecord):
             return self.reference
         return lambda *inputs, **attrs: find_callable(str(self.reference), self.folder)(*inputs, **attrs)
 
+    @property
+    def short_sides(self) -> Sequence[str]:
+        """The first has its own such case."""
+        return [f"side {name}" for name in self.dimensions]
+
     def recipes(self, dtype: DType) -> Iterator[Recipe]:
-        last = self.dimensions[:1]
-        odd, long = dict.fromkeys(last, _ODD), dict.fromkeys(last, _LONG)
-        laid_out = _recipe(self, "odd", odd, (2, 3))
-        plain = [*_of_sizes(self), laid_out, *views(laid_out)]
-        for key, values in self.attr_values.items():
-            for value, sizes in itertools.product(values[1:], (odd, long)):
-                name = f"{key}-{value}" + "-long" * (sizes is long)
-                plain.append(_recipe(self, name, sizes, attrs={key: value}))
+        """Two values or dimensions may be written alike in a name."""
+        seen: Counter[str] = Counter()
+        for case in self._recipes(dtype):
+            seen[case.name] += 1
+            yield replace(case, name=f"{case.name}-{seen[case.name]}") if seen[case.name] > 1 else case
+
+    def _recipes(self, dtype: DType) -> Iterator[Recipe]:
+        odd = dict.fromkeys(self.dimensions[:1], _ODD)
         floats = [n for n, one in enumerate(self.inputs) if self.takes_gradient(n) and one.range is None]
         for name, drawer in _hard_values(dtype).items() if floats else ():
             yield ordered(_recipe(self, name, odd, hard={floats[0]: drawer}))
             if len(floats) > 1:
                 yield ordered(_recipe(self, f"all-{name}", odd, hard=dict.fromkeys(floats, drawer)))
-        for key, values in (
-            self.attr_values.items() if floats else ()
-        ):  # an eps shows only beside small values
+        tiny = dict.fromkeys(floats, _hard_values(dtype)["tiny"])
+        for key, values in self.attr_values.items():
             for value in values[1:]:
-                hard = dict.fromkeys(floats, _hard_values(dtype)["tiny"])
-                yield _recipe(self, f"{key}-{value}-tiny", odd, attrs={key: value}, hard=hard)
+                yield _recipe(self, f"{key}-{value}", odd, attrs={key: value})
+                if floats:  # an eps shows only beside small values
+                    yield _recipe(self, f"{key}-{value}-tiny", odd, attrs={key: value}, hard=tiny)
         if any(one.range for one in self.inputs):
             yield ordered(_recipe(self, "range-ends", odd, (5,), at_ends=True))
-        yield from plain
+        yield from _of_sizes(self)
+        yield (laid_out := _recipe(self, "odd", odd, (2, 3)))
+        yield from views(laid_out)
 
-    def listed(self, case: ListedCase, dtype: DType) -> Recipe:
-        sizes = self.sizes_of(case.shapes)
-        draws = [_draw(*pair, sizes, normal, False) for pair in zip(self.inputs, case.shapes, strict=True)]
-        return Recipe(name=case.name, draws=draws, attrs=case.attrs)
+    def of_spec(self, name: str, spec: CallSpec) -> Recipe:
+        return _of_shapes(self, name, spec.shapes, self.sizes_of(spec.shapes), spec.attrs, {}, False)
+
+    def fit(self, spec: CallSpec, inputs: list[Tensor]) -> list[Tensor]:
+        return _in_range(self, self.sizes_of(spec.shapes), inputs)
 
     def for_backward(self, case: Recipe) -> Recipe | None:
-        return None if case.forward_only else case
+        return None if case.forward_only or (case.is_varied and case.depth is Depth.FULL) else case
 
     def draw(self, d: Drawing) -> Parts:
         """One named dimension takes the room that the others leave."""
@@ -106,7 +117,8 @@ class OwnRecord(OwnOp, OpRecord):
         def room() -> int:
             return max(1, d.room // max(math.prod(one.shape.of(sizes, batch)) for one in self.inputs))
 
-        short = round(d.room ** (1 / (len(sizes) + bool(self.batch) or 1))) + 1
+        ranks = (len(one.shape.dimensions) + bool(one.shape.batch) for one in self.inputs)
+        short = round(d.room ** (1 / max(1, *ranks))) + 1
         batch = d.shape("side", 0, 3, min(short, room())) if self.batch else ()
         long = d.c.one_of("long", *sizes) if sizes else None
         for name in sorted(sizes, key=lambda name: name == long):
@@ -126,14 +138,28 @@ class OwnRecord(OwnOp, OpRecord):
 def _of_sizes(op: OwnOp) -> Iterator[Recipe]:
     yield _recipe(op, "plain", {})
     for name in op.dimensions:
-        longer = [size for size in BULK_SIZES if size <= _LONGEST_INNER or name == op.dimensions[0]]
-        yield from (bulk(_recipe(op, f"{name}-{size}", {name: size})) for size in longer)
-        yield from (_recipe(op, f"{name}-{size}", {name: size}) for size in (*SIZES, *op.sizes.get(name, ())))
+        longer = {size for size in BULK_SIZES if size <= _LONGEST_INNER or name == op.dimensions[0]}
+        usual = dict.fromkeys((*SIZES, *op.sizes.get(name, ())))
+        for size in sorted(longer - usual.keys()):
+            if _elements(op, {name: size}) <= _MOST_ELEMENTS:
+                yield bulk(_recipe(op, f"{name}-{size}", {name: size}))
+        yield from (_recipe(op, f"{name}-{size}", {name: size}) for size in usual)
     if len(op.dimensions) > 1:
         yield _recipe(op, "all-1", dict.fromkeys(op.dimensions, 1), (1,))
+        tiled = (dict(zip(op.dimensions, itertools.cycle(sides))) for sides in _PAST_TILES)
+        if sizes := next((sizes for sizes in tiled if _elements(op, sizes) <= _MOST_ELEMENTS // 16), None):
+            yield _recipe(op, "all-past-tiles", sizes)
     if op.batch:
         for batch in ((), (1,), (65,), (257,), (2, 3, 2), *((size,) for size in op.sizes.get(op.batch, ()))):
             yield _recipe(op, f"batch-{'x'.join(map(str, batch)) or 'none'}", {}, batch)
+
+
+def _sizes(op: OwnOp, given: Sizes) -> Sizes:
+    return {**dict(zip(op.dimensions, itertools.cycle(_SMALL))), **given}
+
+
+def _elements(op: OwnOp, given: Sizes) -> int:
+    return max(math.prod(one.shape.of(_sizes(op, given), _BATCH)) for one in op.inputs)
 
 
 def _recipe(
@@ -145,13 +171,42 @@ def _recipe(
     hard: Mapping[int, Drawer] | None = None,
     at_ends: bool = False,
 ) -> Recipe:
-    sizes = {**dict(zip(op.dimensions, itertools.cycle(_SMALL))), **given}
-    draws = [
-        _draw(one, one.shape.of(sizes, batch), sizes, (hard or {}).get(position, normal), at_ends)
-        for position, one in enumerate(op.inputs)
-    ]
-    name = re.sub(r"[^a-z0-9_-]", "_", name.lower())
-    return Recipe(name=name, draws=draws, attrs=attrs or {}, forward_only=bool(hard) or at_ends)
+    sizes, name = _sizes(op, given), re.sub(r"[^a-z0-9_-]", "_", name.lower())
+    shapes = [one.shape.of(sizes, batch) for one in op.inputs]
+    return _of_shapes(op, name, shapes, sizes, attrs or {}, hard or {}, at_ends)
+
+
+def _of_shapes(
+    op: OwnOp,
+    name: str,
+    shapes: Sequence[Shape],
+    sizes: Sizes,
+    attrs: Mapping[str, Any],
+    hard: Mapping[int, Drawer],
+    at_ends: bool,
+) -> Recipe:
+    draws = [_draw(one, shapes[n], sizes, hard.get(n, normal), at_ends) for n, one in enumerate(op.inputs)]
+    adjust = partial(_in_range, op, sizes)
+    return Recipe(name=name, draws=draws, attrs=attrs, forward_only=bool(hard) or at_ends, adjust=adjust)
+
+
+def _in_range(op: OwnOp, sizes: Sizes, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Rounding to the dtype, or flushing a subnormal, may have carried a value past an end."""
+    kept = list(inputs)
+    for position, (one, x) in enumerate(zip(op.inputs, inputs, strict=True)):
+        if one.range and x.dtype in FLOATS and (ends := one.ends(sizes)):
+            low, high = _next_up(ends[0], x.dtype), -_next_up(-ends[1], x.dtype)
+            kept[position] = Tensor.of(np.clip(x.values(), min(low, high), max(low, high)), x.dtype)
+    return kept
+
+
+def _next_up(value: float, dtype: DType) -> float:
+    """The least number from `value` on that the dtype holds, but for subnormals."""
+    edges = FLOATS[dtype]
+    if abs(value) < edges.smallest_normal:
+        return edges.smallest_normal * (value > 0)
+    step = math.ldexp(edges.eps, math.frexp(value)[1] - 1)
+    return max(-edges.largest, math.ceil(value / step) * step)
 
 
 def _draw(one: OwnInput, shape: Shape, sizes: Sizes, drawer: Drawer, at_ends: bool) -> Draw:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +36,7 @@ from ciflow.ops.record import OpRecord
 from ciflow.spec.dtypes import DType
 from ciflow.spec.ops import REQUIRED, Family
 
-_POOLS: dict[str, tuple[Shape, dict[str, Any]]] = {
+POOLS: dict[str, tuple[Shape, dict[str, Any]]] = {
     "plain": ((2, 3, 8, 6), {"kernel_size": 2}),
     "one-element": ((1, 1, 1, 1), {"kernel_size": 1}),
     "no-batch": ((0, 2, 4, 4), {"kernel_size": 2}),
@@ -72,31 +72,18 @@ class _Pool(OpRecord):
     special_cases: Callable[[DType], Iterable[Recipe]]
 
     def recipes(self, dtype: DType) -> Iterator[Recipe]:
-        yield from (recipe(name, normal(shape), **attrs) for name, (shape, attrs) in _POOLS.items())
+        yield from (recipe(name, normal(shape), **attrs) for name, (shape, attrs) in POOLS.items())
         yield from self.special_cases(dtype)
         spoiled = planted(normal((1, 4, 4)), {(0, 0, 1): NAN, (0, 3, 3): INF})
         yield nonfinite(recipe("nonfinite", spoiled, kernel_size=2))
         yield bulk(recipe("past-dispatch", normal((1, 1, 2050, 2050)), kernel_size=2, stride=1))
-        yield from _laid_out(**_POOLS["padding"][1])
+        yield from _laid_out(**POOLS["padding"][1])
+
+    def real_calls(self) -> Iterator[tuple[str, Parts]]:
+        yield "resnet-stem", ([(1, 64, 112, 112)], {"kernel_size": 3, "stride": 2, "padding": 1})
 
     def draw(self, d: Drawing) -> Parts:
-        c, outer = d.c, (d.side("batch", 3), d.side("channels", 5))
-        room = d.room // math.prod(outer)
-        kernel = d.each("kernel", 1, [5, 5])
-        attrs: dict[str, Any] = {"kernel_size": kernel, "ceil_mode": c.chance("ceil", 0.4)}
-        if c.chance("strided", 0.7):
-            attrs["stride"] = d.each("stride", 1, [4, 4])
-        dilation, padding = [1, 1], [0, 0]
-        # Never both: a dilated window could then hold nothing but padding.
-        if "dilation" in self.attrs and c.chance("dilated", 0.25):
-            attrs["dilation"] = dilation = d.each("dilation", 1, [3, 3])
-        elif c.chance("padded", 0.6):
-            attrs["padding"] = padding = d.each("padding", 0, [size // 2 for size in kernel])
-        if "divisor_override" in self.attrs:
-            attrs["count_include_pad"] = not c.chance("without padding", 0.5)
-            attrs["divisor_override"] = c.between("divisor", 1, 5) if c.chance("overridden", 0.15) else None
-        spans = [(size - 1) * step + 1 for size, step in zip(kernel, dilation, strict=True)]
-        return [(*outer, *d.planes(spans, padding, room))], attrs
+        return draw_pool(d, 2, self.attrs)
 
     def domain(self, spec: CallSpec, position: int) -> Domain:
         return whole(spec.dtype) if self.exact else modest(spec, 0, lambda most: most / _window(spec.attrs))
@@ -111,6 +98,9 @@ class _AdaptivePool(OpRecord):
         yield bulk(recipe("past-dispatch", normal((1, 1, 2049, 2050)), output_size=[2049, 2049]))
         yield from _laid_out(output_size=[3, 4])
 
+    def real_calls(self) -> Iterator[tuple[str, Parts]]:
+        yield "resnet-last", ([(1, 2048, 7, 7)], {"output_size": [1, 1]})
+
     def draw(self, d: Drawing) -> Parts:
         outer = (d.side("batch", 3), d.side("channels", 5))
         sides = d.planes([1, 1], [0, 0], d.room // math.prod(outer))
@@ -120,13 +110,35 @@ class _AdaptivePool(OpRecord):
         return modest(spec, position)
 
 
+def draw_pool(d: Drawing, axes: int, keys: Container[str]) -> Parts:
+    """`keys` are the attributes that the op has."""
+    c, outer = d.c, (d.side("batch", 3), d.side("channels", 5))
+    room = d.room // math.prod(outer)
+    kernel = d.each("kernel", 1, [5] * axes)
+    attrs: dict[str, Any] = {"kernel_size": kernel, "ceil_mode": c.chance("ceil", 0.4)}
+    if c.chance("strided", 0.7):
+        attrs["stride"] = d.each("stride", 1, [4] * axes)
+    dilation, padding = [1] * axes, [0] * axes
+    # Never both: a dilated window could then hold nothing but padding.
+    if "dilation" in keys and c.chance("dilated", 0.25):
+        attrs["dilation"] = dilation = d.each("dilation", 1, [3] * axes)
+    elif c.chance("padded", 0.6):
+        attrs["padding"] = padding = d.each("padding", 0, [size // 2 for size in kernel])
+    if "count_include_pad" in keys:
+        attrs["count_include_pad"] = not c.chance("without padding", 0.5)
+    if "divisor_override" in keys:
+        attrs["divisor_override"] = c.between("divisor", 1, 5) if c.chance("overridden", 0.15) else None
+    spans = [(size - 1) * step + 1 for size, step in zip(kernel, dilation, strict=True)]
+    return [(*outer, *d.planes(spans, padding, room))], attrs
+
+
 def _laid_out(**attrs: Any) -> Iterator[Recipe]:
     yield from views(recipe("view", normal((2, 3, 7, 10)), **attrs))
     yield channels_last(recipe("view-channels-last", normal((2, 3, 7, 10)), **attrs))
 
 
 def _maxima(dtype: DType) -> Iterator[Recipe]:
-    (shape, padded), largest = _POOLS["padding"], limits(dtype).largest
+    (shape, padded), largest = POOLS["padding"], limits(dtype).largest
     yield recipe("negative", uniform(shape, -9, -1), **padded)  # padding is not zeros
     yield recipe("huge-negative", uniform(shape, -largest, -largest / 2), **padded)
     yield recipe("dilation", normal((1, 2, 9, 11)), kernel_size=3, stride=1, padding=1, dilation=[2, 3])
@@ -134,8 +146,8 @@ def _maxima(dtype: DType) -> Iterator[Recipe]:
 
 def _averages(dtype: DType) -> Iterator[Recipe]:
     for name in ("padding", "ceil-padding"):
-        yield recipe(f"{name}-uncounted", normal(_POOLS[name][0]), **_POOLS[name][1], count_include_pad=False)
-    shape, padded = _POOLS["padding"]
+        yield recipe(f"{name}-uncounted", normal(POOLS[name][0]), **POOLS[name][1], count_include_pad=False)
+    shape, padded = POOLS["padding"]
     yield recipe("divisor", normal(shape), **padded, divisor_override=5)
     yield recipe("divisor-uncounted", normal(shape), **padded, divisor_override=5, count_include_pad=False)
     yield recipe("ones", np.ones((1, 1, 65, 65)), kernel_size=65)
@@ -166,6 +178,7 @@ ENTRIES = [
         "avg_pool2d",
         attrs={**_WINDOW, "ceil_mode": False, "count_include_pad": True, "divisor_override": None},
         special_cases=_averages,
+        derives_gradients=False,
         error=lambda problem: mean_error(problem, _window(problem.call.attrs)),
     ),
     _AdaptivePool(
@@ -173,6 +186,8 @@ ENTRIES = [
         family=Family.POOLING,
         attrs={"output_size": REQUIRED},
         error=_adaptive_error,
+        derives_gradients=False,
+        serial_sides=("side 0", "side 1"),
         most_room=PRODUCT_ROOM,
     ),
 ]

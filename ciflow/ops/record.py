@@ -6,10 +6,11 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.random import RandomState
 from numpy.typing import ArrayLike
 
@@ -18,7 +19,9 @@ from ciflow.inputs.domains import Domain, whole
 from ciflow.inputs.recipe import (
     Recipe,
     integers,
+    signed,
     typical,
+    uniform,
 )
 from ciflow.inputs.shapes import CallSpec, Drawing, Parts
 from ciflow.numerics.bounds import BoundInputs, Error, no_error
@@ -26,16 +29,20 @@ from ciflow.numerics.calls import Call, Layout
 from ciflow.numerics.lazy import torch
 from ciflow.numerics.precision import Precision
 from ciflow.numerics.tensors import Doubles, Shape, Tensor
-from ciflow.spec.dtypes import FLOATS, INTEGERS, DType
+from ciflow.spec.dtypes import INTEGERS, USUAL_FLOATS, DType
 from ciflow.spec.ops import ListedCase, Op
 from ciflow.spec.units import Depth
 
-FLOAT = tuple(FLOATS)
+FLOAT = (*USUAL_FLOATS, DType.F64)
 INTEGER = tuple(INTEGERS)
-SIGNED = (*FLOAT, DType.I32)
+SIGNED = (*FLOAT, DType.I32, DType.I8, DType.I64)
 NUMBER = FLOAT + INTEGER
 BITS = (*INTEGER, DType.BOOL)
 PLAIN = FLOAT + BITS
+STORED = (*PLAIN, DType.F8_E4M3, DType.F8_E5M2)
+"""PyTorch moves and casts fp8, and computes nothing in it."""
+ENCODED = (DType.Q8_0, DType.Q4_K)
+"""The block formats that can hold any values, and not only weights."""
 
 _VIEWS = (Layout.TRANSPOSED, Layout.STRIDED, Layout.OFFSET, Layout.CHANNELS_LAST, Layout.EXPANDED)
 
@@ -62,6 +69,10 @@ class OpRecord(Op, ABC):
     centres: bool = False
     """It takes off a mean."""
     differentiable: bool = True
+    derives_gradients: bool = True
+    """Whether numerics/derived can follow its backward pass."""
+    lacks_gradient: Callable[[CallSpec], bool] = lambda spec: False
+    """Where PyTorch has none."""
     no_backward: tuple[str, ...] = ()
     """The cases whose gradient is all rounding error."""
     fuzzes_nonfinite: bool = False
@@ -69,6 +80,16 @@ class OpRecord(Op, ABC):
     has_in_place: bool = False
     most_room: float = math.inf
     """The most elements that a fuzzed input aims at."""
+    promotes: bool = False
+    """Its inputs may differ in dtype."""
+    signs_zeros: bool = False
+    """IEEE 754 settles the sign of a result that is zero."""
+    # The rest name sides that `draw` chooses.
+    width_side: str = "side 0"
+    row_side: str | None = None
+    """The first of the result, if each of its rows is a problem of its own."""
+    serial_sides: tuple[str, ...] = ()
+    """Most WGSL kernels walk them in one thread, which a driver stops if it runs for long."""
 
     @abstractmethod
     def recipes(self, dtype: DType) -> Iterable[Recipe]:
@@ -77,6 +98,15 @@ class OpRecord(Op, ABC):
     @abstractmethod
     def draw(self, d: Drawing) -> Parts:
         """A call for the fuzzer, which must be valid whatever the choices are."""
+
+    @property
+    def short_sides(self) -> Sequence[str]:
+        """Those that would cost too much at 2^16."""
+        return ()
+
+    def real_calls(self) -> Iterable[tuple[str, Parts]] | None:
+        """Those of real models, by name. By default, their widths make its rows."""
+        return None
 
     def domain(self, spec: CallSpec, position: int) -> Domain:
         return whole(spec.dtypes[position])
@@ -101,39 +131,38 @@ class OpRecord(Op, ABC):
         """Whether the fuzzer may give it one tensor twice."""
         return False
 
+    def has_gradients(self, dtype: DType) -> bool:
+        has_inputs = any(map(self.takes_gradient, range(len(self.operands))))
+        return self.differentiable and dtype in FLOAT and not self.in_place and has_inputs
+
     def for_backward(self, case: Recipe) -> Recipe | None:
         is_plain = not _EXTREME.search(case.name) and (not case.ordered or _PATTERNS.search(case.name))
-        is_fit = (is_plain or case.layouts) and case.depth is Depth.SMOKE and not case.nonfinite
+        is_fit = (is_plain or case.layouts or case.is_varied) and case.depth is Depth.SMOKE
+        is_fit = is_fit and not (case.nonfinite or case.forward_only)
         return case if is_fit and case.name not in self.no_backward else None
 
-    def all_recipes(self, dtype: DType) -> dict[str, Recipe]:
-        """By name, and a later one hides an earlier. So a release can add cases beside any [[case]]."""
-        listed = filter(None, (self.listed(case, dtype) for case in self.cases))
-        found = {case.name: case for case in (*self.recipes(dtype), *listed)}
-        if self.differentiable and dtype in FLOATS and not self.in_place:
-            for case in filter(None, map(self.for_backward, list(found.values()))):
-                for position in filter(self.takes_gradient, range(len(case.draws))):
-                    name = f"{case.name}-grad-{position}"
-                    found[name] = replace(case, name=name, gradient=position)
-        return found
-
     def listed(self, case: ListedCase, dtype: DType) -> Recipe | None:
-        """With ordinary values. In a block format, it exists only if its rows fill whole blocks."""
-        dtypes = [self.operand_dtype(dtype, position) for position in range(len(case.shapes))]
-        stored = zip(dtypes if self.weights else [dtype], case.shapes, strict=True)
-        if any((shape or (1,))[-1] % one.block_size for one, shape in stored):
+        """With ordinary values."""
+        if not self.has_case(case, dtype):
             return None
-        spec = CallSpec(dtype, case.shapes, dtypes, case.attrs, (), False)
+        dtypes = [self.operand_dtype(dtype, position) for position in range(len(case.shapes))]
+        return self.of_spec(case.name, CallSpec(dtype, case.shapes, dtypes, case.attrs, (), False))
 
+    def of_spec(self, name: str, spec: CallSpec) -> Recipe:
         def draw(n: int, rng: RandomState) -> ArrayLike:
-            if self.is_index(n):
-                return integers(case.shapes[n], 0, int(self.domain(spec, n).high))(rng)
-            return typical(dtypes[n])(case.shapes[n])(rng)
+            shape, domain = spec.shapes[n], self.domain(spec, n)
+            if self.is_index(n) or (spec.dtypes[n] in INTEGERS and domain.high < 100):
+                return integers(shape, max(0, int(domain.low)), int(domain.high))(rng)
+            if domain.high < 4 and not domain.zero:  # factors of a long product
+                return signed(uniform(shape, domain.least, domain.high))(rng)
+            values = typical(spec.dtypes[n])(shape)(rng)
+            return np.rint(values) if self.result is DType.BOOL else values  # so that some are equal
 
         return Recipe(
-            name=case.name,
-            draws=[partial(draw, position) for position in range(len(dtypes))],
-            attrs=case.attrs,
+            name=name,
+            draws=[partial(draw, position) for position in range(len(spec.shapes))],
+            attrs=spec.attrs,
+            forward_only=self.lacks_gradient(spec),
             adjust=lambda inputs: self.inputs_within(spec, [x.values().reshape(-1) for x in inputs]),
         )
 
@@ -145,9 +174,18 @@ class OpRecord(Op, ABC):
         ]
         return self.fit(spec, inputs)
 
-    def call_spec(self, c: Choices, dtype: DType, room: int, longest: int | None = None) -> CallSpec:
+    def call_spec(
+        self,
+        c: Choices,
+        dtype: DType,
+        room: int,
+        longest: int = 0,
+        deep: bool = True,
+        rank: int | None = None,
+    ) -> CallSpec:
+        """The arguments are those of a `Drawing`."""
         room = int(min(room, self.most_room))
-        shapes, attrs = self.draw(Drawing(c, dtype, room, longest or room))
+        shapes, attrs = self.draw(Drawing(c, dtype, room, longest or room, deep, rank))
         dtypes = [
             DType.BOOL if self.may_be_bool(n) and c.chance("bool mask", 0.5) else self.operand_dtype(dtype, n)
             for n in range(len(shapes))
@@ -155,15 +193,15 @@ class OpRecord(Op, ABC):
         twice = self.takes_itself and c.chance("twice", 0.1)
         layouts: tuple[Layout, ...] = ()
         if c.chance("views", 0.4):
-            layouts = tuple(self._layout(c, n, shape, dtypes[n]) for n, shape in enumerate(shapes))
+            layouts = tuple(self._layout(c, n, shape, dtypes[n], deep) for n, shape in enumerate(shapes))
         if twice:
             shapes, layouts = [shapes[0]] * 2, layouts[:1] * 2
         return CallSpec(dtype, shapes, dtypes, {**self.attrs, **attrs}, layouts, twice)
 
-    def _layout(self, c: Choices, position: int, shape: Shape, dtype: DType) -> Layout:
+    def _layout(self, c: Choices, position: int, shape: Shape, dtype: DType, deep: bool) -> Layout:
         if dtype.block or not c.chance(f"view {position}", 0.7):
             return Layout.CONTIGUOUS
-        layout = c.one_of(f"layout {position}", *_VIEWS)
+        layout = c.one_of(f"layout {position}", *_VIEWS, *[Layout.GAPS, Layout.PERMUTED] * deep)
         # PyTorch refuses to write to an expanded tensor, and some ops' indices must differ.
         repeats = bool(shape) and not (self.in_place and position == 0) and not self.is_index(position)
         return Layout.CONTIGUOUS if layout is Layout.EXPANDED and not repeats else layout

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -51,7 +51,7 @@ from ciflow.numerics.calls import Call
 from ciflow.numerics.lazy import torch
 from ciflow.numerics.rows import dims_of, exponentials, moments, stored_logarithm
 from ciflow.numerics.tensors import Shape
-from ciflow.ops.record import NUMBER, OpRecord
+from ciflow.ops.record import FLOAT, NUMBER, OpRecord
 from ciflow.spec.dtypes import FLOATS, INTEGERS, DType
 from ciflow.spec.ops import REQUIRED, Family
 
@@ -68,6 +68,7 @@ class _Reduction(OpRecord):
     ordinary: Drawer | None = None
     limit: Callable[[CallSpec, int], Domain] = lambda spec, terms: modest(spec, 0)
     """Its domain, given how many numbers meet in one result."""
+    row_side: str | None = "side 1"
     shortest_row: int = 1
     one_dim: bool = False
     takes_no_dim: bool = True
@@ -127,6 +128,8 @@ class _Reduction(OpRecord):
             dim, axes = None, list(range(len(shape)))
         elif not self.one_dim and c.chance("several", 0.2):
             dim = axes = sorted({*axes, *(c.up_to(f"dim {n}", len(shape) - 1) for n in (2, 3))})
+            if d.deep and c.made["dim negative"]:
+                dim = [axis - len(shape) for axis in reversed(axes)]
         attrs: dict[str, Any] = {"dim": dim}
         if "keepdim" in self.attrs:
             attrs["keepdim"] = c.chance("keepdim", 0.4)
@@ -172,7 +175,7 @@ def _sums(dtype: DType, past_f16: Sequence[float] = ()) -> Iterator[Recipe]:
         yield recipe("past-f16", past_f16, dim=0)
 
 
-def _extrema(dtype: DType, largest: bool) -> Iterator[Recipe]:
+def extreme_rows(dtype: DType, largest: bool) -> Iterator[Recipe]:
     best, rest = (5, 2) if largest else (2, 5)
     yield recipe("lone-winners", _one_each(1027, best, rest), dim=-1)
     ties = np.full(300, float(not largest))
@@ -183,7 +186,7 @@ def _extrema(dtype: DType, largest: bool) -> Iterator[Recipe]:
     yield recipe("constant", np.full((2, 67), 3), dim=1)
     # These show a search that starts from 0, or from a number that is merely large.
     yield recipe("positive", integers((3, 65), 5, 120), dim=1)
-    if dtype is not DType.U32:
+    if not dtype.is_unsigned:
         yield recipe("negative", integers((3, 65), -120, -5), dim=1)
     values = sorted(extremes(dtype))
     yield recipe("extremes", [values[:2], values[1::-1], values[-2:], values[:-3:-1], values[:1] * 2], dim=1)
@@ -198,6 +201,10 @@ def _extrema(dtype: DType, largest: bool) -> Iterator[Recipe]:
 
 def _spreads(dtype: DType, rooted: bool) -> Iterator[Recipe]:
     yield nonfinite(recipe("one-element", normal((3, 1)), dim=1))
+    if dtype is not DType.F16:  # the result is finite in f32, and the sum of the squares is not
+        yield replace(
+            recipe("past-squares", normal((3, 65), 1e19 if rooted else 5e18), dim=1), torch_only=True
+        )
     yield recipe("biased", normal((4, 7)), dim=1, correction=0)
     yield recipe("correction-2", normal((4, 7)), dim=1, correction=2)
     yield recipe("lone-terms", _one_each(1027, 64), dim=-1)
@@ -253,7 +260,7 @@ def _deciders(dtype: DType, decides: bool) -> Iterator[Recipe]:
     yield recipe("every", np.full((2, 256), decides), dim=-1)  # counted in a byte, these wrap to 0
 
 
-def _summable(spec: CallSpec, terms: int) -> Domain:
+def summable(spec: CallSpec, terms: int) -> Domain:
     if spec.dtype in INTEGERS:
         return Domain(math.ceil(whole(spec.dtype).low / terms), whole(spec.dtype).high // terms)
     return modest(spec, 0, lambda most: most / terms)
@@ -306,7 +313,9 @@ def _decider(name: str, decides: bool) -> _Reduction:
     return _Reduction(name, dtypes=(DType.BOOL,), special_cases=cases, ordinary=rare, shortest_row=0)
 
 
-_sum = partial(_Reduction, dtypes=NUMBER, limit=_summable, shortest_row=0, fuzzes_nonfinite=True)
+# PyTorch widens the sum of bytes, which is then a cast and a sum.
+_WIDE = (*FLOAT, DType.I32, DType.U32, DType.I64)
+_sum = partial(_Reduction, dtypes=_WIDE, limit=summable, shortest_row=0, fuzzes_nonfinite=True)
 _extremum = partial(
     _Reduction, dtypes=NUMBER, limit=lambda spec, terms: whole(spec.dtype), exact=True, fuzzes_nonfinite=True
 )
@@ -349,11 +358,12 @@ ENTRIES = [
         one_dim=True,
         takes_no_dim=False,
         error=_prod_error,
+        derives_gradients=False,
     ),
-    _extremum("amax", special_cases=partial(_extrema, largest=True)),
-    _extremum("amin", special_cases=partial(_extrema, largest=False)),
-    _place("argmax", special_cases=partial(_extrema, largest=True)),
-    _place("argmin", special_cases=partial(_extrema, largest=False)),
+    _extremum("amax", special_cases=partial(extreme_rows, largest=True)),
+    _extremum("amin", special_cases=partial(extreme_rows, largest=False)),
+    _place("argmax", special_cases=partial(extreme_rows, largest=True)),
+    _place("argmin", special_cases=partial(extreme_rows, largest=False)),
     _spread("var", special_cases=partial(_spreads, rooted=False), error=_var_error),
     _spread("std", special_cases=partial(_spreads, rooted=True), error=_std_error, no_backward=("size-2",)),
     _Reduction(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ciflow.inputs.choices import Choices
@@ -54,9 +54,15 @@ def _clamp(dtype: DType) -> Iterator[Recipe]:
     yield recipe("crossed", usual((65,)), min=high, max=low)
     yield recipe("extremes-min", extremes(dtype), min=low)
     yield recipe("extremes-max", extremes(dtype), max=high)
+    if dtype is DType.F32:  # a cache's key may hold only some digits of a bound
+        yield (first := recipe("min-0", usual((65,)), min=0.0))
+        yield replace(recipe("min-near-0", usual((65,)), min=2.0**-24), after=first)
+    if dtype not in FLOATS:
+        for name, ends in {"min": {"min": 0.1}, "both": {"min": -20, "max": 50.5}}.items():
+            yield replace(recipe(f"outward-mixed-{name}", usual((65,)), **ends), mixed=True, torch_only=True)
     if dtype is DType.I32:
         yield recipe("past-f32", extremes(dtype), min=-(2**24) - 3, max=2**24 + 3)
-    else:
+    elif dtype in FLOATS:
         yield nonfinite(recipe("nonfinite", [NAN, INF, -INF, 0] * 9, min=low, max=high))
 
 
@@ -65,7 +71,7 @@ def _masked_fill(dtype: DType) -> Iterator[Recipe]:
     yield recipe("extremes", [extremes(dtype)] * 2, [[1], [0]], value=0)
     if dtype is DType.I32:
         yield recipe("past-f32", [1, 2], [1, 0], value=2**24 + 1)
-    else:
+    elif dtype in FLOATS:
         yield nonfinite(recipe("minus-infinity", [1, 2], [1, 0], value=-INF))
         yield nonfinite(recipe("nonfinite", [[NAN, INF, -INF, 1]] * 2, [[1], [0]], value=2))
 
@@ -86,7 +92,14 @@ class _Selection(Elementwise):
 
 
 ENTRIES = [
-    _Selection("where", dtypes=PLAIN, operands=("condition", "input", "other"), special_cases=_where),
+    _Selection(
+        "where",
+        dtypes=PLAIN,
+        operands=("condition", "input", "other"),
+        special_cases=_where,
+        promotes=True,
+        signs_zeros=True,
+    ),
     _Selection(
         "clamp",
         dtypes=SIGNED,

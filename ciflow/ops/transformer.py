@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ciflow.inputs.domains import Domain, modest
+from ciflow.inputs.real_models import CACHED_TOKENS, PROMPT_TOKENS, TRANSFORMERS
 from ciflow.inputs.recipe import (
     INF,
     PAST_WORKGROUPS,
@@ -82,6 +84,16 @@ class _Attention(OpRecord):
         yield bulk(_heads("long", 256, 1024, depth=64, batch=(1, 2)))
         yield bulk(_heads("many-heads", 2, 3, depth=4, batch=(PAST_WORKGROUPS, 1)))
         yield from views(_heads("view", 5, 7))
+
+    def real_calls(self) -> Iterator[tuple[str, Parts]]:
+        """Two heads of keys, each with its share of the queries' heads."""
+        for name, model in TRANSFORMERS.items():
+            sharing, cached = model.heads // model.key_heads, model.tokens or CACHED_TOKENS
+            prompt = min(model.tokens, 197) or PROMPT_TOKENS
+            for step, queries, keys in (("decode", 1, cached), ("prefill", prompt, prompt)):
+                shapes = [(1, 2 * sharing, queries, model.depth), *[(1, 2, keys, model.depth)] * 2]
+                attrs = {"enable_gqa": sharing > 1, "is_causal": queries > 1 and not model.tokens}
+                yield f"{name}-{step}", (shapes, attrs)
 
     def draw(self, d: Drawing) -> Parts:
         c = d.c
@@ -170,6 +182,11 @@ class _Rope(OpRecord):
         yield bulk(_turns("past-dispatch", (129, 256, 128)))
         yield from views(_turns("view", (2, 6, 8)))
 
+    def real_calls(self) -> Iterator[tuple[str, Parts]]:
+        for (name, model), tokens in itertools.product(TRANSFORMERS.items(), (1, PROMPT_TOKENS)):
+            shapes = [(1, model.heads, tokens, model.depth), *[(tokens, model.depth // 2)] * 2]
+            yield f"{name}-{'prefill' if tokens > 1 else 'decode'}", (shapes, {})
+
     def draw(self, d: Drawing) -> Parts:
         *outer, positions, pairs = d.shape("side", 2, 4, d.room // 2)
         table = (positions, pairs)
@@ -205,6 +222,7 @@ ENTRIES = [
         operands=("query", "key", "value", "attn_mask?"),
         attrs={"dropout_p": 0.0, "is_causal": False, "scale": None, "enable_gqa": False},
         error=_attention_error,
+        serial_sides=("depth", "keys"),
         most_room=PRODUCT_ROOM,
     ),
     _Rope(

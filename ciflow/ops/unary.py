@@ -39,8 +39,8 @@ from ciflow.numerics.lazy import torch
 from ciflow.numerics.precision import Precision
 from ciflow.numerics.tensors import Tensor
 from ciflow.ops.elementwise import Elementwise, shaped
-from ciflow.ops.record import BITS, FLOAT, SIGNED
-from ciflow.spec.dtypes import BLOCKS, FLOATS, INTEGERS, DType, FloatFormat
+from ciflow.ops.record import BITS, ENCODED, FLOAT, SIGNED
+from ciflow.spec.dtypes import FLOATS, INTEGERS, DType, FloatFormat
 from ciflow.spec.ops import Family
 
 
@@ -198,42 +198,48 @@ _hyperbolic = partial(
 _sine = partial(Unary, wgsl_error=wgsl.sine, beyond_spec=wgsl.past_pi)
 
 ENTRIES = [
-    Unary("abs neg", dtypes=SIGNED + BLOCKS, exact=True, has_in_place=True),
+    Unary("abs neg", dtypes=SIGNED + ENCODED, exact=True, has_in_place=True, signs_zeros=True),
     Unary("sign", dtypes=SIGNED, exact=True),
-    Unary("floor ceil trunc", exact=True),
+    Unary("floor ceil trunc", exact=True, signs_zeros=True),
     Unary("frac", error=no_error),
     _Round(
         "round",
         attrs={"decimals": 0},
         others={"decimals": (1, -1, 2)},
         special_cases=_decimals,
+        signs_zeros=True,
         error=no_error,
     ),
     Unary(
         "square",
-        dtypes=SIGNED + BLOCKS,
+        dtypes=SIGNED + ENCODED,
         span=_within_of_zero(lambda edges: math.sqrt(edges.largest) * 0.99),
         most=lambda dtype: 46_340 if dtype in INTEGERS else None,
         special_cases=lambda dtype: [recipe("extremes", [0, 4097, -46_340, 46_339])] * (dtype in INTEGERS),
         has_in_place=True,
     ),
-    _positive("sqrt", span=lambda edges: (0, edges.largest)),
+    _positive("sqrt", signs_zeros=True, span=lambda edges: (0, edges.largest)),
     _positive("rsqrt"),
     Unary("reciprocal", span=_within_of_zero(lambda edges: 1 / edges.smallest_normal), pole_at_zero=True),
     _exponential(
         "exp",
-        dtypes=FLOAT + BLOCKS,
+        dtypes=FLOAT + ENCODED,
         most=lambda dtype: 60,
         special_cases=lambda dtype: [recipe("large", uniform((512,), -1000, 80))] * bool(dtype.block),
         has_in_place=True,
     ),
-    _exponential("expm1"),
+    _exponential("expm1", signs_zeros=True),
     Unary("exp2", span=lambda edges: (-edges.largest, _log_top(edges) / math.log(2))),
     _positive("log log2 log10", wgsl_error=wgsl.log),
-    Unary("log1p", span=lambda edges: (edges.eps / 2 - 1, edges.largest), clear_of_poles=(-0.95, None)),
+    Unary(
+        "log1p",
+        signs_zeros=True,
+        span=lambda edges: (edges.eps / 2 - 1, edges.largest),
+        clear_of_poles=(-0.95, None),
+    ),
     # The polynomial that PyTorch's vectorized kernels and most GPU libraries use has an absolute error.
     Unary("erf", error=conditioning_and(lambda problem: 2 * INPUT_ROUNDINGS * problem.eps)),
-    _sine("sin", error=lambda problem: _wave(problem, problem.x.cos())),
+    _sine("sin", signs_zeros=True, error=lambda problem: _wave(problem, problem.x.cos())),
     _sine("cos", error=lambda problem: _wave(problem, problem.x.sin())),
     _Tan(
         "tan",
@@ -243,11 +249,15 @@ ENTRIES = [
         beyond_spec=wgsl.past_pi,
     ),
     Unary("asin acos", span=lambda edges: (-1, 1), clear_of_poles=(-0.95, 0.95), wgsl_error=wgsl.asin),
-    Unary("atan", wgsl_error=wgsl.atan),
+    Unary("atan", signs_zeros=True, wgsl_error=wgsl.atan),
     _hyperbolic("sinh", wgsl_error=lambda problem: 3 * problem.eps * problem.x.cosh()),
     _hyperbolic("cosh"),
     Unary(
-        "tanh", dtypes=FLOAT + BLOCKS, wgsl_error=wgsl.tanh, beyond_spec=wgsl.exp_overflows, has_in_place=True
+        "tanh",
+        dtypes=FLOAT + ENCODED,
+        wgsl_error=wgsl.tanh,
+        beyond_spec=wgsl.exp_overflows,
+        has_in_place=True,
     ),
     Unary("asinh", wgsl_error=wgsl.log, beyond_spec=wgsl.square_overflows),
     Unary(

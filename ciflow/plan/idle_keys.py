@@ -33,6 +33,19 @@ def idle_keys(matrix: Matrix, jobs: Sequence[Job]) -> Iterator[Mistake]:
         suite = matrix.suites[name]
         yield from _warnings(("suites", name), suite, _of_suite(suite, own))
         yield from (replace(found, at=("suites", name, *found.at)) for found in idle_dtypes(suite))
+    yield from _untested([suite for suite in matrix.suites.values() if isinstance(suite, OpsSuite)])
+
+
+def _untested(suites: Sequence[OpsSuite]) -> Iterator[Mistake]:
+    units = {unit for suite in suites for unit in suite.units() or ()}
+    for op in suites[0].known_ops.values() if suites else ():
+        dtypes = [dtype for dtype in op.dtypes if f"{op.name}/{dtype}" in units]
+        if not dtypes and not op.family and not any(suite.fixtures for suite in suites):
+            yield Mistake(("ops", op.name), f"no suite tests {op.name}", "name it in a suite's `ops`")
+        for case in op.cases:
+            if not any(op.has_case(case, dtype) for dtype in dtypes):
+                why = "its rows fill no whole blocks" if dtypes else f"no suite tests {op.name}"
+                yield Mistake(("case",), f"the case {case.name} never runs: {why}")
 
 
 def _other_pythons(matrix: Matrix, job: Job) -> Iterator[Mistake]:

@@ -90,12 +90,17 @@ class Runner(Generic[Case]):
         """A result for each, with no retry."""
         unprepared: deque[tuple[Case, CaseResult]] = deque()
         upcoming, is_spent = iter(cases), False
+        crash: str | None = None
 
         def prepared() -> Iterator[Prepared[Case, Any]]:
             nonlocal is_spent
             for case in upcoming:
                 call = case.call()
                 if isinstance(task := self._prepare(case, call), Prepared):
+                    if case.after and isinstance(
+                        first := self._prepare(case.after, case.after.call()), Prepared
+                    ):
+                        yield replace(first, answer=None)
                     yield task
                 else:
                     unprepared.append((case, _line(case, call, task)))
@@ -108,7 +113,10 @@ class Runner(Generic[Case]):
             for task, outcome in self.supervisor.run(batched(prepared(), sizer)):
                 while unprepared:
                     yield unprepared.popleft()
-                yield task.case, self._result(task, outcome)
+                crash = outcome.crash if isinstance(outcome, Retried) else crash
+                if task.answer is not None:  # or it only ran before the next
+                    yield task.case, self._result(task, outcome, crash)
+                    crash = None
                 del task, outcome  # a large case must not stay in memory while the next one runs
             while unprepared:
                 yield unprepared.popleft()
@@ -152,12 +160,12 @@ class Runner(Generic[Case]):
             return NotComputed(Status.SKIP, rule.reason, BY_RULE)
         return self._checker.prepare(case, call, winner(self._rules.tolerance, facts))
 
-    def _result(self, task: Prepared[Case, Any], outcome: Outcome) -> CaseResult:
+    def _result(self, task: Prepared[Case, Any], outcome: Outcome, crash: str | None) -> CaseResult:
         result = self._checker.compare(task, outcome, _line(task.case, task.call, outcome))
         if result.status in FAILED:
             return replace(result, repro=self._options.repro(result.case))
-        if result.status is Status.PASS and isinstance(outcome, Retried):
-            return replace(result, status=Status.FLAKY, reason=outcome.crash)
+        if result.status is Status.PASS and crash:
+            return replace(result, status=Status.FLAKY, reason=crash)
         return result
 
 

@@ -29,6 +29,8 @@ class ShardOptions:
     repro_flags: Sequence[str] = ()
     """What follows `ciflow repro CASE` to repeat a case of this job."""
     fuzzing: Fuzzing | None = None
+    after: str | None = None
+    """A case to run before the one that is repeated."""
 
     def repro(self, case: str) -> str:
         """The command that repeats a case."""

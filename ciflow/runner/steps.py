@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Protocol, Self, TypeVar
 
 from ciflow.numerics.calls import Call, NotComputed, Outcome, Task
 from ciflow.spec.dtypes import DType
@@ -21,6 +21,10 @@ class Listed(Protocol):
 
     @property
     def dtype(self) -> DType: ...
+
+    @property
+    def after(self) -> Self | None:
+        """A case that runs just before, and is not judged."""
 
     def call(self) -> Call: ...
 

@@ -11,12 +11,18 @@ from ciflow.spec.ops import REQUIRED, Op
 _CHOICES = {
     "approximate": ("none", "tanh"),
     "rounding_mode": (None, "floor", "trunc"),
-    "mode": ("constant", "reflect", "replicate", "circular"),
+    "mode": (
+        *("constant", "reflect", "replicate", "circular"),
+        *("nearest", "nearest-exact", "linear", "bilinear", "bicubic"),
+    ),
+    "reduction": ("mean", "sum", "none"),
+    "align_corners": (None, False, True),
+    "sorted": (True,),
     "dropout_p": (0,),
 }
 _REALS = ("value", "min", "max")
-_LISTS = ("dims", "size", "pad", "normalized_shape")
-_ONE_OR_MORE = ("dim", "kernel_size", "stride", "padding", "dilation", "output_size")
+_LISTS = ("dims", "size", "pad", "normalized_shape", "repeats", "shifts")
+_ONE_OR_MORE = ("dim", "kernel_size", "stride", "padding", "dilation", "output_size", "output_padding")
 
 
 def checked_attrs(op: Op, given: Mapping[str, Any]) -> dict[str, Any]:

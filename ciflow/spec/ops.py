@@ -7,7 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ciflow.spec.dtypes import DTYPES, FLOATS, DType
+from ciflow.spec.dtypes import DTYPES, USUAL_FLOATS, DType
 from ciflow.spec.errors import BadInput
 
 SIGNATURES = Path(__file__).with_name("signatures.json")
@@ -29,6 +29,12 @@ class Family(StrEnum):
     INDEXING = "indexing"
     QUANTIZATION = "quantization"
     INPLACE = "inplace"
+    LOSS = "loss"
+    SORTING = "sorting"
+    SCATTERING = "scattering"
+    PRODUCTS = "products"
+    RESAMPLING = "resampling"
+    LAYERS = "layers"
 
 
 REQUIRED: Any = ...
@@ -47,15 +53,15 @@ class ListedCase(NamedTuple):
 class Op:
     """`operands` names the tensor arguments: "bias?" is optional and "tensors*" repeats.
 
-    An operand named `index` holds i32, one named `condition` or `mask` holds bool, and `attn_mask` may.
-    An attribute named `dtype` gives that of the result.
+    An operand named `index` or `target` holds i32, one named `condition` or `mask` holds bool, and
+    `attn_mask` may. An attribute named `dtype` gives that of the result.
     """
 
     name: str
     _: KW_ONLY
     family: Family | None = None
     """None for an op of the user's."""
-    dtypes: tuple[DType, ...] = tuple(FLOATS)
+    dtypes: tuple[DType, ...] = (*USUAL_FLOATS, DType.F64)
     operands: tuple[str, ...] = ("input",)
     attrs: Mapping[str, Any] = field(default_factory=dict)
     weights: tuple[int, ...] = (0, 1)
@@ -63,8 +69,12 @@ class Op:
     result: DType | None = None
     """Its dtype, if that is not the case's. PyTorch's int64 results, such as indices, count as i32."""
     results: int | None = 1
-    """How many there are; None if only the reference knows, as it then does their dtypes."""
+    """How many there are. A second holds indices. None if only the reference knows them."""
+    constants: tuple[int, ...] = ()
+    """The float inputs that have no gradient, such as running statistics."""
     elementwise: bool = False
+    ranks: bool = False
+    """Its last result holds indices in order of value. Unless it is `stable`, equals come in any order."""
     only_moves: bool = False
     """It copies elements, which a library may do with no kernel."""
     may_return_view: bool = False
@@ -84,13 +94,17 @@ class Op:
 
     def is_index(self, position: int) -> bool:
         """Whether PyTorch takes it as int64."""
-        return self.operand(position) == "index"
+        return self.operand(position) in ("index", "target")
 
     def may_be_bool(self, position: int) -> bool:
         return self.operand(position) == "attn_mask"
 
     def takes_gradient(self, position: int) -> bool:
-        return not self.fixed_dtype(position) and not self.may_be_bool(position)
+        return not (self.is_constant(position) or self.may_be_bool(position))
+
+    def is_constant(self, position: int) -> bool:
+        """Whether PyTorch would refuse it if it required a gradient."""
+        return bool(self.fixed_dtype(position)) or position in self.constants
 
     def fixed_dtype(self, position: int) -> DType | None:
         """That of an input which does not take the case's."""
@@ -103,7 +117,9 @@ class Op:
         is_widened = dtype.block and position not in self.weights
         return self.fixed_dtype(position) or (DType.F32 if is_widened else dtype)
 
-    def result_dtype(self, dtype: DType, attrs: Mapping[str, Any]) -> DType:
+    def result_dtype(self, dtype: DType, attrs: Mapping[str, Any], number: int = 0) -> DType:
+        if number:
+            return DType.I32
         if "dtype" in self.attrs:
             return DTYPES.parse(attrs["dtype"])
         return self.result or (DType.F32 if dtype.block and self.weights else dtype)
@@ -111,6 +127,12 @@ class Op:
     def check_shapes(self, shapes: Sequence[Sequence[int]]) -> None:
         if not self.takes(len(shapes)):
             raise BadInput(f"{self.name} takes {', '.join(self.operands)}, and {len(shapes)} are given")
+
+    def has_case(self, case: ListedCase, dtype: DType) -> bool:
+        """In a block format, it exists only if its rows fill whole blocks."""
+        dtypes = [self.operand_dtype(dtype, position) for position in range(len(case.shapes))]
+        stored = zip(dtypes if self.weights else [dtype], case.shapes, strict=True)
+        return not any((shape or (1,))[-1] % one.block_size for one, shape in stored)
 
     def takes(self, count: int) -> bool:
         least = sum(not name.endswith("?") for name in self.operands)

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ciflow.spec.dtypes import FLOATS, INTEGERS, DType
+from ciflow.spec.dtypes import INTEGERS, USUAL_FLOATS, DType
 from ciflow.spec.ops import Op
 from ciflow.spec.shapes import Dimension, NamedShape, Sizes, solve
 
@@ -53,13 +53,13 @@ class OwnOp(Op):
         return self.inputs[position].dtype
 
     def is_index(self, position: int) -> bool:
-        return self.inputs[position].dtype in INTEGERS
+        return self.inputs[position].dtype in (DType.I32, DType.U32)
 
     def may_be_bool(self, position: int) -> bool:
         return False
 
-    def takes_gradient(self, position: int) -> bool:
-        return self.inputs[position].dtype in (None, *FLOATS)
+    def is_constant(self, position: int) -> bool:
+        return self.inputs[position].dtype not in (None, *USUAL_FLOATS)
 
     def check_shapes(self, shapes: Sequence[Sequence[int]]) -> None:
         super().check_shapes(shapes)

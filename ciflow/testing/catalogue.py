@@ -67,6 +67,8 @@ class Case:
             )
         library = ModuleType(USERS_MODULE)
         vars(library)["run"] = run
+        if first := self._case.after:
+            Case(first)._trial(library, device)[0].run()
         trial, expected = self._trial(library, device)
         trial.run()
         synchronize(torch.device(device))

@@ -7,7 +7,7 @@ from typing import Any
 from ciflow.matrix.fields import Context
 from ciflow.matrix.op_table import OpTable
 from ciflow.matrix.validation import check_table
-from ciflow.spec.dtypes import FLOATS
+from ciflow.spec.dtypes import USUAL_FLOATS
 from ciflow.spec.errors import BadInput
 from ciflow.spec.own_ops import OwnOp
 
@@ -22,7 +22,7 @@ def define_op(
 ) -> OwnOp:
     """An op for `cases` and `op_cases`, in every float dtype. The arguments are the keys of [ops.NAME]."""
     keys = {"inputs": dict(inputs), "attrs": dict(attrs or {}), "sizes": dict(sizes or {})}
-    raw = {"reference": "given:here", "dtypes": list(FLOATS), **keys}
+    raw = {"reference": "given:here", "dtypes": list(USUAL_FLOATS), **keys}
     checked = check_table(OpTable, raw, (), Context(folder=Path.cwd(), names={}))
     for mistake in checked.mistakes:
         where = ".".join(map(str, mistake.at))

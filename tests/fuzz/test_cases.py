@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ciflow.cases.fuzzed import fuzzed_case, parse_fuzzed
+from ciflow.cases.fuzzed import Draw, fuzzed_case, parse_fuzzed
 from ciflow.cases.oracle import expect, expect_each
 from ciflow.cases.shrunk import parse_shrunk, shrunk_case
 from ciflow.numerics.calls import Layout
@@ -36,7 +36,10 @@ def call_of(case_id):
 
 
 def calls(op, count, dtype=DType.F32, nonfinite=False):
-    return [fuzzed_case(OPS[op], dtype, 1, number, 4096, nonfinite).call() for number in range(count)]
+    return [
+        fuzzed_case(OPS[op], dtype, Draw(seed=1, room=4096, nonfinite=nonfinite), number).call()
+        for number in range(count)
+    ]
 
 
 def test_recorded_ids_still_give_the_same_inputs():
@@ -48,7 +51,7 @@ def test_recorded_ids_still_give_the_same_inputs():
 def test_every_unit_has_valid_finite_calls_under_any_limit(dtype):
     for op in (op for op in OPS.values() if dtype in op.dtypes):
         for number, room in enumerate([fewest_elements(dtype), 300, 4096, 4096]):
-            case = fuzzed_case(op, dtype, 2, number, room, nonfinite=False)
+            case = fuzzed_case(op, dtype, Draw(seed=2, room=room), number)
             call = case.call()
             assert call.elements <= room, case.id
             assert np.isfinite(expect(call, WEBGPU).values).all(), case.id
@@ -73,13 +76,15 @@ def test_shapes_attributes_layouts_and_values_all_vary():
 def test_every_attribute_takes_several_values(op):
     drawn = calls(op, 60, OPS[op].dtypes[0])
     fixed = {key for key in OPS[op].attrs if len({str(call.attrs[key]) for call in drawn}) == 1}
-    assert fixed <= {"dropout_p"}
+    assert fixed <= {"dropout_p", "sorted"}
 
 
 @pytest.mark.parametrize("unit", ["gelu/f32", "pow/f16", "where/bf16", "lt/u32", "div/q8_0", "add_/i32"])
 def test_the_oracle_gives_many_cases_what_it_gives_each(unit):
     op, dtype = parse_unit(unit)
-    cases = [fuzzed_case(OPS[op], dtype, 3, number, 512, nonfinite=True) for number in range(40)]
+    cases = [
+        fuzzed_case(OPS[op], dtype, Draw(seed=3, room=512, nonfinite=True), number) for number in range(40)
+    ]
     together = expect_each([case.call() for case in cases], WEBGPU, [case.terms for case in cases])
     for case, joint in zip(cases, together, strict=True):
         alone = case.expected(case.call(), WEBGPU)

@@ -59,7 +59,7 @@ def test_each_shard_fuzzes_after_its_catalogue_with_the_seed_of_the_run(night):
         (0, 4711)
     ] * 2
     lines = verdicts(night)
-    assert {"exp/f32/size-65", "exp/f32/fuzz-4711-0-64n", "tanh/f32/fuzz-4711-0-64n"} <= lines.keys()
+    assert {"exp/f32/size-65", "exp/f32/fuzz-v2-4711-0-64n", "tanh/f32/fuzz-v2-4711-0-64n"} <= lines.keys()
     assert max(line["elements"] for case, line in lines.items() if "/fuzz-" in case) <= 64
     assert not any("/shrunk-" in case for case in lines), "an expected failure is not worth the time"
 

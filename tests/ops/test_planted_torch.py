@@ -36,7 +36,7 @@ def test_the_fault_is_caught(results, name):
         ("returns-input", "returned the memory of input 0"),
         ("in-place-returns-copy", "must change its first input and return it"),
         ("writes-past-the-end", "wrote to the memory around input 0"),
-        ("result-in-double", "wrong dtype: got torch.float64"),
+        ("result-in-double", "wrong dtype: got f64"),
         ("unwritten-tail", "got nan"),
     ],
 )

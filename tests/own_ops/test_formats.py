@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from ciflow.cases.catalogue import Scope, cases_of, find_case
-from ciflow.cases.fuzzed import fuzzed_case
+from ciflow.cases.fuzzed import Draw, fuzzed_case
 from ciflow.libraries.eager import function_for
 from ciflow.numerics.blocks import dequantize
 from ciflow.numerics.precision import Precision
@@ -94,7 +94,7 @@ def test_every_op_that_takes_blocks_passes_on_a_right_kernel(project, block):
         op = known[unit.partition("/")[0]]
         for case in (
             *cases_of(unit, SMOKE, known),
-            *(fuzzed_case(op, dtype, 1, n, 512, False) for n in range(5)),
+            *(fuzzed_case(op, dtype, Draw(seed=1, room=512), n) for n in range(5)),
         ):
             if case.expected(case.call(), Precision(webgpu=False)).is_certain_somewhere:
                 Case(case).check(run)

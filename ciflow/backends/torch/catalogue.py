@@ -7,6 +7,7 @@ from types import ModuleType
 
 import torch
 
+from ciflow.backends.torch import repeated
 from ciflow.backends.torch.adapter import AdapterCall, is_users
 from ciflow.backends.torch.memory import AdapterMonitor, GuardedTensor, stored_shape, to_numpy
 from ciflow.numerics.calls import Call, Computed, Layout, NotComputed, OffDevice, Task
@@ -34,10 +35,18 @@ class CallTrial:
         call = task.call
         self._placed = _place(call, device)
         inputs = [x.tensor for x in self._placed]
-        upstream = call.backward.upstream if call.backward else ()
-        self._upstream = [GuardedTensor(x, Layout.CONTIGUOUS, device, is_index=False) for x in upstream]
-        if call.backward:
-            inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+        self._upstream: list[GuardedTensor] = []
+        if backward := call.backward:
+            self._upstream = [GuardedTensor(x, backward.layout, device, False) for x in backward.upstream]
+            for n, x in enumerate(inputs):
+                inputs[n] = x.detach().requires_grad_(
+                    x.is_floating_point() and not call.signature.is_constant(n)
+                )
+        if call.repeated:
+            self._copies = repeated.copies_for(inputs, call.repeated)
+            inputs = [
+                repeated.repeat(x, self._copies) if n in call.repeated else x for n, x in enumerate(inputs)
+            ]
         attrs = copy.deepcopy(dict(call.attrs)) if call.attrs else {}
         self.given = AdapterCall(call.op, call.dtype.value, attrs, inputs)
         self._inputs = tuple(inputs)
@@ -46,6 +55,9 @@ class CallTrial:
     def run(self) -> None:
         returned = self._run_watched() if is_users(self._library) else self._library.run(self.given)
         self._results = list(returned) if isinstance(returned, list | tuple) else [returned]
+        if self._task.call.repeated:
+            pairs = zip(self._tensors(), self._task.outputs, strict=True)
+            self._results = [repeated.extremes(y, self._copies, spec.shape) for y, spec in pairs]
         if backward := self._task.call.backward:
             results = self._tensors()
             if self._task.call.signature.results and not any(y.requires_grad for y in results):
@@ -59,7 +71,8 @@ class CallTrial:
         results = self._tensors()
         outputs = list(map(_read, results, chain(self._task.outputs, repeat(self._task.output))))
         faults = [output for output in outputs if isinstance(output, str)]
-        faults += _memory_faults(self._task.call, self._placed, results)
+        if not self._task.call.repeated:
+            faults += _memory_faults(self._task.call, self._placed, results)
         changes = [x.changes() for x in self._upstream]
         if any(overrun or (changed and not _may_overwrite(self._task.call)) for changed, overrun in changes):
             faults.append("the backward pass changed the gradient that it was given")

@@ -16,10 +16,14 @@ from ciflow.spec.dtypes import DType
 _GUARD = 64
 """Elements on each side. A multiple of every vector width, so that a contiguous input stays aligned."""
 _ODD_OFFSET = 997
+_GAP = 3
 
-# A NaN in every float type, so that a stray read shows in the result; for bool, true.
-_POISON = {1: 1, 2: 0x7FA5, 4: 0x7FA57FA5, 8: 0x7FA57FA5}
-_CARRIERS = {torch.bfloat16: torch.uint16, torch.bool: torch.uint8}
+# A NaN in every float type of 16 bits or more, so that a stray read shows in the result; for bool, true.
+_POISON = {1: 1, 2: 0x7FA5, 4: 0x7FA57FA5, 8: 0x7FF57FA57FA57FA5}
+_CARRIERS = {
+    torch.bfloat16: torch.uint16,
+    **dict.fromkeys([torch.bool, torch.float8_e4m3fn, torch.float8_e5m2], torch.uint8),
+}
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -74,7 +78,7 @@ def stored_shape(dtype: DType, shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
-    """A flat copy in main memory; bf16 as its bits, and bool as bytes."""
+    """A flat copy in main memory; bf16 and fp8 as their bits, and bool as bytes."""
     host = tensor.detach().cpu()
     return host.resolve_neg().view(_CARRIERS.get(host.dtype, host.dtype)).numpy().flatten()
 
@@ -89,11 +93,13 @@ def _arrangement(shape: tuple[int, ...], layout: Layout) -> tuple[list[int], int
         order[-2:] = order[-2:][::-1]
     elif layout is Layout.CHANNELS_LAST and len(shape) > 2:
         order.append(order.pop(1))
+    elif layout is Layout.PERMUTED:
+        order[-3:-1] = order[-3:-1][::-1]
     strides, step = [0] * len(shape), 2 if layout is Layout.STRIDED else 1
     for axis in reversed(order):
         strides[axis] = step
-        step *= max(1, shape[axis])
-    if layout is Layout.EXPANDED:
+        step *= max(1, shape[axis]) + _GAP * (layout is Layout.GAPS and step == 1)
+    if layout is Layout.EXPANDED and shape:
         strides[0] = 0
     return strides, _ODD_OFFSET if layout is Layout.OFFSET else _GUARD
 

@@ -15,7 +15,7 @@ from ciflow.backends.webgpu.channel import Message
 from ciflow.libraries.kernel import Access, Binding, Buffer, Content, Kernel, LaterOutput, Shader
 from ciflow.numerics.calls import Computed, NotComputed, Outcome, Task
 from ciflow.numerics.tensors import Tensor
-from ciflow.spec.dtypes import FLOATS
+from ciflow.spec.dtypes import USUAL_FLOATS
 from ciflow.spec.results import Status
 
 # Repeated, each is a NaN in f32, f16 and bf16, a large integer, and no bool. They differ, and the output's is
@@ -172,7 +172,7 @@ def _faults(placement: Placement, written: memoryview, outputs: Sequence[Tensor]
 
 
 def _poisoned(output: Tensor) -> Iterator[str]:
-    if output.dtype in FLOATS:
+    if output.dtype in USUAL_FLOATS:
         width, data = output.data.itemsize, output.data.tobytes()
         for poison, fault in _POISON_FOUND:
             if (word := poison * (width // 2)) in data and (

@@ -11,7 +11,6 @@ from ciflow.backends.host import Target
 from ciflow.libraries.kernel import Access, Shader
 from ciflow.libraries.wgsl import KernelList, Listed
 from ciflow.libraries.wgsl.declarations import Declarations, Variable
-from ciflow.libraries.wgsl.expressions import Expression, output_names, tensor_names
 from ciflow.libraries.wgsl.layout import Type, misfits, type_of
 from ciflow.matrix.fields import (
     NOT_EMPTY,
@@ -28,6 +27,7 @@ from ciflow.matrix.source import KeyPath, Mistake, Source
 from ciflow.matrix.validation import check_table
 from ciflow.spec.dtypes import DEFAULT_DTYPES
 from ciflow.spec.errors import BadInput, InvalidFile
+from ciflow.spec.expressions import Expression, output_names, tensor_names
 from ciflow.spec.names import quoted, suggestion
 from ciflow.spec.units import KnownOps
 

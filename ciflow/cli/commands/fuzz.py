@@ -52,6 +52,9 @@ def fuzz(
     dtype: DtypeOption = None,
     arithmetic: ArithmeticOption = None,
     nonfinite: NonfiniteOption = None,
+    gradients: Annotated[
+        bool | None, typer.Option("--gradients", help="On torch, also run backward.")
+    ] = None,
     case_timeout: CaseTimeoutOption = None,
     matrix: MatrixOption = None,
 ) -> None:
@@ -66,7 +69,7 @@ def fuzz(
         raise BadInput("say when to stop, with either --minutes or --cases")
     if minutes is not None and not (math.isfinite(minutes) and minutes > 0):
         raise BadInput(f"--minutes must be a number above 0, not {minutes:g}")
-    keys = {"library": library, "arithmetic": arithmetic, "nonfinite": nonfinite}
+    keys = {"library": library, "arithmetic": arithmetic, "nonfinite": nonfinite, "gradients": gradients}
     if job is not None:
         unused = {"backend": backend, "device": device, "dtype": dtype, "case_timeout": case_timeout}
         refuse("with a job, which the matrix file describes", **keys, **unused)

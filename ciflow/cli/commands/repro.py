@@ -44,6 +44,9 @@ def repro(
     device: DeviceOption = None,
     arithmetic: ArithmeticOption = None,
     case_timeout: CaseTimeoutOption = None,
+    after: Annotated[
+        str | None, typer.Option(metavar="CASE", help="Run this case first, for a failure that needs it.")
+    ] = None,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a page that shows it without ciflow.")
     ] = None,
@@ -71,8 +74,13 @@ def repro(
     else:
         raise BadInput("say where to run it, with --job or --backend")
     if html:
+        refuse("with --html, whose page makes one call", after=after)
         _check_page(html, chosen)
-    options = ShardOptions(job=chosen, shard=Shard(1, 1), folder=folder, out=folder, device=device)
+    if chosen.suite.kind != "ops":
+        refuse(f"with a job of kind {chosen.suite.kind}", after=after)
+    options = ShardOptions(
+        job=chosen, shard=Shard(1, 1), folder=folder, out=folder, device=device, after=after
+    )
     if chosen.suite.setup:
         help = "if you have not yet, run it in this shell:\n" + textwrap.indent(
             chosen.suite.setup.strip(), "    "

@@ -9,22 +9,38 @@ from ciflow.libraries.builtin import folds, moves, products
 from ciflow.libraries.builtin.program import Program, assemble
 from ciflow.libraries.kernel import Kernel
 from ciflow.numerics.calls import NotComputed, Task
+from ciflow.spec.dtypes import DType
 from ciflow.spec.ops import OPS, Family
+from ciflow.spec.results import Status
 
-_PROGRAMS: dict[Family | None, Callable[[Task], Program]] = {
+_PROGRAMS: dict[str | None, Callable[[Task], Program]] = {
     **dict.fromkeys([Family.UNARY, Family.BINARY, Family.COMPARISON, Family.SELECTION], moves.elementwise),
     Family.INPLACE: moves.elementwise,
-    Family.LAYOUT: moves.layout,
+    **dict.fromkeys([Family.LAYOUT, "repeat", "roll"], moves.layout),
     Family.INDEXING: moves.indexing,
+    Family.SCATTERING: moves.scattering,
     Family.QUANTIZATION: moves.quantization,
-    Family.REDUCTION: folds.reduction,
-    Family.NORMALIZATION: folds.normalization,
-    Family.LINALG: products.matmul,
-    Family.CONVOLUTION: products.convolution,
-    Family.POOLING: products.pooling,
+    **dict.fromkeys(["batch_norm", "glu"], moves.by_channel),
+    **dict.fromkeys([Family.REDUCTION, "max", "min"], folds.reduction),
+    **dict.fromkeys([Family.NORMALIZATION, "normalize"], folds.normalization),
+    Family.SORTING: folds.sorting,
+    Family.LOSS: folds.loss,
+    **dict.fromkeys([Family.LINALG, Family.PRODUCTS], products.matmul),
+    **dict.fromkeys([Family.CONVOLUTION, Family.LAYERS], products.convolution),
+    **dict.fromkeys([Family.POOLING, "max_pool1d", "avg_pool1d", "unfold"], products.pooling),
+    "interpolate": products.interpolation,
     Family.TRANSFORMER: products.transformer,
 }
+"""By op, or else by family."""
+
+_BLOCKS = (DType.Q8_0, DType.Q4_0, DType.Q4_K, DType.Q5_K, DType.Q6_K)
 
 
 def kernel_for(task: Task, features: frozenset[str]) -> Kernel | NotComputed:
-    return assemble(_PROGRAMS[OPS[task.call.op].family](task), task, "shader-f16" in features)
+    op, dtype = task.call.op, task.call.dtype
+    if dtype in (DType.F64, DType.I64):
+        return NotComputed(Status.SKIP, f"WGSL has no {dtype}")
+    if dtype.block and dtype not in _BLOCKS:
+        return NotComputed(Status.SKIP, f"the library builtin has no kernel for {dtype}")
+    program = _PROGRAMS.get(op) or _PROGRAMS[OPS[op].family]
+    return assemble(program(task), task, "shader-f16" in features)

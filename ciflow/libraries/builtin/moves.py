@@ -1,11 +1,13 @@
 """Programs in which each result comes from one element of each input."""
 
 import itertools
+import math
 from typing import Any
 
-from ciflow.libraries.builtin.program import Program
+from ciflow.libraries.builtin.program import Params, Program
 from ciflow.libraries.builtin.views import View, around, broadcast, strides_of
 from ciflow.numerics.calls import Task
+from ciflow.numerics.tensors import Shape
 from ciflow.spec.dtypes import FLOATS, INTEGERS, DType
 from ciflow.spec.ops import OPS
 
@@ -50,6 +52,12 @@ def layout(task: Task) -> Program:
         return Program(
             template="pad", params={"rank": len(shape), "axes": axes, "value": value}, variant=attrs["mode"]
         )
+    if call.op == "roll":
+        shifts = [0] * len(shape)
+        for shift, dim in zip(attrs["shifts"], attrs["dims"], strict=True):
+            shifts[dim] = (shifts[dim] + shift) % max(1, shape[dim])
+        axes = [number for axis in zip(shape[::-1], shifts[::-1], strict=True) for number in axis]
+        return Program(template="roll", params={"rank": len(shape), "axes": axes})
     if call.op in ("tril", "triu"):
         params = {"rows": shape[-2], "columns": shape[-1], "diagonal": attrs["diagonal"]}
         return Program(template="triangle", params=params)
@@ -72,9 +80,18 @@ def _view(task: Task) -> View:
         dim = attrs["dim"]
         offset = slice(attrs["start"], attrs["end"]).indices(shape[dim])[0] * strides[dim]
         strides[dim] *= attrs["step"]
+    elif op == "repeat":
+        axes = itertools.zip_longest(attrs["repeats"][::-1], shape[::-1], strides[::-1], fillvalue=1)
+        walk = [pair for times, side, stride in axes for pair in ((side, stride), (times, 0))][::-1]
+        return View([side for side, _ in walk], [stride for _, stride in walk])
     else:
         return broadcast(shape, out)
     return View(out, strides, offset)
+
+
+def _lines(shape: Shape, dim: int, walked: Shape) -> View:
+    """For each element of `walked`, the start of its line along `dim` in a tensor of `shape`."""
+    return View(walked, [step * (axis != dim % len(shape)) for axis, step in enumerate(strides_of(shape))])
 
 
 def indexing(task: Task) -> Program:
@@ -87,13 +104,35 @@ def indexing(task: Task) -> Program:
     shape, dim = call.inputs[0].shape, call.attrs["dim"]
     length, stride = around(shape, dim)
     if call.op == "gather":
-        strides = [0 if axis == dim % len(shape) else step for axis, step in enumerate(strides_of(shape))]
-        return Program(template="index", params={"view": View(out, strides), "stride": stride})
+        return Program(template="index", params={"view": _lines(shape, dim, out), "stride": stride})
     picks = call.inputs[1].size
     params = {"length": length, "stride": stride, "picks": picks}
     if call.op == "index_select":
         return Program(template="index", params=params)
     return Program(template="index", params=params, stages=[length, picks], scratch_bytes=4 * length)
+
+
+def scattering(task: Task) -> Program:
+    (x, index, source), dim = task.call.inputs, task.call.attrs["dim"]
+    walked, steps = index.shape, strides_of(index.shape)
+    if task.call.op == "index_add":
+        walked, steps = source.shape, [int(axis == dim % len(x.shape)) for axis in range(len(x.shape))]
+    params: Params = {
+        "line": _lines(x.shape, dim, walked),
+        "stride": around(x.shape, dim)[1],
+        "index": View(walked, steps),
+        "source": View(walked, strides_of(source.shape)),
+        "alpha": _scalar(task.call.attrs.get("alpha", 1), x.dtype),
+    }
+    stages = [x.size, math.prod(walked)]
+    return Program(template="scatter", params=params, stages=stages, scratch_bytes=4 * sum(stages))
+
+
+def by_channel(task: Task) -> Program:
+    attrs = task.call.attrs
+    length, stride = around(task.output.shape, attrs.get("dim", 1))
+    params = {"length": length, "stride": stride, "eps": float(attrs.get("eps", 0))}
+    return Program(template="channels", params=params)
 
 
 def quantization(task: Task) -> Program:

@@ -3,14 +3,21 @@
 import math
 from collections.abc import Sequence
 
-from ciflow.libraries.builtin.program import Program
+from ciflow.libraries.builtin.program import Params, Program
 from ciflow.libraries.builtin.views import View, broadcast
 from ciflow.numerics.calls import Task
 from ciflow.numerics.tensors import Shape
 
 
 def matmul(task: Task) -> Program:
-    left, right = (tensor.shape for tensor in task.call.inputs[:2])
+    shapes, attrs = [tensor.shape for tensor in task.call.inputs], task.call.attrs
+    added: Params = {}
+    if task.call.op == "addmm":
+        added = {
+            "added": broadcast(shapes.pop(0), task.output.shape),
+            **{key: float(attrs[key]) for key in attrs},
+        }
+    left, right = ((*shapes[0], 1), (1, *shapes[1])) if task.call.op == "outer" else shapes[:2]
     depth = left[-1]
     if task.call.op == "linear":
         rows, columns = math.prod(left[:-1]), math.prod(right[:-1])
@@ -25,7 +32,8 @@ def matmul(task: Task) -> Program:
         }
         steps = {"row_step": columns, "column_step": 1}
     return Program(
-        template="matmul", params={"rows": rows, "columns": columns, "depth": depth, **batches, **steps}
+        template="matmul",
+        params={"rows": rows, "columns": columns, "depth": depth, **batches, **steps, **added},
     )
 
 
@@ -37,34 +45,57 @@ def _sides(name: str, value: int | Sequence[int], flat: int | None = None) -> di
 
 def convolution(task: Task) -> Program:
     attrs, weight = task.call.attrs, task.call.inputs[1].shape
-    one, zero = (1, 0) if task.call.op == "conv1d" else (None, None)
-    params = {
-        **_sides("in", task.call.inputs[0].shape[-2:], one),
-        **_sides("out", task.output.shape[-2:], one),
-        **_sides("kernel", weight[-2:], one),
-        **_sides("stride", attrs["stride"], one),
-        **_sides("padding", attrs["padding"], zero),
-        **_sides("dilation", attrs["dilation"], one),
-        "filters": weight[0],
-        "group_channels": weight[1],
-        "groups": attrs["groups"],
+    axes, groups, is_transposed = len(weight) - 2, attrs["groups"], "output_padding" in attrs
+
+    def three(value: int | Sequence[int], missing: int = 1) -> list[int]:
+        """Innermost first."""
+        sides = [*([value] if isinstance(value, int) else value)] * axes
+        return [*sides[: -axes - 1 : -1], missing, missing][:3]
+
+    params: Params = {
+        "size": three(task.call.inputs[0].shape),
+        "result": three(task.output.shape),
+        "kernel": three(weight),
+        "stride": three(attrs["stride"]),
+        "padding": three(attrs["padding"], 0),
+        "dilation": three(attrs["dilation"]),
+        "filters": task.output.shape[-axes - 1],
+        "group_channels": weight[0] // groups if is_transposed else weight[1],
+        "groups": groups,
     }
     return Program(template="convolution", params=params)
 
 
 def pooling(task: Task) -> Program:
-    attrs = task.call.attrs
-    params = _sides("in", task.call.inputs[0].shape[-2:]) | _sides("out", task.output.shape[-2:])
+    op, attrs = task.call.op, task.call.attrs
+    one, zero = (1, 0) if op.endswith("1d") else (None, None)
+    params = _sides("in", task.call.inputs[0].shape[-2:], one) | _sides("out", task.output.shape[-2:], one)
     if "kernel_size" in attrs:
         params |= {
-            **_sides("kernel", attrs["kernel_size"]),
-            **_sides("stride", attrs["stride"] or attrs["kernel_size"]),
-            **_sides("padding", attrs["padding"]),
-            **_sides("dilation", attrs.get("dilation", 1)),
+            **_sides("kernel", attrs["kernel_size"], one),
+            **_sides("stride", attrs["stride"] or attrs["kernel_size"], one),
+            **_sides("padding", attrs["padding"], zero),
+            **_sides("dilation", attrs.get("dilation", 1), one),
             "count_padding": int(attrs.get("count_include_pad", False)),
             "divisor": attrs.get("divisor_override") or 0,
         }
-    return Program(template="pooling", params=params)
+    for axis in "xy" if op == "unfold" else ():
+        span = (params[f"kernel_{axis}"] - 1) * params[f"dilation_{axis}"] + 1
+        padded = params[f"in_{axis}"] + 2 * params[f"padding_{axis}"]
+        params[f"out_{axis}"] = (padded - span) // params[f"stride_{axis}"] + 1
+    return Program(template="unfold" if op == "unfold" else "pooling", params=params)
+
+
+def interpolation(task: Task) -> Program:
+    shape, attrs = task.call.inputs[0].shape, task.call.attrs
+    one, corners = 1 if len(shape) == 3 else None, int(bool(attrs["align_corners"]))
+    sides = _sides("in", shape[-2:], one) | _sides("out", task.output.shape[-2:], one)
+    scales = {
+        f"scale_{axis}": (sides[f"in_{axis}"] - corners) / (sides[f"out_{axis}"] - corners or math.inf)
+        for axis in "xy"
+    }
+    half = 0.0 if corners or attrs["mode"] == "nearest" else 0.5
+    return Program(template="interpolate", params={**sides, **scales, "half": half}, variant=attrs["mode"])
 
 
 def transformer(task: Task) -> Program:

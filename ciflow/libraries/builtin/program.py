@@ -9,7 +9,16 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ciflow.libraries.builtin.views import View
-from ciflow.libraries.kernel import MOST_WORKGROUPS, Access, Binding, Buffer, Dispatch, Kernel, Shader
+from ciflow.libraries.kernel import (
+    MOST_WORKGROUPS,
+    Access,
+    Binding,
+    Buffer,
+    Dispatch,
+    Kernel,
+    LaterOutput,
+    Shader,
+)
 from ciflow.numerics.calls import Task
 from ciflow.spec.dtypes import DType
 from ciflow.spec.ops import OPS
@@ -37,42 +46,46 @@ class Program:
 
 
 def assemble(program: Program, task: Task, has_f16: bool) -> Kernel:
-    call, output, op = task.call, task.output, OPS[task.call.op]
+    call, op = task.call, OPS[task.call.op]
     dtypes = tuple([tensor.dtype for tensor in call.inputs])
-    halves = output.dtype is DType.F16 or DType.F16 in dtypes
+    halves = task.output.dtype is DType.F16 or DType.F16 in dtypes
     native = halves and has_f16
-    count = output.nbytes if output.dtype.block else output.size
-    words = count if native and output.dtype is DType.F16 else -(-output.nbytes // 4)
     # In place, the first input is the output: WebGPU refuses one buffer under two writable bindings.
     aliased = (2 if call.twice else 1) * op.in_place
 
-    def dispatch(stage: int, threads: int, only: int | None, more: Params) -> Dispatch:
+    def dispatch(number: int, stage: int, threads: int | None, only: int | None, more: Params) -> Dispatch:
+        """`number` is that of the result. With no `threads`, there is one for each of its words."""
+        output = task.outputs[number]
+        count = output.nbytes if output.dtype.block else output.size
+        if threads is None:
+            threads = count if native and output.dtype is DType.F16 else -(-output.nbytes // 4)
         names, data = _encoded({"stage": stage, "threads": threads, "count": count, **program.params, **more})
         seen = dtypes if only is None else (dtypes[only],)
         shader = _shader(
-            program.template, op.base, program.variant, seen, aliased, output.dtype, native, names
+            program.template, op.base, program.variant, seen, aliased, output.dtype, number, native, names
         )
-        buffers = _buffers(bool(program.stages), range(len(dtypes)) if only is None else (only,), aliased)
+        inputs = range(len(dtypes)) if only is None else (only,)
+        buffers = _buffers(number, bool(program.stages), inputs, aliased)
         groups = -(-threads // _THREADS)
         rows = -(-groups // MOST_WORKGROUPS) or 1
         return Dispatch(shader, (Binding(0, Access.READ, data), *buffers), (-(-groups // rows), rows, 1))
 
-    dispatches = [dispatch(stage, threads, None, {}) for stage, threads in enumerate(program.stages)]
+    dispatches = [dispatch(0, stage, threads, None, {}) for stage, threads in enumerate(program.stages)]
     if program.by_input:
-        dispatches += [dispatch(_WRITING, words, *entry) for entry in enumerate(program.by_input)]
+        dispatches += [dispatch(0, _WRITING, None, *entry) for entry in enumerate(program.by_input)]
     else:
-        dispatches.append(dispatch(_WRITING, words, None, {}))
+        dispatches += [dispatch(number, _WRITING, None, None, {}) for number in range(len(task.outputs))]
     return Kernel(
-        dispatches=tuple(dispatches) if count else (),
+        dispatches=tuple(dispatches) if task.output.size else (),
         scratch_bytes=program.scratch_bytes,
         storage=("shader-f16" if native else "packed") if halves else None,
     )
 
 
 @cache
-def _buffers(has_scratch: bool, inputs: Sequence[int], aliased: int) -> tuple[Binding, ...]:
+def _buffers(number: int, has_scratch: bool, inputs: Sequence[int], aliased: int) -> tuple[Binding, ...]:
     return (
-        Binding(1, Access.WRITE, Buffer.OUTPUT),
+        Binding(1, Access.WRITE, LaterOutput(number) if number else Buffer.OUTPUT),
         *([Binding(2, Access.WRITE, Buffer.SCRATCH)] if has_scratch else []),
         *(Binding(3 + slot, Access.READ, position) for slot, position in list(enumerate(inputs))[aliased:]),
     )
@@ -116,12 +129,17 @@ def _shader(
     inputs: tuple[DType, ...],
     aliased: int,
     output: DType,
+    number: int,
     native: bool,
     fields: tuple[tuple[str, ...], str],
 ) -> Shader:
     params = [(name, "f32" if code == "f" else "i32") for name, code in zip(*fields, strict=True)]
     context = {"op": op, "variant": variant, "inputs": inputs, "aliased": aliased, "output": output}
-    source = _templates().get_template(f"{template}.wgsl").render(context, native=native, params=params)
+    source = (
+        _templates()
+        .get_template(f"{template}.wgsl")
+        .render(context, number=number, native=native, params=params)
+    )
     return Shader(f"builtin {op}", _without_unused(source), "main")
 
 

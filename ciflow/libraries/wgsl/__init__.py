@@ -6,10 +6,10 @@ from typing import Any
 
 from ciflow.libraries.kernel import Binding, Buffer, Content, Dispatch, Kernel, LaterOutput, Shader
 from ciflow.libraries.wgsl.declarations import Variable
-from ciflow.libraries.wgsl.expressions import Expression, evaluated, names_in, output_names
 from ciflow.libraries.wgsl.layout import Type, whole
 from ciflow.numerics.calls import NotComputed, Task
 from ciflow.spec.dtypes import DType
+from ciflow.spec.expressions import Expression, evaluated, names_in, output_names
 from ciflow.spec.results import Status
 
 _UNIFORM_ALIGNMENT = 16
@@ -34,7 +34,7 @@ class Listed:
 
     def kernel(self, task: Task, features: frozenset[str]) -> Kernel | str:
         """Or why this table is not for the task."""
-        names = names_in(task)
+        names = names_in(task.call.signature, task.call.attrs, task.call.inputs, task.outputs)
         if self.when and not self.when.evaluate(names):
             return f"{self.name} is only for: {self.when.text}"
         if lacking := [tensor for _, tensor in self.buffers if names.get(tensor) is None]:

@@ -9,7 +9,7 @@ from ciflow.matrix.fields import NOT_EMPTY, Count, Line, Many, RelativePath, Set
 from ciflow.matrix.model_table import ModelTable
 from ciflow.matrix.source import Mistake
 from ciflow.matrix.suites.ops import JudgedSuite
-from ciflow.spec.dtypes import FLOATS, DType
+from ciflow.spec.dtypes import USUAL_FLOATS, DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.libraries import Shipped, is_javascript, parse_library
 from ciflow.spec.names import glob_matches, quoted
@@ -112,7 +112,7 @@ class ModelsSuite(JudgedSuite):
     def mistakes(self) -> Iterator[Mistake]:
         yield from super().mistakes()
         yield from self._library_mistakes()
-        able = FLOATS.keys() - {DType.BF16} if self.in_browser else FLOATS.keys()
+        able = set(USUAL_FLOATS) - {DType.BF16} if self.in_browser else set(USUAL_FLOATS)
         if unable := [dtype for dtype in self.dtypes if dtype not in able]:
             help = f"with {self.library}, use: {', '.join(sorted(able))}"
             yield Mistake(("dtypes",), f"models do not run in {', '.join(unable)}", help, given=("library",))

@@ -31,5 +31,5 @@ class OpInfoSuite(JudgedSuite):
         if self.library == Shipped.INDUCTOR:
             help = 'test inductor with a suite of kind "ops"'
             yield Mistake(("library",), "OpInfo's samples call PyTorch eagerly", help)
-        if blocks := [dtype for dtype in self.dtypes if dtype.block]:
+        if blocks := [dtype for dtype in self.dtypes if dtype.block or dtype.startswith("f8")]:
             yield Mistake(("dtypes",), f"OpInfo has no samples in {', '.join(blocks)}")

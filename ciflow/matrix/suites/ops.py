@@ -14,13 +14,16 @@ from ciflow.matrix.fields import (
     Line,
     RelativePath,
     Set,
+    Text,
     context_of,
     spelled,
 )
 from ciflow.matrix.machine import Machine
 from ciflow.matrix.source import Mistake
 from ciflow.matrix.suites.base import Suite
-from ciflow.spec.dtypes import DEFAULT_DTYPES, FLOATS, DType
+from ciflow.spec.dtypes import DEFAULT_DTYPES, USUAL_FLOATS, DType
+from ciflow.spec.errors import BadInput
+from ciflow.spec.expressions import Expression
 from ciflow.spec.fuzzing import DEFAULT_ELEMENTS, SHRINKING_MINUTES, limit_refusal
 from ciflow.spec.libraries import backends_of, is_javascript, parse_library
 from ciflow.spec.ops import OPS
@@ -38,6 +41,9 @@ from ciflow.spec.units import (
 )
 
 DEFAULT_CASE_TIMEOUT_SECONDS = 60
+
+_LATER_KEYS = {"backward_reuses_buffers", "mixed_dtypes", "huge", "fuzz_when"}
+"""Unless they are given, a job keeps the digest that it had in a release without them."""
 
 
 def _op_pattern(pattern: str, info: ValidationInfo) -> str:
@@ -103,6 +109,10 @@ class OpsSuite(JudgedSuite):
     nonfinite: bool | None = Field(
         default=None, description="Whether to run the cases with NaN and infinities. Default: on torch only."
     )
+    mixed_dtypes: bool | None = Field(
+        default=None, description="On torch, inputs of two dtypes. Default: unless `library` is an adapter."
+    )
+    huge: bool = Field(default=False, description="On torch, also run each op on over 2^31 elements.")
     gradients: bool = Field(default=False, description="On torch, also run backward.")
     backward_reuses_buffers: bool = Field(
         default=False, description="Whether backward may overwrite the inputs and the gradient that it gets."
@@ -112,6 +122,9 @@ class OpsSuite(JudgedSuite):
     )
     fuzz_max_elements: Count = Field(
         default=DEFAULT_ELEMENTS, description="The most elements in an input of a fuzzed case."
+    )
+    fuzz_when: dict[Annotated[str, AfterValidator(_op_pattern)], Text] = Field(
+        default_factory=dict, description="By op, family or glob: a condition that fuzzed calls must meet."
     )
     fixtures: Set[RelativePath] = Field(
         default=(), description="Files or folders of fixtures, which run beside the catalogue."
@@ -144,6 +157,9 @@ class OpsSuite(JudgedSuite):
         chosen = set(select_ops(self.ops, known)) & set(select_ops(ops, known)) if self.ops else ()
         return units_of(chosen, self.dtypes, known)
 
+    def fuzz_conditions(self, op: str) -> dict[str, str]:
+        return {key: text for key, text in self.fuzz_when.items() if op in select_ops([key], self.known_ops)}
+
     def unit_facts(self, unit: str) -> Facts:
         op, dtype = unit.split("/")
         return {"op": op, "dtype": dtype}
@@ -151,7 +167,7 @@ class OpsSuite(JudgedSuite):
     def content(self) -> dict[str, Any]:
         # The units stand for the patterns, however those were spelled.
         idle = ["ops", "backends", *(() if self.fuzz_minutes else ("fuzz_minutes", "fuzz_max_elements"))]
-        idle += [] if self.backward_reuses_buffers else ["backward_reuses_buffers"]
+        idle += _LATER_KEYS - self.model_fields_set
         keys = {key: value for key, value in super().content().items() if key not in idle}
         own = [op for name, op in self.known_ops.items() if op is not OPS.get(name)]
         formats = [dtype.block for dtype in self.known_ops.dtypes.names if dtype.is_own]
@@ -169,11 +185,17 @@ class OpsSuite(JudgedSuite):
         if self.fuzz_minutes and self.units() is None:
             message = "a suite of fixtures alone has no op to fuzz"
             yield Mistake(("fuzz_minutes",), message, "name some in `ops`", given=("ops",))
+        yield from self._wrong_conditions()
         if "fuzz_max_elements" in self.model_fields_set and (refusal := self._fuzz_limit_refusal()):
             yield Mistake(("fuzz_max_elements",), refusal, given=("dtypes", "fuzz_minutes"))
-        if self.gradients and (Backend.TORCH not in self.backends or FLOATS.keys().isdisjoint(self.dtypes)):
-            message = "gradients need the backend torch, and a dtype among f32, f16 and bf16"
+        if self.gradients and (
+            Backend.TORCH not in self.backends or {*USUAL_FLOATS, DType.F64}.isdisjoint(self.dtypes)
+        ):
+            message = "gradients need the backend torch, and a dtype among f32, f16, bf16 and f64"
             yield Mistake(("gradients",), message, on_key=True, given=("dtypes",))
+        for key in ("mixed_dtypes", "huge"):
+            if getattr(self, key) and Backend.TORCH not in self.backends:
+                yield Mistake((key,), f"`{key}` needs the backend torch", on_key=True)
         if self.backward_reuses_buffers and not self.gradients:
             message = "`backward_reuses_buffers` would do nothing without `gradients`"
             yield Mistake(("backward_reuses_buffers",), message, on_key=True, given=("gradients",))
@@ -185,6 +207,17 @@ class OpsSuite(JudgedSuite):
                 ("arithmetic",), "arithmetic concerns f16, which this suite lacks", given=("dtypes",)
             )
 
+    def _wrong_conditions(self) -> Iterator[Mistake]:
+        ops = {unit.partition("/")[0] for unit in self.units() or ()} if self.fuzz_when else set()
+        for key, text in self.fuzz_when.items():
+            try:
+                if not (chosen := ops.intersection(select_ops([key], self.known_ops))):
+                    raise BadInput(f"this suite has no op that {key} stands for")
+                for op in sorted(chosen):
+                    Expression(text).check(self.known_ops[op], has_results=False)
+            except BadInput as error:
+                yield Mistake(("fuzz_when", key), error.message, error.help, given=("ops", "dtypes"))
+
     def _fuzz_limit_refusal(self) -> str | None:
         if not self.fuzz_minutes:
             return "`fuzz_max_elements` would do nothing without `fuzz_minutes`"
@@ -195,3 +228,8 @@ class OpsSuite(JudgedSuite):
             if not units_of([op], self.dtypes, self.known_ops):
                 help = f"its dtypes are {', '.join(self.known_ops[op].dtypes)}"
                 yield Mistake(("ops",), f"{op} has none of this suite's dtypes, so it is not tested", help)
+        for name in sorted({unit.partition("/")[0] for unit in self.units() or ()}):
+            lacking = sorted({*USUAL_FLOATS} & {*self.dtypes} - {*self.known_ops[name].dtypes})
+            if lacking and not self.known_ops[name].family:
+                message = f"{name} is not tested in {' or '.join(lacking)}"
+                yield Mistake(("dtypes",), message, f"add it to `dtypes` under [ops.{name}]")

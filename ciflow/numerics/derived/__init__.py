@@ -28,6 +28,7 @@ _SPREADS = 6
 """How many times its spread over the runs an element may be off."""
 
 _DTYPES = {torch_dtype: dtype for dtype, torch_dtype in TORCH_DTYPES.items()} | {torch.int64: DType.I32}
+del _DTYPES[torch.float64]  # the runs are no wider
 
 
 def derive(
@@ -69,9 +70,9 @@ def _results(
     with torch.set_grad_enabled(wanted is not None):
         returned = function(*inputs, **call.attrs)
     results = list(returned) if isinstance(returned, list | tuple) else [returned]
-    for name, x in zip(call.signature.operands, inputs, strict=True):
+    for position, x in enumerate(inputs):
         if x._version:
-            raise CannotFollow(f"it changes its input {name}; work on a clone")
+            raise CannotFollow(f"it changes its input {call.signature.operand(position)}; work on a clone")
     for y in results or [returned]:
         if not isinstance(y, torch.Tensor):
             raise CannotFollow(f"it must return a tensor or a tuple of them, and gave {type(y).__name__}")
@@ -94,11 +95,11 @@ def _expected(replay: Replay, eager: Sequence[torch.Tensor], runs: int) -> Itera
         allowed = torch.maximum(_SPREADS * (total / runs).sqrt(), 2 * worst)
         if dtype not in FLOATS:
             allowed.masked_fill_(worst > 0, torch.inf)
-        elif replay.rounds:
+        elif replay.rounds and given.itemsize > 1:
             allowed += y.abs().nan_to_num(0, 0, 0) * FLOATS[dtype].eps + FLOATS[dtype].smallest_normal
         # An infinity that the reference merely writes, as a mask does, must be met.
-        is_written = (given == y) & (not replay.meets_pole)
-        allowed.masked_fill_(~(y.isfinite() & given.isfinite() | is_written), torch.inf)
+        is_written = (given.double() == y) & (not replay.meets_pole)
+        allowed.masked_fill_(~(y.isfinite() & given.double().isfinite() | is_written), torch.inf)
         yield Expected(
             dtype=dtype, values=y.numpy().copy(), allowed=allowed.numpy(), origin="the reference's bound"
         )

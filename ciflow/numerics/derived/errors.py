@@ -8,7 +8,7 @@ import torch
 
 from ciflow.numerics.bounds import summing_error
 from ciflow.numerics.derived.recording import Step
-from ciflow.numerics.derived.steps import PRODUCTS, Kind, Softmax
+from ciflow.numerics.derived.steps import PRODUCTS, STORED_SUMS, Kind, Softmax
 from ciflow.numerics.precision import Precision, Terms
 
 _SHARE = 0.25
@@ -42,7 +42,8 @@ class ErrorModel:
     def dtype_of(self, step: Step) -> torch.dtype:
         """No kernel is expected to compute in a wider type than its arithmetic's."""
         assert step.dtype
-        return max(step.dtype, self._arithmetic, key=lambda dtype: torch.finfo(dtype).eps)
+        least = self._dtype if step.in_halves else self._arithmetic
+        return max(step.dtype, least, key=lambda dtype: torch.finfo(dtype).eps)
 
     def underflow(self, step: Step) -> float:
         """Below this size a value may become 0. PyTorch keeps the subnormals of f16, and WGSL need not."""
@@ -90,13 +91,15 @@ class ErrorModel:
         again: Callable[[Any], torch.Tensor],
     ) -> torch.Tensor:
         count, squares, sizes = again(torch.ones_like), again(torch.square), again(torch.abs)
-        error = self._eps * summing_error(self._terms, count, size, squares, sizes)
+        is_stored = step.name in STORED_SUMS or step.in_halves
+        eps = torch.finfo(self.dtype_of(step)).eps if is_stored else self._eps
+        error = eps * summing_error(self._terms, count, size, squares, sizes)
         if step.name == "sum":  # after a large term, the small ones are lost or all rounded one way
             small = 16 * self._eps * float(sizes.nan_to_num(0, 0, 0).max())
             lost = again(lambda x: x.abs() * (x.abs() < small))
             error += torch.minimum(lost, self._eps * count * sizes / 2)
-        # Matrix units take both sides as halves, and PyTorch's log_softmax stores its sum as one.
-        if (step.name in PRODUCTS or step.in_softmax) and self._dtype.itemsize < 4:
+        # Matrix units take both sides as halves, and PyTorch's log_softmax and nll_loss store their sums so.
+        if self._dtype.itemsize < 4 and (step.in_softmax or self._loses_as_halves(step, operands)):
             error += torch.finfo(self._dtype).eps * (
                 sizes if self._terms is Terms.ORDERED else 2 * squares.sqrt()
             )
@@ -106,3 +109,7 @@ class ErrorModel:
         elif step.in_softmax is Softmax.BACKWARD:  # flash attention gets this sum from another product
             error += max(self._of_products)
         return error * _SHARE
+
+    def _loses_as_halves(self, step: Step, operands: Sequence[torch.Tensor]) -> bool:
+        is_widened = step.dtype is not self._dtype and all((x.to(self._dtype) == x).all() for x in operands)
+        return step.name in PRODUCTS and not is_widened

@@ -1,5 +1,6 @@
 """Recording a reference as a list of basic steps. It uses private APIs of PyTorch."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ from ciflow.numerics.derived.steps import KINDS, Kind, Softmax
 from ciflow.spec.errors import BadInput
 
 _LEAVING = ("item", "tolist", "numpy", "__array__", "__float__")
+_MADE = "_made_by_a_reference"
+"""Marks a tensor whose rounding errors a later call, finding it in a cache, would not know."""
 
 
 class CannotFollow(BadInput):
@@ -39,6 +42,8 @@ class Step:
     dtype: torch.dtype | None
     """What it rounds to; None if it gives no floats."""
     in_softmax: Softmax | None
+    in_halves: bool
+    """It is part of a backward kernel on halves, and PyTorch's store what their decompositions widen."""
 
 
 @dataclass
@@ -75,13 +80,20 @@ class _Recorder(TorchDispatchMode):
         self._slots: dict[int, Slot] = {}
         self._alive: list[torch.Tensor] = []  # or another tensor could take the id of one
         self._in_softmax: Softmax | None = None
+        self._in_halves = False
         self._open = ["eq", "ne", "lt", "le", "gt", "ge", "any", "all"]
         """The ops that are not to be decomposed: these, and those that are being."""
 
     def slot(self, tensor: torch.Tensor, is_result: bool = False) -> Slot:
         if id(tensor) not in self._slots:
             self._slots[id(tensor)] = Slot(len(self._alive))
-            if not is_result:
+            if is_result:
+                vars(tensor)[_MADE] = True
+            elif _MADE in vars(tensor):
+                raise CannotFollow(
+                    "it keeps a tensor from an earlier call; make it anew, or take it as an input"
+                )
+            else:
                 self.recording.given[len(self._alive)] = tensor.detach().clone()
             self._alive.append(tensor)
         return self._slots[id(tensor)]
@@ -110,15 +122,17 @@ class _Recorder(TorchDispatchMode):
             raise CannotFollow(f"ciflow cannot follow the rounding errors of {func}; write it in simpler ops")
         slots = [self.slot(y, is_result=True).number if torch.is_tensor(y) else None for y in results]
         self.recording.steps.append(
-            Step(func, name, kind or Kind.FUNCTION, *marked, slots, dtype, self._in_softmax)
+            Step(func, name, kind or Kind.FUNCTION, *marked, slots, dtype, self._in_softmax, self._in_halves)
         )
         return result
 
     @contextmanager
     def _decomposing(self, func: Any, args: Any) -> Iterator[None]:
         self._open.append(name := func.overloadpacket.__name__)
-        before = self._in_softmax
-        if "softmax" in name and not before:
+        before = self._in_softmax, self._in_halves
+        if name.endswith(("_backward", "col2im")) and "softmax" not in name:
+            self._in_halves |= args[0].itemsize < 4
+        if re.search("softmax|nll_loss.*forward", name) and not self._in_softmax:
             of_halves = Softmax.OF_HALVES if args[0].itemsize < 4 else None
             self._in_softmax = Softmax.BACKWARD if name == "_softmax_backward_data" else of_halves
         try:
@@ -126,7 +140,7 @@ class _Recorder(TorchDispatchMode):
                 yield
         finally:
             self._open.pop()
-            self._in_softmax = before
+            self._in_softmax, self._in_halves = before
 
     def _marked(self, value: Any) -> Any:
         if isinstance(value, list | tuple):

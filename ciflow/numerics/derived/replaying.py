@@ -33,19 +33,25 @@ class Replay:
     def __init__(self, recording: Recording, model: ErrorModel) -> None:
         self._recording, self._model = recording, model
         self._roundings: dict[tuple[int, int], _Rounding] = {}
+        self._tied: set[int] = set()
+        """The steps that put equal values in an order of their own choice."""
         self.meets_pole = False
         """Whether arithmetic on finite numbers gave an infinity."""
         self.exact = self._run(self._measured)
 
     @property
     def rounds(self) -> bool:
-        return bool(self._roundings)
+        return bool(self._roundings or self._tied)
 
     def disturbed(self, runs: int) -> Iterator[list[torch.Tensor]]:
         """The same each time. In every other run, equal values get equal errors."""
         rng = np.random.RandomState(runs)
 
         def step_with_errors(place: int, step: Step, values: _Values) -> list[Any]:
+            if place in self._tied:
+                x = values[slot := step.args[0].number]
+                nudges = torch.from_numpy(rng.uniform(-1, 1, x.shape)) * (x.abs() * 2.0**-45 + 2.0**-500)
+                return _called(step, values | {slot: x + nudges.nan_to_num(0, 0, 0)})
             results = _called(step, values)
             for which, y in enumerate(results):
                 if (rounding := self._roundings.get((place, which))) is None:
@@ -77,7 +83,10 @@ class Replay:
         return [values[slot] for slot, _ in self._recording.results]
 
     def _measured(self, place: int, step: Step, values: _Values) -> list[Any]:
-        if step.dtype is None or step.kind is Kind.MOVE:
+        if step.dtype and step.name in ("topk", "sort", "kthvalue") and not step.kwargs.get("stable"):
+            x = values[step.args[0].number]
+            self._tied |= {place} if x.unique().numel() < x.numel() else set()
+        if step.dtype is None or step.kind is Kind.MOVE or _quantizes(step):
             return _called(step, values)
         slots = [arg.number for arg in step.args if isinstance(arg, Slot)]
         # The step may write to one.
@@ -122,7 +131,14 @@ def _called(step: Step, values: _Values) -> list[Any]:
     result = step.function(*args, **kwargs)
     if "empty" in step.name:
         result.zero_()
+    elif _quantizes(step):
+        result.copy_(result.to(step.dtype))
     return list(result) if isinstance(result, list | tuple) else [result]
+
+
+def _quantizes(step: Step) -> bool:
+    """A cast to fp8 is part of what the op means, as `round` is, and no error that a kernel may leave out."""
+    return step.kind is Kind.CAST and step.dtype is not None and step.dtype.itemsize == 1
 
 
 def _filled(value: Any, values: _Values) -> Any:

@@ -26,7 +26,8 @@ class Softmax(Enum):
 _NAMES = {
     Kind.MOVE: """
         abs neg sign sgn floor ceil trunc round copysign maximum minimum fmax fmin clamp clamp_min clamp_max
-        relu threshold threshold_backward hardtanh hardtanh_backward where masked_fill masked_scatter
+        relu threshold threshold_backward hardtanh hardtanh_backward hardshrink_backward softshrink_backward
+        where masked_fill masked_scatter
         masked_select amax amin max min aminmax cummax cummin topk sort kthvalue median
         clone cat stack repeat flip roll tril triu constant_pad_nd _unsafe_view unsafe_split unsafe_chunk
         index index_select index_copy index_fill gather scatter take embedding
@@ -44,9 +45,11 @@ _NAMES = {
     """,
     Kind.SUM: """
         sum cumsum mm bmm mv dot convolution convolution_backward scatter_add index_add index_put
-        _index_put_impl _unsafe_index_put
+        _index_put_impl _unsafe_index_put embedding_dense_backward
     """,
 }
 
 KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 PRODUCTS = ("mm", "bmm", "mv", "dot", "convolution", "convolution_backward")
+STORED_SUMS = ("scatter_add", "index_add", "index_put", "_index_put_impl", "embedding_dense_backward")
+"""They add into their result, term by term."""

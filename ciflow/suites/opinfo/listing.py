@@ -23,6 +23,7 @@ class SampleCase:
     id: str
     sample: Any
     in_place: bool = False
+    after: None = None
 
     def call(self) -> SampleCall:
         saved, size = save(self.sample)

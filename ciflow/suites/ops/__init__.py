@@ -7,6 +7,8 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
+from typing import Any, cast
 
 from ciflow.runner.loop import open_judged, open_runner
 from ciflow.runner.shard import Execution, ShardOptions
@@ -42,6 +44,8 @@ def open_shard(options: ShardOptions) -> Iterator[Execution]:
 def open_case(options: ShardOptions, case_id: str) -> AbstractContextManager[Execution]:
     """One case, whose result lays it out in its detail."""
     case = case_by_id(options, case_id)
+    if options.after:
+        case = replace(cast(Any, case), after=case_by_id(options, options.after))
     return open_judged(
         options, [case.id], [case], OpsChecker(options, Listing([case], None, []), verbose=True)
     )

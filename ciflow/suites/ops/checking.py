@@ -6,7 +6,7 @@ from dataclasses import replace
 from ciflow.cases.fuzzed import DrawnCase
 from ciflow.numerics.calls import Call, Computed, NotComputed, Outcome
 from ciflow.numerics.expected import Expected
-from ciflow.numerics.explain import explain
+from ciflow.numerics.explain import explain, signature
 from ciflow.numerics.judge import judge
 from ciflow.numerics.precision import Precision
 from ciflow.numerics.vacuity import VacuityTracker
@@ -55,9 +55,9 @@ class OpsChecker:
             tags = ["beyond-spec"] if expected.beyond_spec else None
             line = judge(call, expected, computed).onto(line, storage=computed.storage, tags=tags)
         if self._verbose:
-            return replace(
-                line, detail={**(line.detail or {}), "listing": list(explain(call, expected, computed))}
-            )
+            first = [f"after {signature(task.case.after.call())}"] if task.case.after else []
+            listing = [*first, *explain(call, expected, computed)]
+            return replace(line, detail={**(line.detail or {}), "listing": listing})
         return line
 
     def problems(self) -> Iterator[str]:

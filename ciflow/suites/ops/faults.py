@@ -5,7 +5,7 @@ import math
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ciflow.cases.export import one_fixture_text
@@ -20,7 +20,8 @@ from ciflow.spec.fuzzing import SHRINKING_MINUTES, SHRUNK, Checksum
 from ciflow.spec.ops import REQUIRED
 from ciflow.spec.results import FAILED, NOT_RUN, CaseResult, Status
 from ciflow.suites.ops.checking import precision_of, runs_kernels
-from ciflow.suites.ops.listing import Case
+from ciflow.suites.ops.earlier import EarlierCalls
+from ciflow.suites.ops.listing import Case, reusing_buffers
 
 FIXTURES = "fixtures"
 """The folder among the results."""
@@ -47,8 +48,17 @@ class _Fault:
 
 
 class Faults:
-    def __init__(self, options: ShardOptions, runner: Runner[Case], drawn: Checksum, deadline: float) -> None:
+    def __init__(
+        self,
+        options: ShardOptions,
+        runner: Runner[Case],
+        drawn: Checksum,
+        deadline: float,
+        earlier: EarlierCalls,
+        accepts: Callable[[Call], bool],
+    ) -> None:
         """`deadline` is that of the fuzzing, if it has one."""
+        self._earlier, self._accepts = earlier, accepts
         self._options, self._runner, self._drawn = options, runner, drawn
         self._deadline = deadline + 60 * SHRINKING_MINUTES
         self._seconds_left = _SECONDS_WITHOUT_DEADLINE if math.isinf(deadline) else math.inf
@@ -57,6 +67,7 @@ class Faults:
 
     def explained(self, failures: Iterable[tuple[Case, CaseResult]]) -> Iterator[CaseResult]:
         """Each result, naming the shrunk case that it is like; and before it, that case if it is new."""
+        self._earlier.forget()
         for case, result in sorted(
             failures, key=lambda failure: (not failure[1].elements, failure[1].elements)
         ):
@@ -77,6 +88,11 @@ class Faults:
 
     def _investigate(self, case: DrawnCase, result: CaseResult) -> tuple[_Fault, list[CaseResult]]:
         """The fault, and the results to record, of which the last is the case's own."""
+        if self._needs_earlier(case):
+            began = time.monotonic()
+            first = self._earlier.needed_by(case, min(self._deadline, began + self._seconds_left))
+            self._seconds_left -= time.monotonic() - began
+            return _Fault(None, frozenset(), 0), [_only_after(result, first)]
         found = self._shrink(case, result)
         if found is None or len(found[0].id) > _LONGEST_ID:
             return _Fault(None, frozenset(), 0), [self._saved(found[0] if found else case, result)]
@@ -89,6 +105,15 @@ class Faults:
         tags, detail = [*(verdict.tags or ()), "shrunk"], {**(verdict.detail or {}), "from": case.id}
         return fault, [self._saved(small, replace(verdict, tags=tags, detail=detail)), result]
 
+    def _needs_earlier(self, case: DrawnCase) -> bool:
+        """A WGSL kernel has nowhere to keep anything."""
+        began = time.monotonic()
+        if runs_kernels(self._options) or began > self._deadline or self._seconds_left <= 0:
+            return False
+        passes = not self._earlier.fails_alone(case)
+        self._seconds_left -= time.monotonic() - began
+        return passes
+
     def _shrink(self, case: DrawnCase, result: CaseResult) -> tuple[DrawnCase, CaseResult] | None:
         """None if the failure does not come again, or there is no time to see."""
         assert self._options.fuzzing
@@ -100,10 +125,14 @@ class Faults:
             nonlocal smallest
             if time.monotonic() > deadline:
                 raise OutOfTime
-            candidates = [shrunk_case(call) for call in calls]
+            candidates = {
+                place: reusing_buffers(shrunk_case(call), self._options)
+                for place, call in enumerate(calls)
+                if self._accepts(call)
+            }
             self._runner.supervisor.forgive()
-            verdicts = {tried.id: verdict for tried, verdict in self._runner.attempt(candidates)}
-            for place, candidate in enumerate(candidates):
+            verdicts = {tried.id: verdict for tried, verdict in self._runner.attempt(candidates.values())}
+            for place, candidate in candidates.items():
                 if _symptom(verdicts[candidate.id]) == symptom:
                     smallest = candidate, verdicts[candidate.id]
                     return place
@@ -119,7 +148,7 @@ class Faults:
         return smallest
 
     def _saved(self, case: DrawnCase, result: CaseResult) -> CaseResult:
-        if case.drawn.elements > _MOST_SAVED_ELEMENTS:
+        if case.drawn.elements > _MOST_SAVED_ELEMENTS or case.drawn.backward:
             return result
         name = f"{SHRUNK}{hashlib.sha256(case.id.encode()).hexdigest()[:8]}"
         # Machines and bounds may differ, and their results are downloaded into one folder.
@@ -131,6 +160,16 @@ class Faults:
         except OSError as error:
             raise cannot_write(path, error) from error
         return replace(result, detail={**(result.detail or {}), "fixture": file})
+
+
+def _only_after(result: CaseResult, first: DrawnCase | None) -> CaseResult:
+    if first is None:
+        return replace(result, reason=f"{result.reason}; it passes alone")
+    return replace(
+        result,
+        reason=f"{result.reason}; it passes alone, and fails after {first.id}",
+        repro=f"{result.repro} --after {first.id}",
+    )
 
 
 def _symptom(result: CaseResult) -> tuple[str, str]:
@@ -152,6 +191,8 @@ def _traits(call: Call) -> frozenset[str]:
     others = {
         "views": call.layouts,
         "twice": call.twice,
+        "forward": not call.backward,
+        "backward": call.backward,
         "empty": any(tensor.size == 0 for tensor in call.inputs),
         "broadcast": call.signature.elementwise and len({tensor.shape for tensor in call.inputs}) > 1,
     }

@@ -4,27 +4,33 @@ import itertools
 import random
 import time
 from collections import Counter
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
+from typing import Any
 
 import torch
 
 from ciflow.cases.catalogue import cases_of
-from ciflow.cases.fuzzed import DrawnCase, fuzzed_case
+from ciflow.cases.fuzzed import Draw, DrawnCase, fuzzed_case, fuzzed_spec
 from ciflow.cases.oracle import expect_each
+from ciflow.numerics.tensors import TensorSpec
 from ciflow.numerics.vacuity import VacuityTracker
+from ciflow.ops import record_of
 from ciflow.runner.batches import BatchSizer
 from ciflow.runner.loop import Runner
 from ciflow.runner.shard import Execution, ShardOptions
 from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import CiflowError
+from ciflow.spec.expressions import Expression, names_in
 from ciflow.spec.fuzzing import Checksum
+from ciflow.spec.ops import Op
 from ciflow.spec.results import FAILED, NOT_RUN, CaseResult, Status, case_facts
 from ciflow.spec.rules import Tolerance, winner
 from ciflow.spec.units import Depth, parse_unit
 from ciflow.suites.ops.checking import NOTHING_COMPARED, precision_of, runs_kernels
+from ciflow.suites.ops.earlier import EarlierCalls
 from ciflow.suites.ops.faults import Faults
-from ciflow.suites.ops.listing import Case, scope_of
+from ciflow.suites.ops.listing import Case, reusing_buffers, scope_of, suite_of
 
 _FIRST_TURNS = (1, 4, 16)
 """Against a clock, every unit is met early."""
@@ -33,6 +39,11 @@ _TURN = 64
 _TURN_ELEMENTS = 1 << 18
 _SHARD_NUMBERS = 10**9
 """Shards that share a unit start this far apart."""
+
+_GRADIENTS = 4
+"""With `gradients`, one case in so many asks for one."""
+_MOST_REFUSED = 20_000
+_EARLIER_ELEMENTS = 1 << 22
 
 _PAUSE_SECONDS = 5
 """Fuzzing pauses for its failures at most this often."""
@@ -63,7 +74,12 @@ class Fuzzer:
         self._counts: dict[_Unit, Counter[Status]] = {
             parse_unit(u, self._known): Counter() for u in self.units
         }
+        self._conditions = {
+            op: list(map(Expression, suite_of(options).fuzz_conditions(op).values()))
+            for op, _ in self._counts
+        }
         self._given_up: set[_Unit] = set()
+        self._refused: set[str] = set()
         self._has_compared = False
         self._rules_met: dict[tuple[str, str], Tolerance] = {}
 
@@ -71,7 +87,14 @@ class Fuzzer:
         torch.set_num_threads(1)  # the other cores are the device's, and idle threads spin
         if minutes := self._settings.minutes:
             self._deadline = time.monotonic() + 60 * minutes
-        faults = Faults(self._options, self._runner, self.drawn, self._deadline)
+        faults = Faults(
+            self._options,
+            self._runner,
+            self.drawn,
+            self._deadline,
+            EarlierCalls(self._runner, self._before),
+            lambda call: self._accepts(call.signature, call.attrs, call.inputs),
+        )
         cases, sizer = self._cases(), BatchSizer(runs_kernels(self._options))
         while first := next(cases, None):
             waiting: dict[str, tuple[Case, CaseResult]] = {}
@@ -115,17 +138,45 @@ class Fuzzer:
             yield from ((unit, min(turn, longest)) for unit in units)
 
     def _turn(self, op: str, dtype: DType, length: int) -> list[DrawnCase]:
-        settings, numbers = self._settings, itertools.islice(self._numbers[f"{op}/{dtype}"], length)
-        cases = [
-            fuzzed_case(
-                self._known[op], dtype, settings.seed, number, settings.max_elements, self._scope.nonfinite
-            )
-            for number in numbers
-        ]
+        cases = list(itertools.islice(self._drawing(op, dtype, self._numbers[f"{op}/{dtype}"]), length))
+        if len(cases) < length:
+            self._given_up.add((op, dtype))
+            self._refused.add(f"{op}/{dtype}")
         answers = expect_each([case.drawn for case in cases], self._precision, [case.terms for case in cases])
         for case, answer in zip(cases, answers, strict=True):
             case.answer = answer
         return cases
+
+    def _drawing(self, name: str, dtype: DType, numbers: Iterator[int]) -> Iterator[DrawnCase]:
+        """It ends if `fuzz_when` refuses too many in a row."""
+        op, settings, scope, refused = self._known[name], self._settings, self._scope, 0
+        forward = Draw(seed=settings.seed, room=settings.max_elements, nonfinite=scope.nonfinite)
+        backward = replace(forward, nonfinite=False, gradient=True)
+        has_gradients = scope.gradients and record_of(op).has_gradients(dtype)
+        for number in numbers:
+            draw = backward if has_gradients and number % _GRADIENTS == 1 else forward
+            if self._conditions[name]:
+                spec = fuzzed_spec(op, dtype, draw, number)[0]
+                if not self._accepts(op, spec.attrs, list(map(TensorSpec, spec.dtypes, spec.shapes))):
+                    if (refused := refused + 1) == _MOST_REFUSED:
+                        return
+                    continue
+            refused = 0
+            yield reusing_buffers(fuzzed_case(op, dtype, draw, number), self._options)
+
+    def _accepts(self, op: Op, attrs: Mapping[str, Any], inputs: Sequence[TensorSpec]) -> bool:
+        """A call for which a condition has no value, as for the last side of a scalar, does not meet it."""
+        try:
+            return all(one.evaluate(names_in(op, attrs, inputs, ())) for one in self._conditions[op.name])
+        except ValueError:
+            return False
+
+    def _before(self, case: DrawnCase) -> list[DrawnCase]:
+        """The first cases, which fill a cache, and the latest."""
+        number = int(case.id.split("-")[-2])
+        numbers = range(number - number % _SHARD_NUMBERS, number)
+        kept = max(1, _EARLIER_ELEMENTS // self._settings.max_elements)
+        return list(self._drawing(case.op, case.dtype, iter(sorted({*numbers[:kept], *numbers[-kept:]}))))
 
     def _note(self, case: Case, result: CaseResult) -> None:
         self._counts[case.op, case.dtype][result.status] += 1
@@ -148,6 +199,8 @@ class Fuzzer:
         counts = sum(self._counts.values(), Counter[Status]())
         if counts[Status.PASS] and counts[Status.SKIP] and not self._has_compared:
             yield f"fuzzing: {NOTHING_COMPARED}"
+        for unit in sorted(self._refused):
+            yield f"fuzzing: `fuzz_when` refused {_MOST_REFUSED:,} calls of {unit} in a row"
         # A few random cases may all be blunt, so a rule that passed some is tried on the catalogue's.
         scope = replace(self._scope, depth=Depth.SMOKE, gradients=False)
         for (unit, _), rule in self._rules_met.items():

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from ciflow.cases.catalogue import Scope, cases_of, find_case
 from ciflow.cases.fixtures import FixtureCase, file_of, fixture_files, read_fixtures
-from ciflow.cases.fuzzed import parse_fuzzed
+from ciflow.cases.fuzzed import DrawnCase, parse_fuzzed
 from ciflow.cases.shrunk import parse_shrunk
 from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.numerics.calls import Call
@@ -18,6 +18,7 @@ from ciflow.runner.steps import Listed
 from ciflow.spec.census import census
 from ciflow.spec.errors import BadInput
 from ciflow.spec.fuzzing import FUZZED, is_drawn
+from ciflow.spec.libraries import is_shipped
 from ciflow.spec.names import glob_matches, quoted, suggestion
 from ciflow.spec.platforms import Backend
 from ciflow.spec.results import case_facts
@@ -56,6 +57,8 @@ def scope_of(options: ShardOptions) -> Scope:
         depth=suite.depth,
         nonfinite=nonfinite,
         views=on_torch,
+        mixed_dtypes=is_shipped(suite.library) if suite.mixed_dtypes is None else suite.mixed_dtypes,
+        huge=suite.huge,
         gradients=suite.gradients and on_torch,
         backward_reuses_buffers=suite.backward_reuses_buffers,
         seed=options.seed,
@@ -124,7 +127,7 @@ def rules_without_cases(options: ShardOptions) -> list[Rule]:
         and not any(_is_foreign(pattern, options) for pattern in rule.selectors["case"])
     ]
     known = options.job.suite.known_ops
-    widest = Scope(depth=Depth.FULL, nonfinite=True, views=True, gradients=True)
+    widest = Scope(depth=Depth.FULL, nonfinite=True, views=True, gradients=True, mixed_dtypes=True, huge=True)
     for unit in (*(options.job.all_units or ()), *units_of(known, known.dtypes.names, known)):
         op, dtype = unit.split("/")
         if any(rule.admits({"op": op, "dtype": dtype}) for rule in rules):
@@ -133,12 +136,20 @@ def rules_without_cases(options: ShardOptions) -> list[Rule]:
     return rules
 
 
+def reusing_buffers(case: DrawnCase, options: ShardOptions) -> DrawnCase:
+    """With leave for its backward pass to do so, if the suite gives that."""
+    if case.drawn.backward and suite_of(options).backward_reuses_buffers:
+        case.drawn = replace(case.drawn, backward=replace(case.drawn.backward, may_overwrite=True))
+    return case
+
+
 def case_by_id(options: ShardOptions, case_id: str) -> Case:
     known = options.job.suite.known_ops
     if is_drawn(text := case_id.strip().lower()):
         name = text.split("/", 2)[2]
         op, dtype = parse_unit(text, known)
-        return (parse_fuzzed if name.startswith(FUZZED) else parse_shrunk)(known[op], dtype, name)
+        parse = parse_fuzzed if name.startswith(FUZZED) else parse_shrunk
+        return reusing_buffers(parse(known[op], dtype, name), options)
     if (file := file_of(case_id)) is None:
         return replace(
             find_case(case_id, known), backward_reuses_buffers=suite_of(options).backward_reuses_buffers

@@ -2,7 +2,10 @@
 
 import { watchGpu } from "./watch.mjs";
 
-const ARRAYS = { f32: Float32Array, f16: globalThis.Float16Array, bf16: Uint16Array, i32: Int32Array, u32: Uint32Array };
+const ARRAYS = {
+  f32: Float32Array, f16: globalThis.Float16Array, bf16: Uint16Array, f64: Float64Array,
+  i32: Int32Array, u32: Uint32Array, i8: Int8Array, i64: BigInt64Array,
+};
 
 const LONGEST_STACK = 8000;
 

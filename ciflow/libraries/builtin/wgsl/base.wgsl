@@ -1,8 +1,9 @@
 {# What every kernel shares. A template gives `compute(i)`, one element of the result, from `load0(i)` and
    the like. If it has stages, it also gives `scratch` and `prepare(stage, i)`. #}
-{% set value_type = {"i32": "i32", "u32": "u32", "bool": "u32"} %}
+{% set value_type = {"i32": "i32", "i8": "i32", "u32": "u32", "u8": "u32", "bool": "u32"} %}
 {% set word_type = {"f32": "f32", "i32": "i32", "f16": "f16" if native else "u32"} %}
 {% set blocks = ("q8_0", "q4_k") %}
+{% set fractions = {"f8_e4m3": (3, 7), "f8_e5m2": (2, 15)} %}
 {% set subject = inputs[-1] if op in ("where", "embedding") else inputs[0] %}
 {% set real = subject not in value_type %}
 {% if native %}
@@ -62,8 +63,18 @@ fn pack(value: f32) -> u32 {
 {% elif output == "f16" %}
 // The mask is for SwiftShader, where a NaN spills into the other half.
 fn pack(value: f32) -> u32 { return pack2x16float(vec2(value, 0.0)) & 0xffffu; }
+{% elif output in fractions %}
+// Rounds to nearest even. The value is finite in the format.
+fn pack(value: f32) -> u32 {
+  {% set fraction, bias = fractions[output] %}
+  let bits = bitcast<u32>(abs(value));
+  let rounded = (bits + {{ 2 ** (22 - fraction) - 1 }}u + ((bits >> {{ 23 - fraction }}u) & 1u)) >> {{ 23 - fraction }}u;
+  let subnormal = u32(round(abs(value) * {{ 2 ** (bias - 1 + fraction) }}));
+  let size = select(rounded - {{ (127 - bias) * 2 ** fraction }}u, subnormal, bits < {{ (128 - bias) * 2 ** 23 }}u);
+  return (size & 127u) | (bitcast<u32>(value) >> 31u << 7u);
+}
 {% else %}
-fn pack(value: u32) -> u32 { return value; }
+fn pack(value: Result) -> u32 { return u32(value) & 255u; }
 {% endif %}
 
 @compute @workgroup_size(64)

@@ -22,16 +22,16 @@ fn merge(a: State, b: State) -> State {
   let share = f32(b.n) / f32(a.n + b.n);
   return State(a.value + gap * share, a.more + b.more + gap * gap * share * f32(a.n), a.n + b.n);
 }
-{% elif op in ("amax", "argmax", "any", "amin", "argmin", "all") %}
+{% elif op in ("amax", "argmax", "max", "any", "amin", "argmin", "min", "all") %}
 // The best element and its index. Of equals, the first wins.
 fn lift(x: T, k: i32) -> State { return State(x, 0.0, k); }
 
 fn merge(a: State, b: State) -> State {
-  if b.value {{ ">" if op in ("amax", "argmax", "any") else "<" }} a.value { return b; }
+  if b.value {{ ">" if op in ("amax", "argmax", "max", "any") else "<" }} a.value { return b; }
   return a;
 }
 {% else %}
-fn lift(x: T, k: i32) -> State { return State({{ "x * x" if op == "rms_norm" else "x" }}, 0.0, 0); }
+fn lift(x: T, k: i32) -> State { return State({{ "x * x" if op in ("rms_norm", "normalize") else "x" }}, 0.0, 0); }
 fn merge(a: State, b: State) -> State { return State(a.value {{ "*" if op == "prod" else "+" }} b.value, 0.0, 0); }
 {% endif %}
 

@@ -15,20 +15,20 @@ fn compute(i: i32) -> Result {
   let end = min(start + vec2(p.kernel_x, p.kernel_y) * step, size + padding);
 {% endif %}
   let plane = i / p.out_x / p.out_y * p.in_y;
-  var total = {{ "LOWEST" if op == "max_pool2d" else "0.0" }};
+  var total = {{ "LOWEST" if op.startswith("max") else "0.0" }};
   var count = 0;
   for (var y = start.y; y < end.y; y += step.y) {
     for (var x = start.x; x < end.x; x += step.x) {
       if x < 0 || x >= size.x || y < 0 || y >= size.y { continue; }
       let value = load0((plane + y) * size.x + x);
-      total = {{ "max(total, value)" if op == "max_pool2d" else "total + value" }};
+      total = {{ "max(total, value)" if op.startswith("max") else "total + value" }};
       count++;
     }
   }
-{% if op == "avg_pool2d" %}
+{% if op.startswith("avg") %}
   if p.count_padding != 0 { count = (end.x - start.x) * (end.y - start.y); }
   if p.divisor != 0 { count = p.divisor; }
 {% endif %}
-  return total{{ " / f32(count)" if op != "max_pool2d" }};
+  return total{{ " / f32(count)" if not op.startswith("max") }};
 }
 {% endblock %}

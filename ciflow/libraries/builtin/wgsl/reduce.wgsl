@@ -5,7 +5,7 @@
 
 fn compute(row: i32) -> Result {
   let state = scratch[row * p.chunks];
-{% if op in ("argmax", "argmin") %}
+{% if op in ("argmax", "argmin") or number %}
   return state.n;
 {% elif op == "mean" %}
   return state.value / f32(p.length);

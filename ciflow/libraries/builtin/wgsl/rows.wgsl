@@ -15,6 +15,8 @@ fn compute(i: i32) -> Result {
   let state = scratch[row * p.chunks];
   {% if op == "softmax" %}
   return decay(unmasked(load0(i)), state.value) / state.more;
+  {% elif op == "normalize" %}
+  return load0(i) / max(sqrt(state.value), p.eps);
   {% elif op == "log_softmax" %}
   return (load0(i) - state.value) - log(state.more);
   {% else %}

@@ -15,6 +15,7 @@ _ARRAYS = {
     DType.BF16: "Uint16Array",
     DType.I32: "Int32Array",
     DType.U32: "Uint32Array",
+    DType.I8: "Int8Array",
 }
 _WORDS = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 

@@ -1,13 +1,12 @@
-"""The arithmetic in a list of kernels: Python's expressions, on shapes and attributes, and nothing else."""
+"""For lists of kernels and `fuzz_when`: Python's expressions, on shapes and attributes, and nothing else."""
 
 import ast
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
-from ciflow.numerics.calls import Task
-from ciflow.numerics.tensors import TensorSpec
+from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted, suggestion
 from ciflow.spec.ops import Op
@@ -51,7 +50,15 @@ class Operand:
     """One for each dimension of the output: 0 where this tensor is repeated along it."""
 
 
-def _operand(form: TensorSpec, position: int, output: TensorSpec) -> Operand:
+class Form(Protocol):
+    @property
+    def dtype(self) -> DType: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+def _operand(form: Form, position: int, output: Form) -> Operand:
     shape = list(form.shape)
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     moving = [stride * (length != 1) for stride, length in zip(strides, shape, strict=True)]
@@ -59,7 +66,7 @@ def _operand(form: TensorSpec, position: int, output: TensorSpec) -> Operand:
         position=position,
         dtype=form.dtype.value,
         shape=shape,
-        size=form.size,
+        size=math.prod(shape),
         ndim=len(shape),
         strides=strides,
         broadcast_strides=[0] * (len(output.shape) - len(shape)) + moving,
@@ -78,18 +85,22 @@ def output_names(op: Op) -> list[str]:
     return ["output", *(f"output{number}" for number in range(0 if op.results == 1 else MOST_REPEATED))]
 
 
-def names_in(task: Task) -> dict[str, Any]:
-    call = task.call
-    tensors = tensor_names(call.signature)
-    inputs = [_operand(tensor, position, task.output) for position, tensor in enumerate(call.inputs)]
+def names_in(
+    op: Op, attrs: Mapping[str, Any], given: Sequence[Form], outputs: Sequence[Form]
+) -> dict[str, Any]:
+    tensors = tensor_names(op)
+    inputs = [
+        _operand(form, position, outputs[0] if outputs else form) for position, form in enumerate(given)
+    ]
+    results = {f"output{n}": _operand(form, n, form) for n, form in enumerate(outputs)}
     return {
-        **{name: list(value) if isinstance(value, tuple) else value for name, value in call.attrs.items()},
+        **{name: list(value) if isinstance(value, tuple) else value for name, value in attrs.items()},
         **dict.fromkeys(tensors),
         **dict(zip(tensors, inputs, strict=False)),
         "inputs": inputs,
-        "output": _operand(task.output, 0, task.output),
-        **{f"output{n}": _operand(spec, n, spec) for n, spec in enumerate(task.outputs)},
-        "op": call.op,
+        "output": results.get("output0"),
+        **results,
+        "op": op.name,
     }
 
 
@@ -115,8 +126,8 @@ class Expression:
                 node.id += "()"  # `min` is also an attribute of clamp
         self._code = compile(tree, "<expression>", "eval")
 
-    def check(self, op: Op) -> None:
-        known = {*tensor_names(op), *output_names(op), *op.attrs, "inputs", "op"}
+    def check(self, op: Op, has_results: bool = True) -> None:
+        known = {*tensor_names(op), *output_names(op) * has_results, *op.attrs, "inputs", "op"}
         for name in self._names:
             if name not in known:
                 raise BadInput(f"{op.name} has nothing named {quoted(name)}", suggestion(name, known))

@@ -1,0 +1,164 @@
+"""How many small mistakes in the built-in WGSL kernels the smoke cases catch.
+
+python benchmarks/mutants.py [--mutants N] [--seed S] [--op O]...
+
+A mutant that they let through is put to the full cases and the fuzzer. If those pass too, it is taken to
+change no result. The kernels have no barriers to drop.
+"""
+
+import argparse
+import random
+import re
+from collections import Counter, defaultdict
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from ciflow.backends.host import Target
+from ciflow.backends.supervisor import Supervisor
+from ciflow.backends.webgpu.host import KernelHost
+from ciflow.backends.webgpu.native import NativeChannel
+from ciflow.cases.catalogue import Scope, cases_of
+from ciflow.cases.fuzzed import Draw, fuzzed_case
+from ciflow.libraries.builtin import kernel_for
+from ciflow.numerics.calls import Computed, Task
+from ciflow.numerics.judge import judge
+from ciflow.numerics.precision import Precision
+from ciflow.runner.batches import batched
+from ciflow.spec.ops import OPS
+from ciflow.spec.platforms import Backend
+from ciflow.spec.results import Status
+from ciflow.spec.units import Depth, parse_unit, select_ops
+
+SWAPS = {
+    " + ": " - ",
+    " - ": " + ",
+    " * ": " + ",
+    " / ": " * ",
+    " % ": " / ",
+    " += ": " = ",
+    " >> ": " << ",
+    " < ": " <= ",
+    " <= ": " < ",
+    " > ": " >= ",
+    " >= ": " > ",
+    " == ": " != ",
+    " != ": " == ",
+    " && ": " || ",
+    " || ": " && ",
+    "min(": "max(",
+    "max(": "min(",
+    "abs(": "(",
+}
+SITES = re.compile(
+    "|".join(map(re.escape, SWAPS)) + r"|(?P<real>\b\d+\.\d+\b)|(?P<whole>(?<![\w.-])\d+(?=u?\b(?!\.)))"
+    r"|(?P<check>\bif [^{]*\{ (return[^;]*|continue); \})"
+)
+OTHER_DTYPES = """
+    cast/f16 cast/bf16 cast/i8 cast/f8_e4m3 cast/f8_e5m2 quantize/q4_k remainder/i32
+    dequantize/q4_0 dequantize/q4_k dequantize/q5_k dequantize/q6_k
+"""
+FUZZED = 300
+MOST_ELEMENTS = 200_000
+
+
+def mutated(site):
+    if site["real"]:
+        return repr(float(site[0]) * 1.01 or 0.01)
+    return str(int(site[0]) + 1) if site["whole"] else "" if site["check"] else SWAPS[site[0]]
+
+
+@cache
+def prepared(unit, kind):
+    op, dtype = parse_unit(unit)
+    if kind == "fuzzing":
+        cases = [fuzzed_case(OPS[op], dtype, Draw(seed=1, room=4096), number) for number in range(FUZZED)]
+    else:
+        cases = cases_of(unit, Scope(depth=kind, nonfinite=False, views=False))
+        cases = [case for case in cases if case.recipe.depth is kind and "past-dispatch" not in case.id]
+    calls = [(case, call) for case in cases if (call := case.call()).elements <= MOST_ELEMENTS]
+    answers = [(case.id, call, case.expected(call, Precision(webgpu=True))) for case, call in calls]
+    return {Mutable(call, expected.specs): (name, expected) for name, call, expected in answers}
+
+
+class Mutable(Task):
+    __hash__ = object.__hash__
+
+
+def lines_of(unit):
+    """Those inside the functions of its shaders."""
+    kernels = (kernel_for(task, frozenset()) for task in prepared(unit, Depth.SMOKE))
+    sources = {one.shader.source for kernel in kernels for one in kernel.dispatches}
+    lines = {line for source in sources for line in source.splitlines()}
+    return {line for line in lines if line.startswith(("  ", "fn ")) and not line.strip().startswith("//")}
+
+
+class Mutating:
+    change = ("", "")
+
+    def __call__(self, task, features):
+        kernel, (old, new) = kernel_for(task, frozenset()), (f"\n{line}\n" for line in self.change)
+        shaders = (
+            replace(one.shader, source=one.shader.source.replace(old, new)) for one in kernel.dispatches
+        )
+        changed = tuple(
+            one._replace(shader=shader) for one, shader in zip(kernel.dispatches, shaders, strict=True)
+        )
+        return replace(kernel, dispatches=changed)
+
+
+def first_failure(supervisor, tasks):
+    """The case that shows it; "invalid" if the shader does not compile."""
+    for batch in batched(tasks):
+        for task, outcome in list(supervisor.run([batch])):
+            name, expected = tasks[task]
+            if not isinstance(outcome, Computed):
+                return "invalid" if outcome.reason.startswith("builtin") else name
+            if judge(task.call, expected, outcome).status is Status.FAIL:
+                return name
+    return None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--mutants", type=int, default=600)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--op", action="append", default=[])
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    rng, users = random.Random(arguments.seed), defaultdict(list)
+    units = [f"{op}/{OPS[op].dtypes[0]}" for op in select_ops(arguments.op)]
+    units += [] if arguments.op else OTHER_DTYPES.split()
+    for unit in units:
+        for line in lines_of(unit):
+            users[line].append(unit)
+    # Each place in the source counts once, and is mutated in one of the ops that use it.
+    sites = [(line, site) for line in sorted(users) for site in SITES.finditer(line)]
+    chosen = [
+        (rng.choice(users[line]), line, site)
+        for line, site in rng.sample(sites, min(len(sites), arguments.mutants))
+    ]
+    library, counts = Mutating(), Counter()
+    channel = NativeChannel(Target(backend=Backend.WGPU, library="builtin", folder=Path()))
+    with Supervisor(KernelHost(channel, library), None, 20) as supervisor:
+        for unit, line, site in sorted(chosen, key=lambda mutant: mutant[0]):
+            library.change = line, line[: site.start()] + mutated(site) + line[site.end() :]
+            supervisor.forgive()
+            failures = (
+                (kind, first_failure(supervisor, prepared(unit, kind))) for kind in (*Depth, "fuzzing")
+            )
+            kind, case = next(((kind, case) for kind, case in failures if case), ("same", None))
+            counts["invalid" if case == "invalid" else kind] += 1
+            if kind != Depth.SMOKE:
+                print(
+                    f"{kind}: {case or unit}\n  - {line.strip()}\n  + {library.change[1].strip()}", flush=True
+                )
+    changing = sum(counts[kind] for kind in (*Depth, "fuzzing"))
+    print(f"{len(chosen)} of {len(sites)} mutants: {', '.join(f'{kind} {n}' for kind, n in counts.items())}")
+    print(f"smoke killed {counts[Depth.SMOKE] / changing:.1%} of the {changing} that change a result")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""`ciflow shapes`."""
+
+from typing import Annotated
+
+import typer
+
+from ciflow.cli.options import MatrixOption, OpOption, open_matrix, words
+from ciflow.cli.output import say, warn
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import counted, quoted, suggestion
+from ciflow.spec.units import select_ops
+
+
+def shapes(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="The name of one of the matrix's [models].")],
+    op: OpOption = None,
+    matrix: MatrixOption = None,
+) -> None:
+    """Print a [[case]] for each call of a catalogue op that a model makes.
+
+    \b
+    ciflow shapes resnet18 >> matrix.toml
+    ciflow shapes gpt2 --op linalg --op attention
+    """
+    from ciflow.suites.models.shapes import calls_of
+
+    loaded, wanted = open_matrix(matrix), select_ops(words(op))
+    if model not in loaded.models:
+        raise BadInput(f"{loaded.path.name} has no model {quoted(model)}", suggestion(model, loaded.models))
+    log = calls_of(model, loaded.models[model], loaded.folder)
+    for name, count in log.left_out.items():
+        if name in wanted:
+            warn(f"{counted(count, 'call')} of {name} left out, as no [[case]] can state the arguments")
+    if not (tables := list(log.tables(model, wanted))):
+        raise BadInput(f"{model} calls none of these ops")
+    say("\n" + "\n".join(tables).rstrip())

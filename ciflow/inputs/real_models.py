@@ -1,0 +1,33 @@
+"""The sizes of widely used models, from their published configurations."""
+
+from typing import NamedTuple
+
+
+class Transformer(NamedTuple):
+    hidden: int
+    intermediate: int
+    heads: int
+    key_heads: int
+    depth: int
+    """That of a head."""
+    vocabulary: int
+    """Or the number of classes."""
+    tokens: int = 0
+    """Those of an input, where it always has the same number."""
+
+
+TRANSFORMERS = {
+    "gpt2": Transformer(768, 3072, 12, 12, 64, 50_257),
+    "llama-2-7b": Transformer(4096, 11_008, 32, 32, 128, 32_000),
+    "llama-3-8b": Transformer(4096, 14_336, 32, 8, 128, 128_256),
+    "qwen2_5-0_5b": Transformer(896, 4864, 14, 2, 64, 151_936),
+    "qwen2_5-7b": Transformer(3584, 18_944, 28, 4, 128, 152_064),
+    "gemma-2-2b": Transformer(2304, 9216, 8, 4, 256, 256_000),
+    "phi-3-mini": Transformer(3072, 8192, 32, 32, 96, 32_064),
+    "smollm2-135m": Transformer(576, 1536, 9, 3, 64, 49_152),
+    "vit-base": Transformer(768, 3072, 12, 12, 64, 1000, tokens=197),
+    "whisper-tiny": Transformer(384, 1536, 6, 6, 64, 51_865, tokens=1500),
+}
+
+PROMPT_TOKENS = 37
+CACHED_TOKENS = 1024

@@ -1,0 +1,118 @@
+"""The calls of catalogue ops that a model makes, as [[case]] tables."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from ciflow.backends.models.building import build
+from ciflow.backends.models.calling import forward_of, tensors_in, tensors_of
+from ciflow.backends.models.messages import ModelSpec
+from ciflow.cases.variations import word
+from ciflow.matrix.case_table import MOST_ELEMENTS
+from ciflow.matrix.model_table import ModelTable
+from ciflow.ops import RECORDS
+from ciflow.ops.record import OpRecord
+from ciflow.spec.attributes import checked_attrs
+from ciflow.spec.callables import located
+from ciflow.spec.dtypes import DType
+from ciflow.spec.errors import BadInput
+from ciflow.spec.tiers import ModelUnit, Tier
+from ciflow.spec.units import CATALOGUE
+from ciflow.suites.models.fetching import check_paths, fetch
+from ciflow.suites.models.listing import ModelCase
+
+_OTHER_NAMES = {"mm": "matmul"}
+
+
+class CallLog(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: dict[tuple[str, str, str], None] = {}
+        """The op, and its shapes and attributes in TOML, in the order of their first use."""
+        self.left_out: Counter[str] = Counter()
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        name = getattr(func, "__name__", "")
+        op = RECORDS.get(CATALOGUE.names.find(_OTHER_NAMES.get(name, name)) or "")
+        if op is None or op.converts:
+            return func(*args, **(kwargs or {}))
+        given = [x.clone() if op.in_place and torch.is_tensor(x) else x for x in args]
+        result = func(*args, **(kwargs or {}))
+        # Only a call that gives the model's own result is known to be read rightly.
+        with suppress(BadInput, LookupError, RuntimeError, TypeError, ValueError):
+            inputs, attrs = _bound(op, given, kwargs or {})
+            pairs = zip(tensors_in(op.pytorch()(*inputs, **attrs)), tensors_in(result), strict=True)
+            if all(0 < x.numel() <= MOST_ELEMENTS for x in inputs) and all(_same(*pair) for pair in pairs):
+                changed = (
+                    f"{key} = {_toml(value)}" for key, value in attrs.items() if value != op.attrs[key]
+                )
+                self.found[op.name, _toml([list(x.shape) for x in inputs]), ", ".join(changed)] = None
+                return result
+        self.left_out[op.name] += 1
+        return result
+
+    def tables(self, model: str, ops: Container[str]) -> Iterator[str]:
+        numbers: Counter[str] = Counter()
+        for op, shapes, attrs in (call for call in self.found if call[0] in ops):
+            numbers[op] += 1
+            table = f'[[case]]\nname = "{word(model)}-{numbers[op]}"\nop = "{op}"\nshapes = {shapes}\n'
+            yield table + f"attrs = {{ {attrs} }}\n" * bool(attrs)
+
+
+def calls_of(name: str, model: ModelTable, folder: Path) -> CallLog:
+    """Of a forward pass on the CPU at each of the model's batch sizes."""
+    check_paths(name, model, {Tier.SHAPES}, folder)
+    snapshot, log = fetch(model, {Tier.CONVERGENCE}, folder).snapshot, CallLog()  # shapes need no weights
+    unit = ModelUnit.parse(f"{name}/{Tier.SHAPES}/{DType.F32}")
+    with located(f"the model {name}", lambda: "its tier `shapes` says more"), torch.no_grad():
+        module = build(ModelSpec(model=model, dtype=DType.F32, folder=folder, snapshot=snapshot))
+        for batch in model.batches:
+            inputs = tensors_of(
+                ModelCase(id=name, unit=unit, model=model, batch=batch).inputs(), torch.float32
+            )
+            with log:
+                forward_of(module, model)(inputs)
+    return log
+
+
+def _bound(op: OpRecord, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """Tensors are the inputs, and anything else fills the attributes in their order."""
+    args = [*args[0], *args[1:]] if op.operands[0].endswith("*") else list(args)
+    if len(op.attrs) == 1 and len(args) > 2 and all(type(x) is int for x in args[1:]):  # x.permute(2, 0, 1)
+        args = [args[0], args[1:]]
+    inputs, rest, slots = list[torch.Tensor](), list[Any](), len(op.operands)
+    for x in args:
+        is_operand = len(inputs) < slots and not rest
+        if torch.is_tensor(x) or (is_operand and op.elementwise and isinstance(x, int | float)):
+            inputs.append(torch.as_tensor(x))
+        elif x is None and is_operand:
+            slots -= 1
+        else:
+            rest.append(x)
+    inputs += [x for x in kwargs.values() if torch.is_tensor(x)]
+    attrs = dict(zip(op.attrs, rest, strict=False)) | {key: kwargs[key] for key in op.attrs if key in kwargs}
+    op.check_shapes([x.shape for x in inputs])
+    return inputs, checked_attrs(
+        op, {key: list(x) if isinstance(x, tuple) else x for key, x in attrs.items()}
+    )
+
+
+def _same(ours: torch.Tensor, theirs: torch.Tensor) -> bool:
+    return ours.shape == theirs.shape and torch.allclose(ours.to(theirs.dtype), theirs, 1e-4, 1e-6, True)
+
+
+def _toml(value: object) -> str:
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else json.dumps(value)
