@@ -192,14 +192,14 @@ KERNELS = {
     "softmax": along(softmax),
     "log_softmax": along(log_softmax),
     "logsumexp": along(logsumexp),
-    "var": along(variance),
     "matmul": matmul,
     "linear": lambda x, weight, bias=0: rounded(matmul(x, weight.T) + bias),
     "scaled_dot_product_attention": attention,
 }
-# In f16 their sums of squares would overflow, which is a fault.
+# In f16 their sums would overflow, which is a fault.
 WIDE_KERNELS = {
     "mean": along(lambda x: divide(total(x), x.shape[-1])),
+    "var": along(variance),
     "std": along(lambda x, correction: rounded(np.sqrt(variance(x, correction)))),
     "layer_norm": lambda *inputs, **attrs: norm(*inputs, **attrs, centres=True),
     "rms_norm": lambda *inputs, **attrs: norm(*inputs, **attrs, centres=False),
@@ -208,7 +208,8 @@ KERNELS |= WIDE_KERNELS if TYPE is np.float32 else {}
 
 
 def supports(call):
-    return call.op in KERNELS and not call.attrs.get("rounding_mode")
+    has_rows = all(x.numel() for x in call.inputs) and (call.inputs[0].ndim or "dim" not in call.attrs)
+    return bool(has_rows) and call.op in KERNELS and not call.attrs.get("rounding_mode")
 
 
 def run(call):

@@ -37,7 +37,7 @@ class DrawnCase:
     op: str
     dtype: DType
     drawn: Call
-    terms: Terms = Terms.ORDERED
+    terms: Terms = Terms.FUZZED_ORDERED
     choices: Mapping[str, int] | None = None
     answer: Expected | None = None
     """Set where it was worked out together with those of other cases."""
@@ -123,7 +123,7 @@ def filled(case_id: str, op: Op, spec: CallSpec, c: Choices, rng: Randomness, no
         if size and spec.layouts and spec.layouts[position] is Layout.EXPANDED:
             flat, patterned = np.tile(flat[: size // shape[0]], shape[0]), True
         values.append(flat)
-        terms = Terms.ORDERED if patterned else terms
+        terms = Terms.FUZZED_ORDERED if patterned else terms
     inputs = record.inputs_within(spec, values)
     if nonfinite and record.fuzzes_nonfinite and spec.dtype in FLOATS and c.chance("nonfinite", 0.1):
         spots = (_SPOTS[(rng.uniform(x.size) * _SPOTS.size).astype(np.intp)] for x in inputs)

@@ -67,7 +67,10 @@ class BoundInputs:
     def summing(
         self, n: float | torch.Tensor, total: torch.Tensor, squares: torch.Tensor, sizes: torch.Tensor
     ) -> torch.Tensor:
-        return self.eps * summing_error(self.terms, n, total, squares, sizes)
+        error = self.eps * summing_error(self.terms, n, total, squares, sizes)
+        if self.in_halves and self.terms.may_underflow:  # each term and each partial sum may be flushed
+            return error + sizes.clamp(max=2 * n * self.smallest_normal)
+        return error
 
     def summing_along(self, terms: torch.Tensor, dims: Sequence[int]) -> torch.Tensor:
         """`summing` over dimensions, which are kept."""
@@ -90,7 +93,7 @@ def summing_error(
     if terms is Terms.RANDOM:
         return error
     worst = torch.maximum(error, n * sizes / 2)
-    return worst if terms is Terms.ORDERED else torch.minimum(3 * error, worst)
+    return worst if terms.is_ordered else torch.minimum(3 * error, worst)
 
 
 Error = Callable[[BoundInputs], "torch.Tensor | float"]

@@ -14,6 +14,16 @@ class Terms(Enum):
     """Random, but one of billions, among which even a very unlikely run of errors comes up."""
     ORDERED = auto()
     """They may follow a pattern, so that the errors all fall one way."""
+    FUZZED_ORDERED = auto()
+
+    @property
+    def is_ordered(self) -> bool:
+        return self in (Terms.ORDERED, Terms.FUZZED_ORDERED)
+
+    @property
+    def may_underflow(self) -> bool:
+        """The catalogue keeps the partial sums of f16 arithmetic clear of that."""
+        return self in (Terms.FUZZED, Terms.FUZZED_ORDERED)
 
 
 @dataclass(frozen=True, kw_only=True)

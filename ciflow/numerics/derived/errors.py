@@ -94,6 +94,8 @@ class ErrorModel:
         is_stored = step.name in STORED_SUMS or step.in_halves
         eps = torch.finfo(self.dtype_of(step)).eps if is_stored else self._eps
         error = eps * summing_error(self._terms, count, size, squares, sizes)
+        if self._in_halves:  # each term and each partial sum may be flushed
+            error += sizes.clamp(max=2 * count * self.underflow(step))
         if step.name == "sum":  # after a large term, the small ones are lost or all rounded one way
             small = 16 * self._eps * float(sizes.nan_to_num(0, 0, 0).max())
             lost = again(lambda x: x.abs() * (x.abs() < small))
@@ -101,7 +103,7 @@ class ErrorModel:
         # Matrix units take both sides as halves, and PyTorch's log_softmax and nll_loss store their sums so.
         if self._dtype.itemsize < 4 and (step.in_softmax or self._loses_as_halves(step, operands)):
             error += torch.finfo(self._dtype).eps * (
-                sizes if self._terms is Terms.ORDERED else 2 * squares.sqrt()
+                sizes if self._terms.is_ordered else 2 * squares.sqrt()
             )
             error += torch.finfo(self._dtype).eps * size * (2 * bool(step.in_softmax))
         if step.name in PRODUCTS:

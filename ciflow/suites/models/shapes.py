@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -47,6 +48,9 @@ class CallLog(TorchFunctionMode):
     ) -> Any:
         name = getattr(func, "__name__", "")
         op = RECORDS.get(CATALOGUE.names.find(_OTHER_NAMES.get(name, name)) or "")
+        if name == "multi_head_attention_forward":  # the one layer that hides calls of the catalogue
+            with self:
+                return _unwatched(func)(*args, **(kwargs or {}))
         if op is None or op.converts:
             return func(*args, **(kwargs or {}))
         given = [x.clone() if op.in_place and torch.is_tensor(x) else x for x in args]
@@ -86,6 +90,12 @@ def calls_of(name: str, model: ModelTable, folder: Path) -> CallLog:
             with log:
                 forward_of(module, model)(inputs)
     return log
+
+
+def _unwatched(function: Any) -> Callable[..., Any]:
+    """A copy that does not hand itself to the mode again, so that the mode sees the calls inside it."""
+    names = {**function.__globals__, "has_torch_function": lambda tensors: False}
+    return FunctionType(function.__code__, names, argdefs=function.__defaults__)
 
 
 def _bound(op: OpRecord, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
