@@ -2,8 +2,8 @@
 
 python benchmarks/mutants.py [--mutants N] [--seed S] [--op O]...
 
-A mutant that they let through is put to the full cases and the fuzzer. If those pass too, it is taken to
-change no result. The kernels have no barriers to drop.
+A mutant that they let through is put to the full cases and the fuzzer. If those pass too, its results are
+held against the right kernel's, bit for bit. The kernels have no barriers to drop.
 """
 
 import argparse
@@ -60,6 +60,7 @@ OTHER_DTYPES = """
     cast/f16 cast/bf16 cast/i8 cast/f8_e4m3 cast/f8_e5m2 quantize/q4_k remainder/i32
     dequantize/q4_0 dequantize/q4_k dequantize/q5_k dequantize/q6_k
 """
+KINDS = (*Depth, "fuzzing")
 FUZZED = 300
 MOST_ELEMENTS = 200_000
 
@@ -121,6 +122,15 @@ def first_failure(supervisor, tasks):
     return None
 
 
+def differs(supervisor, library, unit):
+    tasks, bits = [task for kind in KINDS for task in prepared(unit, kind)], []
+    for _ in range(2):
+        outputs = (y for _, outcome in supervisor.run(batched(tasks)) for y in outcome.outputs)
+        bits.append([y.data.tobytes() for y in outputs])
+        library.change = ("", "")
+    return bits[0] != bits[1]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mutants", type=int, default=600)
@@ -144,20 +154,19 @@ def main():
     channel = NativeChannel(Target(backend=Backend.WGPU, library="builtin", folder=Path()))
     with Supervisor(KernelHost(channel, library), None, 20) as supervisor:
         for unit, line, site in sorted(chosen, key=lambda mutant: mutant[0]):
-            library.change = line, line[: site.start()] + mutated(site) + line[site.end() :]
+            library.change = _, new = line, line[: site.start()] + mutated(site) + line[site.end() :]
             supervisor.forgive()
-            failures = (
-                (kind, first_failure(supervisor, prepared(unit, kind))) for kind in (*Depth, "fuzzing")
-            )
+            failures = ((kind, first_failure(supervisor, prepared(unit, kind))) for kind in KINDS)
             kind, case = next(((kind, case) for kind, case in failures if case), ("same", None))
+            if not case and differs(supervisor, library, unit):
+                kind = "within the bound"
             counts["invalid" if case == "invalid" else kind] += 1
             if kind != Depth.SMOKE:
-                print(
-                    f"{kind}: {case or unit}\n  - {line.strip()}\n  + {library.change[1].strip()}", flush=True
-                )
-    changing = sum(counts[kind] for kind in (*Depth, "fuzzing"))
+                print(f"{kind}: {case or unit}\n  - {line.strip()}\n  + {new.strip()}", flush=True)
+    changing = sum(counts[kind] for kind in KINDS)
     print(f"{len(chosen)} of {len(sites)} mutants: {', '.join(f'{kind} {n}' for kind, n in counts.items())}")
-    print(f"smoke killed {counts[Depth.SMOKE] / changing:.1%} of the {changing} that change a result")
+    for count, how in ((changing, "past its bound"), (changing + counts["within the bound"], "by any bit")):
+        print(f"smoke killed {counts[Depth.SMOKE] / count:.1%} of the {count} that change a result {how}")
 
 
 if __name__ == "__main__":

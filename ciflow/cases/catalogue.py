@@ -17,7 +17,7 @@ from ciflow.numerics.expected import Expected
 from ciflow.numerics.precision import Precision, Terms
 from ciflow.numerics.tensors import Tensor
 from ciflow.ops import record_of
-from ciflow.ops.record import OpRecord
+from ciflow.ops.record import FLOAT, OpRecord
 from ciflow.spec.dtypes import FLOATS, DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted, suggestion
@@ -163,8 +163,11 @@ def find_case(case_id: str, known: KnownOps = CATALOGUE) -> CatalogueCase:
 def _recipes(op: OpRecord, dtype: DType, depth: Depth) -> dict[str, Recipe]:
     """By name. A [[case]] hides any other, so that a release can add cases beside it."""
     found = {case.name: case for case in op.recipes(dtype)}
-    everywhere = sum(map(Scope(depth=Depth.SMOKE, nonfinite=False, views=False).includes, found.values()))
-    for case in variations(op, dtype, depth, everywhere // 2):
+    smoke = [case for case in found.values() if case.depth is Depth.SMOKE]
+    everywhere = sum(not (case.nonfinite or case.layouts or case.torch_only) for case in smoke)
+    # Together with those that only torch runs, the variations make smoke half as large again.
+    added = sum(case.torch_only for case in smoke)
+    for case in variations(op, dtype, depth, everywhere // 2, (len(smoke) - added) // 2 - added):
         found.setdefault(case.name, case)
     found |= {case.name: case for case in filter(None, (op.listed(one, dtype) for one in op.cases))}
     if op.has_gradients(dtype):
@@ -178,7 +181,7 @@ def _recipes(op: OpRecord, dtype: DType, depth: Depth) -> dict[str, Recipe]:
 
 def _stored(drawn: ArrayLike, dtype: DType) -> Tensor:
     values = np.asarray(drawn)
-    if dtype in FLOATS:
-        # A GPU may read a subnormal as zero, and is no worse for it.
+    if dtype in FLOAT:
+        # A GPU may read a subnormal as zero, and is no worse for it. Those of fp8 are in everyday use.
         values = np.where(np.abs(values) < FLOATS[dtype].smallest_normal, np.copysign(0, values), values)
     return Tensor.of(values, dtype)

@@ -88,9 +88,9 @@ class _Search:
     def smaller(self) -> Iterator[_Candidate]:
         """Each choice at 0, then halfway there, and so on."""
         best = self.best
-        for halvings in range(max(best.choices.values(), default=0).bit_length()):
+        for halvings in range((max(best.choices.values(), default=0) + 1).bit_length()):
             for name, chosen in best.choices.items():
-                if step := chosen >> halvings:
+                if step := min(chosen, (chosen + 1) >> halvings):  # a size is one more than its choice
                     yield from self._refitted({**best.choices, name: chosen - step}, best.values)
         # The elements of all sides in one, for a fault that depends on their number.
         count = math.prod(max(best.spec.shapes, key=math.prod)) // best.spec.dtype.block_size

@@ -77,26 +77,26 @@ def _large_and_odd(name: str, most: int) -> int:
     return min(most, 3) if most < 32 or (name.startswith("side") and most < 100) else most - 1 + most % 2
 
 
-def variations(op: OpRecord, dtype: DType, depth: Depth, smoke_cases: int) -> Iterator[Recipe]:
-    """At most `smoke_cases` of those that every backend runs are at that depth."""
+def variations(op: OpRecord, dtype: DType, depth: Depth, room: int, room_on_torch: int) -> Iterator[Recipe]:
+    """`smoke` has room for so many more cases, and the rest are at `full`."""
     steering = partial(_Steering, op, dtype)
     large = list(_one_thing_changed(steering(_large_and_odd), "large"))
     ranks = list(_high_ranks(steering(_tiny), 6))
-    for place, case in enumerate([*large[:1], *ranks[:2], *large[1:], *ranks[2:]]):
-        yield case if place < smoke_cases else bulk(case)
-    if not dtype.block:
-        yield from _layouts(steering(_small))
-        yield from _zero_signs(steering(_small))
-        yield from _mixed_dtypes(steering(_small))
+    kinds = () if dtype.block else (_layouts, _zero_signs, _mixed_dtypes)
+    on_torch = [case for kind in kinds for case in kind(steering(_small))]
+    room_on_torch -= sum(case.depth is Depth.SMOKE and not case.upstream for case in on_torch)
+    for place, case in enumerate([*large[:1], *ranks[:1], *large[1:], *ranks[1:]]):
+        yield case if place < min(room, room_on_torch) else bulk(case)
+    yield from on_torch
     if depth is Depth.FULL:
-        kinds = (
+        others = (
             _one_thing_changed(steering(_large_and_odd, _LARGER), "larger"),
             _high_ranks(steering(_tiny), 5),
             _long_sides(steering(_tiny)),
             _real_shapes(steering(_tiny)),
             _past_int32(steering(_small)),
         )
-        yield from map(bulk, itertools.chain(*kinds))
+        yield from map(bulk, itertools.chain(*others))
 
 
 def _one_thing_changed(steering: _Steering, prefix: str, **record: int) -> Iterator[Recipe]:
@@ -144,7 +144,8 @@ def _long_sides(steering: _Steering) -> Iterator[Recipe]:
     """One side is past 16 bits, and the others are tiny."""
     op, record = steering.op, {"dim": 1, "batched": 1}
     for side in steering.call(record, 3)[0].sides:
-        spec = steering.call({**record, side: -(-_PAST_16_BITS // steering.dtype.block_size)}, 3)[1]
+        step = steering.dtype.block_size if side == op.width_side else 1  # that side counts blocks
+        spec = steering.call({**record, side: -(-_PAST_16_BITS // step)}, 3)[1]
         if side not in op.short_sides and spec.elements <= _MOST_ELEMENTS:
             yield steering.recipe(
                 f"long-{word(side.replace(' ', '-'))}", spec, torch_only=side in op.serial_sides

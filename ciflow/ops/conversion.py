@@ -20,6 +20,7 @@ from ciflow.inputs.recipe import (
     normal,
     planted,
     recipe,
+    signed,
     then,
     typical,
     uniform,
@@ -54,6 +55,9 @@ def _casts(name: str, source: DType, target: DType) -> Iterator[Recipe]:
     yield recipe(name, draw((257,), low, most), dtype=target.value)
     values = [value for value in _cast_values(target) if _fits(value, source) and _fits(value, target)]
     yield recipe(f"{name}-edges", values, dtype=target.value)
+    for narrow in (limits(dtype) for dtype in (source, target) if dtype not in PLAIN):
+        sizes = np.geomspace(narrow.smallest_normal / 16, narrow.largest, 500)
+        yield recipe(f"{name}-every-value", [sizes, -sizes], dtype=target.value)
     # Past the end of fp8, some devices saturate and some do not.
     if source in FLOATS and target in FLOAT:
         yield nonfinite(recipe(f"{name}-nonfinite", [NAN, INF, -INF, 65520, -1e38], dtype=target.value))
@@ -128,6 +132,8 @@ class _Quantization(OpRecord):
         yield recipe("positive", uniform((512,), 2, 5))
         yield recipe("negative", uniform((512,), -5, -2))
         yield recipe("outliers", planted(normal((512,)), {0: -40, 63: 40, 255: -90, 300: 25}))
+        rising = np.repeat(8.0 ** (np.arange(16) % 2), 32)
+        yield recipe("rising-groups", then(signed(uniform((512,), 0.9, 1)), lambda values: values * rising))
         yield recipe("ramp", np.linspace(-127, 127, 512))
         yield recipe("small", normal((512,), 0.004))  # as real weights are: the f16 step is subnormal
         yield recipe("large", normal((512,), 1e5))

@@ -12,6 +12,7 @@ from ciflow.inputs.recipe import (
     INF,
     NAN,
     Recipe,
+    bulk,
     coins,
     extremes,
     nonfinite,
@@ -55,8 +56,8 @@ def _clamp(dtype: DType) -> Iterator[Recipe]:
     yield recipe("extremes-min", extremes(dtype), min=low)
     yield recipe("extremes-max", extremes(dtype), max=high)
     if dtype is DType.F32:  # a cache's key may hold only some digits of a bound
-        yield (first := recipe("min-0", usual((65,)), min=0.0))
-        yield replace(recipe("min-near-0", usual((65,)), min=2.0**-24), after=first)
+        yield bulk(first := recipe("min-0", usual((65,)), min=0.0))
+        yield bulk(replace(recipe("min-near-0", usual((65,)), min=2.0**-24), after=first))
     if dtype not in FLOATS:
         for name, ends in {"min": {"min": 0.1}, "both": {"min": -20, "max": 50.5}}.items():
             yield replace(recipe(f"outward-mixed-{name}", usual((65,)), **ends), mixed=True, torch_only=True)

@@ -34,7 +34,7 @@ def test_a_device_that_is_not_here_is_exit_3(tmp_path):
 
 
 def test_inductor_compiles_the_cases(tmp_path):
-    rule = '[[skip]]\ncase = ["*/r*", "*/e*", "*/view-*", "*/out*", "*/sc*"]\nreason = "another graph each"\n'
+    rule = '[[skip]]\ncase = ["*/r*", "*/e*", "*/view-*", "*/out*", "*/sc*", "*/6d*"]\nreason = "slow"\n'
     cache = tmp_path / "cache"
     keys = f'library = "inductor"\nops = "relu_"\ncase_timeout_seconds = 300\n{rule}'
     done = run(tmp_path, keys, env={"TORCHINDUCTOR_CACHE_DIR": str(cache)})
@@ -53,7 +53,10 @@ def test_inductor_never_returns_to_eager_in_silence(tmp_path, variable):
 
 def test_eager_gradients_raise_no_false_alarm(tmp_path):
     done = ciflow("run", "--backend", "torch", "--gradients", cwd=tmp_path)
-    assert done.returncode == 0, done.stdout
+    failed = {case: line["reason"] for case, line in verdicts(tmp_path).items() if line["status"] != "pass"}
+    # A fault of PyTorch's: see docs/findings.md.
+    assert list(failed) == ["nll_loss/f32/view-permuted-grad-0"], done.stdout
+    assert "grad_input must be contiguous" in failed.popitem()[1]
     assert len({line["op"] for case, line in verdicts(tmp_path).items() if "-grad-" in case}) >= 100
 
 

@@ -7,10 +7,11 @@ import torch
 
 from ciflow.libraries import torch_blocks
 from ciflow.numerics.blocks import block_bytes, dequantize, quantize
+from ciflow.numerics.pytorch import TORCH_DTYPES
 from ciflow.numerics.tensors import Tensor
-from ciflow.spec.dtypes import DType
+from ciflow.spec.dtypes import BLOCKS, DType
 
-THEIRS = {DType.Q8_0: gguf.GGMLQuantizationType.Q8_0, DType.Q4_K: gguf.GGMLQuantizationType.Q4_K}
+THEIRS = {dtype: gguf.GGMLQuantizationType[dtype.name] for dtype in BLOCKS}
 
 
 def weights():
@@ -20,14 +21,33 @@ def weights():
     return np.vstack([scaled, halves, np.zeros(256)]).astype(np.float32).reshape(-1)
 
 
-@pytest.mark.parametrize("dtype", THEIRS)
+@pytest.mark.parametrize("dtype", torch_blocks.FORMATS)
 def test_the_eager_library_decodes_any_block_as_gguf_does(dtype):
     size = block_bytes(dtype.block)
     assert (dtype.block_size, size) == gguf.GGML_QUANT_SIZES[THEIRS[dtype]]
     data = np.random.RandomState(1).randint(0, 256, (50, size)).astype(np.uint8)
-    data[:, [1, 3]] &= 0xBF  # keeps the f16 fields finite
+    data[:, [1, 3, -1]] &= 0xBF  # keeps the f16 fields finite
     expected = gguf.dequantize(data, THEIRS[dtype])
     np.testing.assert_array_equal(torch_blocks.dequantize(torch.from_numpy(data), dtype), expected)
+
+
+def test_every_format_that_gguf_decodes_is_a_dtype():
+    assert {kind.name for kind in gguf.quants._type_traits} - {dtype.name for dtype in DType} == set()
+
+
+@pytest.mark.parametrize("dtype", BLOCKS)
+def test_blocks_are_valid_and_about_as_large_as_their_values(dtype):
+    assert (dtype.block_size, block_bytes(dtype.block)) == gguf.GGML_QUANT_SIZES[THEIRS[dtype]]
+    values = np.random.RandomState(0).standard_normal((3, 256)) * [[0.5], [40], [0]]
+    decoded = Tensor.of(values, dtype).values()
+    assert np.abs(decoded).max(1) == pytest.approx(np.abs(values).max(1), rel=0.3)
+    assert len(np.unique(decoded[0])) >= 3
+
+
+@pytest.mark.parametrize("dtype", [DType.F8_E4M3, DType.F8_E5M2])
+def test_fp8_rounds_as_pytorch_does(dtype):
+    values = torch.linspace(-20, 20, 8193) ** 2 / 4
+    np.testing.assert_array_equal(Tensor.of(values, dtype).values(), values.to(TORCH_DTYPES[dtype]).double())
 
 
 def test_q8_0_is_quantized_as_gguf_quantizes_it():

@@ -2,19 +2,24 @@
 
 import pytest
 
-from ciflow.spec.dtypes import DType
+from ciflow.libraries.torch_blocks import FORMATS
+from ciflow.spec.dtypes import BLOCKS, DType
 from ciflow.spec.ops import OPS
 from ciflow.spec.units import units_of
 from tests.support import ciflow, verdicts
+
+WITHOUT_KERNELS = set(BLOCKS) - FORMATS.keys()
+EVERY = set(DType) - WITHOUT_KERNELS
+IN_WGSL = EVERY - {DType.F64, DType.I64}
 
 
 @pytest.mark.parametrize(
     ("backend", "dtypes"),
     [
         ("chromium", {DType.F32, DType.F16}),
-        ("chromium", set(DType) - {DType.F32, DType.F16}),
-        ("wgpu", set(DType)),
-        ("torch", set(DType)),
+        ("chromium", IN_WGSL - {DType.F32, DType.F16}),
+        ("wgpu", IN_WGSL),
+        ("torch", EVERY),
     ],
     ids=["chromium", "chromium-rest", "wgpu", "torch"],
 )
@@ -38,3 +43,12 @@ def test_the_builtin_kernels_reach_past_the_dispatch_limit(tmp_path, backend):
     assert done.returncode == 0, done.stdout + done.stderr
     for op in ("neg", "var"):
         assert verdicts(tmp_path)[f"{op}/f32/past-dispatch"]["elements"] > 4_194_240
+
+
+@pytest.mark.parametrize(("backend", "dtype"), [("wgpu", "i64"), ("wgpu", "iq2_xs"), ("torch", "mxfp4")])
+def test_a_dtype_that_it_lacks_is_skipped_and_red(tmp_path, backend, dtype):
+    done = ciflow("run", "--backend", backend, "--op", "neg,dequantize", "--dtype", dtype, cwd=tmp_path)
+    assert done.returncode == 1
+    assert {(line["status"], dtype in line["reason"]) for line in verdicts(tmp_path).values()} == {
+        ("skip", True)
+    }

@@ -1,5 +1,6 @@
 """The bound that comes from a reference, through ciflow.testing."""
 
+import functools
 import unittest
 
 import pytest
@@ -25,9 +26,9 @@ def chosen(op, names=FEW, dtypes=("f32", "bf16")):
     return [case for case in cases(op, dtypes, gradients=True) if case.id.split("/")[2] in names]
 
 
-def failures(op, function, dtype="f32", **keys):
+def failures(op, function, dtype="f32", only="", **keys):
     found = {}
-    for case in cases(op, dtype, **keys):
+    for case in (case for case in cases(op, dtype, **keys) if case.id.endswith(only)):
         try:
             case.check(kernel(function))
         except AssertionError as error:
@@ -183,3 +184,67 @@ def test_assert_close_takes_tuples_and_checks_dtypes():
         assert_close(got, (torch.ones(2).double(), torch.zeros(3)), check_dtype=True)
     with pytest.raises(AssertionError, match="got 2 tensors, expected 1"):
         assert_close(got, [torch.ones(2)])
+
+
+PRODUCT = {"a": "m k", "b": "k n"}
+
+
+def test_all_dimensions_are_past_a_tile_together():
+    def first_tiles_only(a, b):
+        y = a @ b
+        y[32:, 32:] = 0
+        return y
+
+    assert "all-past-tiles" in failures(
+        define_op(lambda a, b: a @ b, PRODUCT), first_tiles_only, only="tiles"
+    )
+
+
+def test_a_product_of_widened_halves_must_be_as_exact_as_f32():
+    op = define_op(lambda a, b: a.float() @ b.float(), PRODUCT)
+    assert failures(op, lambda a, b: (a.double() @ b.double()).float(), "bf16") == {}
+    assert "plain" in failures(op, lambda a, b: (a @ b).float(), "bf16", "plain")
+
+
+def test_a_cast_to_fp8_is_part_of_the_op():
+    def coarse(x):
+        return x.clamp(-448, 448).to(torch.float8_e4m3fn)
+
+    op = define_op(lambda x: (coarse(x * 3), coarse(x).float() * 2), {"x": ROW})
+    assert failures(op, op.reference) == {}
+    assert "plain" in failures(op, lambda x: (coarse(x * 3), x * 2), only="plain")
+    assert "plain" in failures(op, lambda x: (coarse(x * 3.2), coarse(x).float() * 2), only="plain")
+
+
+def test_topk_may_take_any_of_equal_values():
+    def lowest_first(x):
+        return tuple(part[..., :2] for part in x.sort(descending=True, stable=True))
+
+    op = define_op(lambda x: tuple(x.topk(2)), {"x": "rows n+2"})
+    assert failures(op, lowest_first) == {}
+    assert "plain" in failures(op, lambda x: (lowest_first(x)[0], lowest_first(-x)[1]), only="plain")
+
+
+@pytest.mark.parametrize(("dtype", "ends"), [("f16", [1e-6, 1]), ("bf16", [0.001, 0.999])])
+def test_rounding_keeps_an_input_in_its_range(dtype, ends):
+    for case in cases(define_op(torch.log, {"p": {"shape": ROW, "range": ends}}), dtype):
+        (p,) = case.inputs()
+        assert ends[0] <= p.double().min() and p.double().max() <= ends[1], case.id
+
+
+def test_values_whose_names_look_alike_all_run():
+    op = define_op(lambda x, how: x + len(how), {"x": ROW}, attrs={"how": ["+", "*", "/", "%"]})
+    assert {case.attrs["how"] for case in cases(op) if "/how-" in case.id} == {"*", "/", "%"}
+
+
+def test_a_table_that_is_kept_between_calls_is_refused():
+    table = functools.cache(lambda width: torch.arange(width).mul(0.1).cos())
+    with pytest.raises(BadInput, match="keeps a tensor from an earlier call"):
+        failures(define_op(lambda x: x * table(x.shape[-1]), {"x": ROW}), lambda x: x)
+
+
+def test_a_gradient_that_pytorch_adds_up_in_halves_raises_no_alarm():
+    ids = {"shape": "n", "dtype": "i32", "range": [0, "rows"]}
+    op = define_op(lambda ids, table: F.embedding(ids, table) * 2, {"ids": ids, "table": "rows width"})
+    for case in chosen(op, ("n-1024-grad-1", "n-1025-grad-1", "n-1023-grad-1"), ["bf16"]):
+        case.check(kernel(op.reference))

@@ -63,7 +63,7 @@ def test_each_mistake_is_named(project, text, said):
 def test_it_hides_a_format_of_its_name_and_crosses_to_a_worker_whole(project):
     known = loaded(project, table("Q8_0")).ops
     dtype = known.dtypes.parse("q8")
-    assert (dtype.block_size, known["linear"].dtypes[-3:]) == (128, ("q4_k", "nf4", "q8_0"))
+    assert (dtype.block_size, known["linear"].dtypes[-3:]) == (128, ("nvfp4", "nf4", "q8_0"))
     assert pickle.loads(pickle.dumps([dtype, DType.Q8_0]))[0] is dtype
     assert pickle.loads(pickle.dumps(DType.Q8_0)).block_size == 32
 
@@ -131,8 +131,8 @@ def test_an_own_op_takes_an_input_in_blocks(project):
     ("old", "new", "said"),
     [
         ("np.hstack", "np.hstak", r"coarse.py:encode cannot be used: AttributeError(?s:.*)coarse.py:5"),
-        (".astype(np.int8).view(np.uint8)", "", r"must return uint8\[2, bytes\], and gave float32"),
-        ("data[:, 2:]", "data[:, 3:]", r"must return float32\[1, 128\], and gave float32\[1, 127\]"),
+        (".astype(np.int8).view(np.uint8)", "", r"must return uint8\[8, bytes\], and gave float32"),
+        ("data[:, 2:]", "data[:, 3:]", r"must return float32\[8, 128\], and gave float32\[8, 127\]"),
     ],
 )
 def test_a_function_that_is_wrong_is_named(project, old, new, said):
@@ -156,3 +156,10 @@ def test_the_example_is_green_and_its_fixtures_catch_swapped_levels(project):
     assert ciflow(*replay, cwd=project).returncode == 0
     edit(project / "dequantize.wgsl", "(1 - id.x % 2)", "(id.x % 2)")
     assert ciflow(*replay, cwd=project).returncode == 1
+
+
+def test_a_decoder_that_does_not_undo_its_encoder_is_refused(project):
+    (project / "coarse.py").write_text(COARSE.replace("data[:, 2:]", "data[:, :1:-1]"))
+    known = next(iter(loaded(project, table("mine")).suites.values())).known_ops
+    with pytest.raises(BadInput, match=r"coarse\.py:decode does not undo coarse\.py:encode"):
+        find_case("dequantize/mine/blocks-1", known).call()

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from ciflow.cases.catalogue import Scope, cases_of, find_case
+from ciflow.libraries.torch_blocks import FORMATS
 from ciflow.matrix.load import load_matrix
 from ciflow.plan.planner import Selection, make_plan
 from ciflow.spec.dtypes import DType
@@ -107,8 +108,8 @@ def test_a_case_adds_its_shapes_to_an_op_of_the_catalogue(project, op, shapes, a
     for dtype in OPS[op].dtypes:
         found = [case for case in cases_of(f"{op}/{dtype}", scope, known) if "/mine" in case.id]
         assert [list(x.shape) for x in found[0].call().inputs] == shapes
-        assert (len(found) > 1) == (dtype in (DType.F32, DType.F16, DType.BF16) and op != "div_")
-        for case in found:
+        assert (len(found) > 1) == (dtype in (DType.F32, DType.F16, DType.BF16, DType.F64) and op != "div_")
+        for case in found if not dtype.block or dtype in FORMATS else ():
             Case(case).check(eager)
 
 

@@ -44,3 +44,21 @@ def test_a_step_that_seems_to_choose_the_tests_python_is_named(tmp_path):
     assert planned(tmp_path, {"s": PYTEST + step, "c": COMMAND + step})[1] == [
         "this step does not change the Python that the tests of s run in"
     ]
+
+
+MINE = '[ops.mine]\nreference = "r.py:f"\ninputs.x = "n"\n'
+LINEAR = '[[case]]\nname = "odd"\nop = "linear"\nshapes = [[2, 100], [3, 100]]\n'
+ADAPTER = 'library = "a.py"\nbackends = "torch"\n'
+
+
+@pytest.mark.parametrize(
+    ("keys", "rest", "said"),
+    [
+        ('ops = ["mine", "silu"]\ndtypes = ["f32", "bf16"]', MINE, "mine is not tested in bf16"),
+        ('ops = "silu"', MINE, "no suite tests mine"),
+        ('ops = "silu"', LINEAR, "the case odd never runs: no suite tests linear"),
+        ('ops = "linear"\ndtypes = "q8_0"', LINEAR, "the case odd never runs: its rows fill no whole blocks"),
+    ],
+)
+def test_what_is_declared_and_never_runs_is_named(tmp_path, keys, rest, said):
+    assert planned(tmp_path, {"s": ADAPTER + keys}, rest=rest)[1] == [said]

@@ -25,7 +25,7 @@ def shapes(
     from ciflow.suites.models.shapes import calls_of
 
     loaded, wanted = open_matrix(matrix), select_ops(words(op))
-    if model not in loaded.models:
+    if (model := model.lower()) not in loaded.models:
         raise BadInput(f"{loaded.path.name} has no model {quoted(model)}", suggestion(model, loaded.models))
     log = calls_of(model, loaded.models[model], loaded.folder)
     for name, count in log.left_out.items():

@@ -102,9 +102,7 @@ class ErrorModel:
             error += torch.minimum(lost, self._eps * count * sizes / 2)
         # Matrix units take both sides as halves, and PyTorch's log_softmax and nll_loss store their sums so.
         if self._dtype.itemsize < 4 and (step.in_softmax or self._loses_as_halves(step, operands)):
-            error += torch.finfo(self._dtype).eps * (
-                sizes if self._terms.is_ordered else 2 * squares.sqrt()
-            )
+            error += torch.finfo(self._dtype).eps * (sizes if self._terms.is_ordered else 2 * squares.sqrt())
             error += torch.finfo(self._dtype).eps * size * (2 * bool(step.in_softmax))
         if step.name in PRODUCTS:
             self._of_products.append(float(error.nan_to_num(0, 0, 0).max()))

@@ -1,0 +1,144 @@
+"""The kinds of case that rules give every op."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from ciflow.backends.torch import repeated
+from ciflow.cases.catalogue import Scope, cases_of, find_case
+from ciflow.spec.ops import OPS
+from ciflow.spec.units import Depth, KnownOps
+from ciflow.testing import Case, define_op, eager
+from tests.support import REPO, ciflow, verdicts
+
+FULL = Scope(depth=Depth.FULL, nonfinite=True, views=True, mixed_dtypes=True, gradients=True)
+RELEASED = json.loads((REPO / "tests/releases/9f23331/numerics.json").read_text())
+
+CACHING = """\
+import torch
+
+slopes = {}
+
+def run(call):
+    (x,) = call.inputs
+    slope = slopes.setdefault(x.shape, call.attrs["negative_slope"])
+    return [torch.nn.functional.leaky_relu(x, slope)]
+"""
+
+
+def check(case_id, run):
+    Case(find_case(case_id)).check(run)
+
+
+def test_the_reported_faults_are_caught():
+    command = [sys.executable, "benchmarks/reported/run.py", "known", "found"]
+    lines = subprocess.run(command, cwd=REPO, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert len(lines) > 36
+    # Each needs over 2^31 elements.
+    missed = [line[:34].strip() for line in lines if line[35:].startswith("missed")]
+    assert missed == ["pytorch 84144", "pytorch 187227", "cupy 10268"]
+
+
+@pytest.mark.parametrize("on_torch", [False, True])
+def test_smoke_has_at_most_half_as_many_cases_again_as_in_the_first_release(on_torch):
+    scope = Scope(depth=Depth.SMOKE, nonfinite=on_torch, views=on_torch, mixed_dtypes=True)
+    for unit, (names, *_) in RELEASED["units"].items():
+        if unit.endswith(("/f32", "/i32", "/q8_0")):
+            now = [case.recipe.name for case in cases_of(unit, scope)]
+            assert len(now) <= 1.5 * len(set(now) & set(RELEASED["names"][names].split())), unit
+
+
+def test_every_op_meets_a_side_past_16_bits_and_a_large_call():
+    for op in OPS.values():
+        cases = {case.recipe.name: case for case in cases_of(f"{op.name}/{op.dtypes[0]}", FULL)}
+        long = next(
+            case for name, case in cases.items() if name.startswith("long-") and case.recipe.is_varied
+        )
+        assert max(side for x in long.call().inputs for side in x.shape) > 2**16, long.id
+        assert any(case.call().elements > 1024 for name, case in cases.items() if name.startswith("large")), (
+            op
+        )
+
+
+def test_an_op_of_the_users_gets_them_too():
+    op = define_op(
+        lambda x, w, power: x * w**power, {"x": "*batch width", "w": "width"}, attrs={"power": [1, 2]}
+    )
+    cases = {case.recipe.name: case for case in cases_of(f"{op.name}/f32", FULL, KnownOps([op]))}
+    shapes = {
+        name: [x.shape for x in cases[name].call().inputs] for name in ("llama-3-8b-intermediate", "6d")
+    }
+    assert shapes["llama-3-8b-intermediate"] == [(1, 14_336), (14_336,)] and len(shapes["6d"][0]) == 6
+    assert cases["large-power-2"].after.call().attrs == {"power": 1}
+    assert cases["large-power-2"].call().elements > 1024
+    for name in ("view-gaps", "upstream-expanded-grad-1", "long-side-0"):
+        Case(cases[name]).check(lambda call: op.reference(*call.inputs, **call.attrs))
+
+
+def test_repro_repeats_the_call_that_fills_a_cache(tmp_path):
+    (tmp_path / "adapter.py").write_text(CACHING)
+    case = "leaky_relu/f32/large-negative_slope-0_25"
+    done = ciflow("repro", case, "--backend", "torch", "--library", "adapter.py", cwd=tmp_path)
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert "after leaky_relu(f32[3, 1665], negative_slope=0.01)" in done.stdout
+
+
+def test_the_fuzzer_finds_the_earlier_call_that_a_failure_needs(tmp_path):
+    (tmp_path / "adapter.py").write_text(CACHING)
+    where = ["--backend", "torch", "--library", "adapter.py"]
+    done = ciflow(
+        "fuzz", *where, "--op", "leaky_relu", "--cases", 16, "--seed", 3, "--no-nonfinite", cwd=tmp_path
+    )
+    assert done.returncode == 1, done.stdout + done.stderr
+    line = next(
+        line
+        for line in verdicts(tmp_path).values()
+        if "it passes alone, and fails after" in line.get("reason", "")
+    )
+    assert ciflow(*line["repro"].split()[1:], cwd=tmp_path).returncode == 1
+    assert ciflow("repro", line["case"], *where, cwd=tmp_path).returncode == 0
+
+
+def test_the_gradient_of_a_result_comes_in_other_layouts():
+    class Negation(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: -x)
+        backward = staticmethod(lambda ctx, up: -up.as_strided(up.shape, torch.empty(up.shape).stride()))
+
+    check("neg/f32/size-65-grad-0", lambda call: Negation.apply(*call.inputs))
+    for layout in ("transposed", "gaps"):
+        with pytest.raises(AssertionError, match="wrong"):
+            check(f"neg/f32/upstream-{layout}-grad-0", lambda call: Negation.apply(*call.inputs))
+
+
+def test_mixed_dtypes_follow_pytorchs_promotion():
+    def in_the_first_dtype(call):
+        return call.inputs[0] * call.inputs[1].to(call.inputs[0].dtype)
+
+    check("mul/f16/mixed-scalar-f32", in_the_first_dtype)
+    with pytest.raises(AssertionError, match="wrong dtype: got f16, expected f32"):
+        check("mul/f16/mixed-f32", in_the_first_dtype)
+
+
+@pytest.mark.parametrize("unit", ["gelu/f16", "add/f32", "softmax/f32", "sum/bf16", "linear/f32", "max/f32"])
+def test_one_wrong_element_among_the_repeated_rows_shows(monkeypatch, unit):
+    def spoiled(call):
+        assert max(x.numel() for x in call.inputs) > 2**20
+        first, *others = eager(call)
+        first.view(-1)[-20] += 8
+        return [first, *others]
+
+    monkeypatch.setattr(repeated, "ELEMENTS", 2**20)
+    check(f"{unit}/past-int32", eager)
+    with pytest.raises(AssertionError, match=r"1 of .* wrong"):
+        check(f"{unit}/past-int32", spoiled)
+
+
+def test_only_a_suite_that_asks_has_huge_cases():
+    assert not any(case.recipe.repeated for case in cases_of("gelu/f32", FULL))
+    asking = Scope(depth=Depth.SMOKE, nonfinite=True, views=True, huge=True)
+    assert [case.id for case in cases_of("gelu/f32", asking) if case.recipe.depth is Depth.FULL] == [
+        "gelu/f32/past-int32"
+    ]
