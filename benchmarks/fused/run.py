@@ -16,11 +16,14 @@ from styles import InOrder, Online
 
 from ciflow.cases.catalogue import Scope, cases_of
 from ciflow.cases.fuzzed import Draw, fuzzed_case
+from ciflow.cases.oracle import expect
 from ciflow.numerics.calls import Computed
+from ciflow.numerics.derived import derive
 from ciflow.numerics.judge import judge
-from ciflow.numerics.precision import Precision
+from ciflow.numerics.precision import Precision, Terms
 from ciflow.numerics.pytorch import TORCH_DTYPES
 from ciflow.numerics.tensors import Tensor
+from ciflow.ops import RECORDS
 from ciflow.spec.dtypes import USUAL_FLOATS, DType
 from ciflow.spec.results import Status
 from ciflow.spec.units import Depth, KnownOps
@@ -69,9 +72,8 @@ def measure(reference, op, dtype, arguments, totals):
         for case in cases:
             call, began = case.call(), time.process_time()
             expected = case.expected(call, Precision(webgpu=False))
-            middle, eager = time.process_time(), outputs(reference, call)
-            totals["deriving"] += middle - began
-            totals["reference"] += time.process_time() - middle
+            totals["deriving"] += time.process_time() - began
+            eager = outputs(reference, call)
             totals[kind] += 1
             totals["uncertain"] += not expected.is_certain_somewhere
             right = {name: outputs(kernel, call, name != "in order") for name, kernel in styles.items()}
@@ -92,6 +94,27 @@ def measure(reference, op, dtype, arguments, totals):
             print(f"missed: {op.name}/{dtype}, fault {fault}")
 
 
+def cost_in_oracles():
+    """On catalogue ops that are fused in themselves, and have a bound made by hand as well."""
+    for name in (
+        "gelu",
+        "softmax",
+        "layer_norm",
+        "rms_norm",
+        "linear",
+        "rope",
+        "scaled_dot_product_attention",
+    ):
+        calls = [case.call() for case in cases_of(f"{name}/f32", SMOKE)]
+        calls, seconds = [call for call in calls if all(x.size for x in call.inputs)], []
+        for answer in (expect, partial(derive, RECORDS[name].pytorch(), is_careful=False)) * 2:
+            began = time.process_time()
+            for call in calls:
+                answer(call, Precision(webgpu=False), Terms.RANDOM)
+            seconds.append(time.process_time() - began)
+        print(f"{name}: deriving costs {seconds[3] / seconds[2]:.1f} oracles")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="+", choices=["tuned", "unseen"])
@@ -101,6 +124,7 @@ def main():
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
+    cost_in_oracles()
     for name in arguments.sets:
         module, totals = importlib.import_module(name), Counter()
         for reference, inputs in module.INPUTS.items():
@@ -110,8 +134,7 @@ def main():
         count = totals["catalogue"] + totals["fuzzed"]
         print(f"\n{name}: {totals['catalogue']} catalogue and {totals['fuzzed']} fuzzed cases")
         print(f"{totals['uncertain']} had no certain value")
-        ratio = totals["deriving"] / totals["reference"]
-        print(f"deriving took {1000 * totals['deriving'] / count:.1f} ms a case, {ratio:.0f} references")
+        print(f"deriving took {1000 * totals['deriving'] / count:.1f} ms a case")
         for one in JUDGES:
             caught = ", ".join(
                 f"{totals[dtype, one]} of {totals['wrong', dtype]} {dtype}" for dtype in USUAL_FLOATS

@@ -13,13 +13,15 @@ from ciflow.backends.torch.memory import AdapterMonitor, GuardedTensor, stored_s
 from ciflow.numerics.calls import Call, Computed, Layout, NotComputed, OffDevice, Task
 from ciflow.numerics.pytorch import TORCH_DTYPES, gradients_of
 from ciflow.numerics.tensors import Tensor, TensorSpec
-from ciflow.spec.dtypes import INTEGERS
+from ciflow.spec.dtypes import INTEGERS, DType
 from ciflow.spec.results import Status
 
 _DTYPES = {torch_dtype: dtype for dtype, torch_dtype in TORCH_DTYPES.items()}
 
 
 def prepare(library: ModuleType, task: Task, device: torch.device) -> "CallTrial | NotComputed":
+    if device.type == "mps" and task.call.dtype in (DType.F64, DType.F8_E4M3, DType.F8_E5M2):
+        return NotComputed(Status.SKIP, f"MPS has no {task.call.dtype}")
     trial = CallTrial(library, task, device)
     support = library.supports(trial.given) if hasattr(library, "supports") else True
     if support is None:

@@ -17,7 +17,7 @@ def request_for(task: Task) -> Request | NotComputed:
     if call.dtype not in ELEMENT_TYPES:
         return NotComputed(Status.SKIP, f"onnxruntime-web has no {call.dtype}")
     if call.op not in _BUILDERS:
-        return NotComputed(Status.SKIP, "ONNX has no such op")
+        return NotComputed(Status.SKIP, "ciflow knows no single ONNX node for this op")
     try:
         return _BUILDERS[call.op](task).request(task)
     except NotInOnnx as lack:

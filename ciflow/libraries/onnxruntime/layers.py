@@ -80,6 +80,18 @@ def _group_norm(task: Task) -> Node:
     )
 
 
+def _batch_norm(task: Task) -> Node:
+    x, mean, variance, *_ = task.call.inputs
+    weights = _weight(task, 3, mean.shape, 1), _weight(task, 4, mean.shape, 0)
+    return Node("BatchNormalization", x, *weights, mean, variance, epsilon=float(task.call.attrs["eps"]))
+
+
+def _addmm(task: Task) -> Node:
+    added, left, right = task.call.inputs
+    attrs = task.call.attrs
+    return Node("Gemm", left, right, added, alpha=float(attrs["alpha"]), beta=float(attrs["beta"]))
+
+
 def _linear(task: Task) -> Node:
     x, weight, *bias = task.call.inputs
     rows = math.prod(x.shape[:-1])
@@ -107,31 +119,37 @@ def _convolution(dimensions: int) -> Builder:
         else:
             pads = _listed(attrs["padding"], dimensions) * 2
         strides = _listed(attrs["stride"], dimensions)
-        return _windowed(
-            task, "Conv", dimensions, strides=strides, pads=pads, dilations=dilations, group=attrs["groups"]
-        )
+        window_attrs = {"strides": strides, "pads": pads, "dilations": dilations, "group": attrs["groups"]}
+        if "output_padding" not in attrs:
+            return _windowed(task, "Conv", dimensions, **window_attrs)
+        extra = _listed(attrs["output_padding"], dimensions)
+        return _windowed(task, "ConvTranspose", dimensions, output_padding=extra, **window_attrs)
 
     return build
 
 
-def _pool(task: Task, op: str, **attributes: Any) -> Node:
-    attrs = task.call.attrs
-    window = _listed(attrs["kernel_size"], 2)
-    return _windowed(
-        task,
-        op,
-        2,
-        kernel_shape=window,
-        strides=_listed(attrs["stride"], 2) or window,
-        pads=_listed(attrs["padding"], 2) * 2,
-        ceil_mode=int(attrs["ceil_mode"]),
-        **attributes,
-    )
+def _pool(op: str, dimensions: int) -> Builder:
+    def build(task: Task) -> Node:
+        attrs = task.call.attrs
+        need(attrs.get("divisor_override") is None, "divisor for AveragePool")
+        window = _listed(attrs["kernel_size"], dimensions)
+        own: dict[str, Any] = (
+            {"dilations": _listed(attrs["dilation"], dimensions)}
+            if op == "MaxPool"
+            else {"count_include_pad": int(attrs["count_include_pad"])}
+        )
+        return _windowed(
+            task,
+            op,
+            dimensions,
+            kernel_shape=window,
+            strides=_listed(attrs["stride"], dimensions) or window,
+            pads=_listed(attrs["padding"], dimensions) * 2,
+            ceil_mode=int(attrs["ceil_mode"]),
+            **own,
+        )
 
-
-def _average_pool(task: Task) -> Node:
-    need(task.call.attrs["divisor_override"] is None, "divisor for AveragePool")
-    return _pool(task, "AveragePool", count_include_pad=int(task.call.attrs["count_include_pad"]))
+    return build
 
 
 def _adaptive_pool(task: Task) -> Node:
@@ -207,10 +225,13 @@ BUILDERS: dict[str, Builder] = {
     "group_norm": _group_norm,
     "matmul": lambda task: Node("MatMul", *task.call.inputs),
     "linear": _linear,
-    "conv1d": _convolution(1),
-    "conv2d": _convolution(2),
-    "max_pool2d": lambda task: _pool(task, "MaxPool", dilations=_listed(task.call.attrs["dilation"], 2)),
-    "avg_pool2d": _average_pool,
+    "bmm": lambda task: Node("MatMul", *task.call.inputs),
+    "addmm": _addmm,
+    "batch_norm": _batch_norm,
+    **{f"conv{axes}d": _convolution(axes) for axes in (1, 2, 3)},
+    **{f"conv_transpose{axes}d": _convolution(axes) for axes in (1, 2)},
+    **{f"max_pool{axes}d": _pool("MaxPool", axes) for axes in (1, 2)},
+    **{f"avg_pool{axes}d": _pool("AveragePool", axes) for axes in (1, 2)},
     "adaptive_avg_pool2d": _adaptive_pool,
     "scaled_dot_product_attention": _attention,
     "rope": _rope,

@@ -74,6 +74,36 @@ def _index_copy(task: Task) -> Node:
     return Node("ScatterElements", x, indices, source, axis=axis)
 
 
+def _scatter(reduction: str) -> Builder:
+    def build(task: Task) -> Node:
+        x, index, source = task.call.inputs
+        need(index.shape == source.shape, "ScatterElements with fewer indices than values")
+        return Node("ScatterElements", x, index, source, axis=task.call.attrs["dim"], reduction=reduction)
+
+    return build
+
+
+def _repeat(task: Task) -> Node:
+    x, repeats = task.call.inputs[0], task.call.attrs["repeats"]
+    return Node("Tile", reshaped(x, (1,) * (len(repeats) - len(x.shape)) + x.shape), integers(repeats))
+
+
+def _interpolate(task: Task) -> Node:
+    mode, corners = task.call.attrs["mode"], task.call.attrs["align_corners"]
+    return Node(
+        "Resize",
+        task.call.inputs[0],
+        None,
+        None,
+        integers(task.output.shape),
+        mode=mode.removeprefix("bi").removesuffix("-exact"),
+        nearest_mode="floor" if mode == "nearest" else "round_prefer_ceil",
+        coordinate_transformation_mode=(
+            "align_corners" if corners else "asymmetric" if mode == "nearest" else "half_pixel"
+        ),
+    )
+
+
 BUILDERS: dict[str, Builder] = {
     "permute": lambda task: _permuted(task, list(task.call.attrs["dims"])),
     "transpose": _transpose,
@@ -87,6 +117,10 @@ BUILDERS: dict[str, Builder] = {
     "cast": _cast,
     "gather": lambda task: Node("GatherElements", *task.call.inputs, axis=task.call.attrs["dim"]),
     "index_select": lambda task: Node("Gather", *task.call.inputs, axis=task.call.attrs["dim"]),
+    "scatter": _scatter("none"),
+    "scatter_add": _scatter("add"),
+    "repeat": _repeat,
+    "interpolate": _interpolate,
     "index_copy": _index_copy,
     "embedding": lambda task: Node("Gather", *task.call.inputs[::-1]),
 }

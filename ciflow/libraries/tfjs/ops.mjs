@@ -163,7 +163,15 @@ const OPS = {
   softmax: lastAxis(tf.softmax),
   log_softmax: lastAxis(tf.logSoftmax),
   matmul,
+  bmm: matmul,
+  outer: () => tf.outerProduct,
   linear,
+  interpolate: ({ size: sizes, mode, align_corners: corners }, shape) =>
+    only(shape.length === 4 && mode !== "bicubic", `${mode} resizing at rank ${shape.length}`, (input) => {
+      const resize = mode === "bilinear" ? tf.image.resizeBilinear : tf.image.resizeNearestNeighbor;
+      return channelsLast(input, (x) => resize(x, sizes, Boolean(corners), !corners && mode !== "nearest"));
+    }),
+  repeat: ({ repeats }, shape) => only(repeats.length === shape.length, "tile to a higher rank", (x) => tf.tile(x, repeats)),
   conv1d,
   conv2d,
   max_pool2d: pooling(tf.maxPool),
@@ -196,5 +204,5 @@ const OPS = {
 };
 
 export function planOf({ op, attrs, inputs }) {
-  return OPS[op]?.(attrs, ...inputs.map(({ shape }) => shape)) ?? "tfjs has no such op";
+  return OPS[op]?.(attrs, ...inputs.map(({ shape }) => shape)) ?? "ciflow knows no single function of tfjs for this op";
 }

@@ -91,6 +91,8 @@ def _expected(replay: Replay, eager: Sequence[torch.Tensor], runs: int) -> Itera
             torch.maximum(worst, gap, out=worst)
     for y, given, total, worst in zip(exact, eager, squares, most, strict=True):
         dtype = _DTYPES[given.dtype]
+        # Real roundings can all fall one way, as when a small constant is lost beside large values.
+        worst = torch.maximum(worst, (given.double() - y).abs_().nan_to_num_(0, 0, 0))
         # A jump that few runs took is allowed in full. An integer that any run changed could be anything.
         allowed = torch.maximum(_SPREADS * (total / runs).sqrt(), 2 * worst)
         if dtype not in FLOATS:
