@@ -60,7 +60,7 @@ case $(cut -d . -f 1 <<<"$ciflow_job") in
     run_setup 'pip install --quiet scikit-learn'
     ;;
   tests)
-    export OMP_WAIT_POLICY=PASSIVE
+    export OMP_NUM_THREADS=1
     run_setup 'pip install --quiet --editable '"'"'.[models]'"'"' --requirement requirements-dev.txt
 tools/setup-browser-checks
 export PATH=$PWD/.tools/bin:$PATH'

@@ -41,7 +41,7 @@ jobs:
       CIFLOW_JOB: ${{ inputs.job }}
       CIFLOW_OPS: ${{ inputs.ops }}
       CIFLOW_SEED: ${{ inputs.seed }}
-      OMP_WAIT_POLICY: PASSIVE
+      OMP_NUM_THREADS: "1"
     steps:
       - name: Check out
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
@@ -80,12 +80,12 @@ jobs:
       - run: tools/conda-install geckodriver=0.37.1
       - name: Install ciflow and what the job needs
         timeout-minutes: 25
-        run: bash .ci/container.sh exec --env OMP_WAIT_POLICY bash .ci/install.sh "$CIFLOW_JOB"
+        run: bash .ci/container.sh exec --env OMP_NUM_THREADS bash .ci/install.sh "$CIFLOW_JOB"
       - name: Test
         timeout-minutes: 60
         env:
           CIFLOW_SHARD: ${{ inputs.shard }}
-        run: bash .ci/container.sh exec --env OMP_WAIT_POLICY bash .ci/test.sh "$CIFLOW_JOB" "$CIFLOW_SHARD" --out "$RUNNER_TEMP/ciflow-results"
+        run: bash .ci/container.sh exec --env OMP_NUM_THREADS bash .ci/test.sh "$CIFLOW_JOB" "$CIFLOW_SHARD" --out "$RUNNER_TEMP/ciflow-results"
       - name: Upload the results
         if: always() && steps.ciflow-results.outcome == 'success'
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1

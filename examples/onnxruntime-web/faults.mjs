@@ -53,6 +53,8 @@ const REVERSE = `(float[3] x) => (float[?] y) <int64[1] last = {-1}, int64[1] en
 
 const pool = (node, x) => run(`(float[1,1,1,3] x) => (float[1,1,1,?] y) { y = ${node}(x) }`, { x });
 
+const UNIT = "dilations = [1,1,1], strides = [1,1,1]";
+
 const BOTH = {
   "where of bools does not compile": [
     [1, 1],
@@ -94,6 +96,18 @@ const JSEP = {
     [11],
     () => run("(float[1,2] a, float[2] b) => (float[1] y) { y = MatMul(a, b) }", { a: [1, 2], b: [3, 4] }),
   ],
+  "conv of volumes ignores group": [
+    [3, 8],
+    () => run(`(float[1,2,1,1,1] x, float[2,1,1,1,1] w) => (float[1,2,1,1,1] y) { y = Conv<group = 2, ${UNIT}, pads = [0,0,0,0,0,0]>(x, w) }`, { x: [1, 2], w: [3, 4] }),
+  ],
+  "conv of volumes refuses uneven padding": [
+    [0, 6, 0],
+    () => run(`(float[1,1,1,1,1] x, float[1,1,1,1,1] w) => (float[1,1,1,1,3] y) { y = Conv<${UNIT}, pads = [0,0,1,0,0,1]>(x, w) }`, { x: [2], w: [3] }),
+  ],
+  "gather of rank 6 does not compile": [
+    [2],
+    () => run("(float[1,1,1,1,1,2] x) => (float[1,1,1,1,1,1] y) <int64[1,1,1,1,1,1] i = {1}> { y = GatherElements<axis = 5>(x, i) }", { x: [1, 2] }),
+  ],
   "pow of 0 is not 0": [[0], () => run("(float[1] a, float[1] b) => (float[1] y) { y = Pow(a, b) }", { a: [0], b: [0.5] })],
 };
 
@@ -103,6 +117,10 @@ const NATIVE = {
   "pow of a broadcast exponent does not compile": [
     [4, 4, 4, 4, 8, 8, 8, 8],
     () => run("(float[2,4] a, float[2,1] b) => (float[2,4] y) { y = Pow(a, b) }", { a: copies(8, 2), b: [2, 3] }),
+  ],
+  "gemm with a scalar to add traps": [
+    [5, 5],
+    () => first(run("(float[1,1] a, float[1,9] b) => (float[1,9] y) <float c = {-1}> { y = Gemm(a, b, c) }", { a: [2], b: copies(9, 3) })),
   ],
   "an empty batch throws": [[], () => run("(float[0,3] x) => (float[0,3] y) { y = Softmax(x) }", { x: [] })],
   "softmax of empty rows traps": [[], () => run("(float[3,0] x) => (float[3,0] y) { y = Softmax(x) }", { x: [] })],

@@ -41,5 +41,9 @@ export const faultsOf = () => ({
   "atan2 of -0 is pi": [[0], () => tf.atan2([-0], [2]).array()],
   "mod loses a small negative dividend": [[1e8], () => tf.mod([-1], [1e8]).array()],
   "pad of rank 5 does not compile": [[7, 0], () => flat(tf.pad(tf.fill([1, 1, 1, 1, 1], 7), [...Array(4).fill([0, 0]), [0, 1]]))],
+  "stridedSlice of rank 6 does not compile": [
+    [1, 3],
+    () => flat(tf.stridedSlice(tf.tensor([1, 2, 3], [1, 1, 1, 1, 1, 3]), [0, 0, 0, 0, 0, 0], [1, 1, 1, 1, 1, 3], [1, 1, 1, 1, 1, 2])),
+  ],
   "pow of 0 is not 0": [[0], () => tf.pow([0], [0.5]).array()],
 });

@@ -101,7 +101,7 @@ class OpsSuite(JudgedSuite):
         default=("*",), description="Names, families, globs and `!exclusions`. An op that is named must run."
     )
     depth: Annotated[Depth, spelled(DEPTHS)] = Field(
-        default=Depth.SMOKE, description="`full` adds bulk: more sizes, and tensors past the dispatch limit."
+        default=Depth.SMOKE, description="`full` adds more sizes, real shapes, and very large tensors."
     )
     arithmetic: Annotated[Arithmetic, spelled(ARITHMETICS)] = Field(
         default=Arithmetic.F32, description="`f16` if the code computes in f16 and does not only store it."
