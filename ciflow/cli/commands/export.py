@@ -36,6 +36,7 @@ def export(
     """
     from ciflow.cases.catalogue import Scope, cases_of
     from ciflow.cases.export import fixture_text, is_export
+    from ciflow.cases.fixtures import MAX_BYTES
     from ciflow.numerics.precision import Precision
 
     for name, value in (("--atol", atol), ("--rtol", rtol)):
@@ -59,7 +60,10 @@ def export(
             cases = [
                 case for unit in units if unit.startswith(f"{name}/") for case in cases_of(unit, scope, known)
             ]
-            replace_file(path, fixture_text(name, cases, precision, flat))
+            if len(text := fixture_text(name, cases, precision, flat)) > MAX_BYTES:
+                help = "export fewer dtypes to each folder"
+                raise BadInput(f"{path} would be over the limit of {MAX_BYTES >> 20} MiB", help)
+            replace_file(path, text)
             say(f"{path}: {counted(len(cases), 'case')}")
     except OSError as error:
         raise BadInput(f"cannot write to {out}: {error.strerror}") from error

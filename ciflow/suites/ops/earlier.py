@@ -22,11 +22,10 @@ class EarlierCalls:
         """Others have used the host."""
         self._used = None
 
-    def fails_alone(self, case: DrawnCase) -> bool:
-        return self._fails_after([], case)
-
     def needed_by(self, case: DrawnCase, deadline: float) -> DrawnCase | None:
-        """By halving, and first among those of the same shape."""
+        """By halving, and first among those of the same shape. None if it fails alone, or never again."""
+        if self._fails_after([], case):
+            return None
         deadline, earlier = min(deadline, time.monotonic() + _SECONDS), self._before(case)
         alike = [one for one in earlier if one.drawn.inputs[0].shape == case.drawn.inputs[0].shape]
         suspects = next((some for some in (alike, earlier) if some and self._fails_after(some, case)), ())

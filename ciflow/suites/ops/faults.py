@@ -88,11 +88,10 @@ class Faults:
 
     def _investigate(self, case: DrawnCase, result: CaseResult) -> tuple[_Fault, list[CaseResult]]:
         """The fault, and the results to record, of which the last is the case's own."""
-        if self._needs_earlier(case):
-            began = time.monotonic()
-            first = self._earlier.needed_by(case, min(self._deadline, began + self._seconds_left))
-            self._seconds_left -= time.monotonic() - began
-            return _Fault(None, frozenset(), 0), [_only_after(result, first)]
+        if first := self._needed_before(case):
+            reason = f"{result.reason}; it passes alone, and fails after {first.id}"
+            found_so = replace(result, reason=reason, repro=f"{result.repro} --after {first.id}")
+            return _Fault(None, frozenset(), 0), [found_so]
         found = self._shrink(case, result)
         if found is None or len(found[0].id) > _LONGEST_ID:
             return _Fault(None, frozenset(), 0), [self._saved(found[0] if found else case, result)]
@@ -105,14 +104,15 @@ class Faults:
         tags, detail = [*(verdict.tags or ()), "shrunk"], {**(verdict.detail or {}), "from": case.id}
         return fault, [self._saved(small, replace(verdict, tags=tags, detail=detail)), result]
 
-    def _needs_earlier(self, case: DrawnCase) -> bool:
+    def _needed_before(self, case: DrawnCase) -> DrawnCase | None:
         """A WGSL kernel has nowhere to keep anything."""
         began = time.monotonic()
-        if runs_kernels(self._options) or began > self._deadline or self._seconds_left <= 0:
-            return False
-        passes = not self._earlier.fails_alone(case)
+        deadline = min(self._deadline, began + self._seconds_left)
+        if runs_kernels(self._options) or began > deadline:
+            return None
+        first = self._earlier.needed_by(case, deadline)
         self._seconds_left -= time.monotonic() - began
-        return passes
+        return first
 
     def _shrink(self, case: DrawnCase, result: CaseResult) -> tuple[DrawnCase, CaseResult] | None:
         """None if the failure does not come again, or there is no time to see."""
@@ -160,16 +160,6 @@ class Faults:
         except OSError as error:
             raise cannot_write(path, error) from error
         return replace(result, detail={**(result.detail or {}), "fixture": file})
-
-
-def _only_after(result: CaseResult, first: DrawnCase | None) -> CaseResult:
-    if first is None:
-        return replace(result, reason=f"{result.reason}; it passes alone")
-    return replace(
-        result,
-        reason=f"{result.reason}; it passes alone, and fails after {first.id}",
-        repro=f"{result.repro} --after {first.id}",
-    )
 
 
 def _symptom(result: CaseResult) -> tuple[str, str]:
