@@ -10,6 +10,10 @@ def host_for(target: Target) -> Host:
         from ciflow.backends.torch.host import TorchHost
 
         return TorchHost(target)
+    if target.backend is Backend.PROCESS:
+        from ciflow.backends.process.host import ProcessHost
+
+        return ProcessHost(target)
     if is_javascript(target.library):
         from ciflow.backends.browser.host import ScriptHost
 

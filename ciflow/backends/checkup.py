@@ -33,7 +33,7 @@ def local_targets() -> Iterator[tuple[str, Target]]:
     """Each backend and torch device that might run here, by name."""
     here = Target(backend=Backend.TORCH, library=Shipped.BUILTIN, folder=Path.cwd())
     for backend in Backend:
-        if backend not in (Backend.MANUAL, Backend.TORCH):
+        if backend.is_webgpu and backend is not Backend.MANUAL:
             yield backend.value, replace(here, backend=backend)
     if ADB.find():
         yield "chrome on android", replace(here, backend=Backend.CHROME, os=OS.ANDROID)

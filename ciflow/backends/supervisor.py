@@ -10,6 +10,7 @@ from typing import Self, TypeVar
 from ciflow.backends.fallback import Evidence, unit_of
 from ciflow.backends.host import BatchRefused, Host, HostLost, HostSilent
 from ciflow.backends.identity import check_gpu
+from ciflow.backends.stopwatch import Stopwatch
 from ciflow.numerics.calls import Computed, NotComputed, Outcome, Task
 from ciflow.spec.errors import CiflowError
 from ciflow.spec.platforms import Gpu
@@ -18,6 +19,8 @@ from ciflow.spec.results import NOT_RUN, Status
 Item = TypeVar("Item", bound=Task)
 
 _LARGE_ELEMENTS = 1 << 21
+_CALL_ELEMENTS = 1 << 14
+"""Sending a call costs about as much as sending this many elements."""
 _MOST_ALONE = 128
 _PART = 32
 
@@ -39,6 +42,7 @@ class Supervisor:
         self._host = host
         self._gpu = gpu
         self._case_seconds = case_seconds
+        self.stopwatch = Stopwatch()
         self._evidence = Evidence()
         self._is_lost = False
         self._streak: Counter[str] = Counter()
@@ -93,9 +97,14 @@ class Supervisor:
             try:
                 outcomes = self._host.collect(self._case_seconds)
             except (HostLost, BatchRefused) as error:
+                # What the guilty case costs is known once it has run alone.
+                self._share(batch, [None] * len(batch))
                 yield from self._after(error, batch)
             else:
                 if isinstance(outcomes, list):
+                    self._share(
+                        batch, [one.seconds if isinstance(one, Computed) else None for one in outcomes]
+                    )
                     done = self._answered(batch, outcomes)
                 else:
                     yield from self._as_they_come(batch, outcomes)
@@ -117,6 +126,10 @@ class Supervisor:
             self._start()
             self._is_lost = False
         self._host.submit(batch)
+        self._share(batch, [_CALL_ELEMENTS + task.call.elements for task in batch])
+
+    def _share(self, batch: Sequence[Task], weights: Sequence[float | None]) -> None:
+        self.stopwatch.share(list(map(unit_of, batch)), weights)
 
     def _answered(self, batch: Sequence[Item], outcomes: Sequence[Outcome]) -> list[tuple[Item, Outcome]]:
         if any(isinstance(outcome, Computed) or outcome.status is not Status.SKIP for outcome in outcomes):
@@ -142,9 +155,11 @@ class Supervisor:
             try:
                 outcome = next(outcomes)
             except HostLost as error:
+                self.stopwatch.charge(unit_of(task))
                 yield from self._after(error, [task])
                 yield from self._work_off(batch[position + 1 :])
                 return
+            self.stopwatch.charge(unit_of(task))
             yield from self._answered([task], [outcome])
 
     def _after(self, error: HostLost | BatchRefused, batch: Sequence[Item]) -> Iterator[tuple[Item, Outcome]]:

@@ -38,6 +38,8 @@ class Context:
     ops: KnownOps = field(default_factory=lambda: CATALOGUE)
     has_opinfo: bool = False
     """Whether rules may name ops that only PyTorch knows."""
+    commands: frozenset[str] = frozenset()
+    """The libraries of the suites on the backend `process`."""
     timings: dict[str, Timings] = field(default_factory=dict)
     """The timings files that have been read, by name."""
     models: dict[str, "Table"] = field(default_factory=dict)

@@ -96,7 +96,14 @@ class _Reader:
             for section, entries in self._entries.items()
         }
         has_opinfo = any(kind_of(raw) == "opinfo" for raw in self._entries["suites"].values())
-        self._context = Context(folder=folder, names=names, has_opinfo=has_opinfo)
+        suites = [raw for raw in self._entries["suites"].values() if isinstance(raw, dict)]
+        folded = ({folded_key(key): str(value).strip() for key, value in raw.items()} for raw in suites)
+        commands = (
+            keys.get("library", "") for keys in folded if "process" in keys.get("backends", "").lower()
+        )
+        self._context = Context(
+            folder=folder, names=names, has_opinfo=has_opinfo, commands=frozenset(commands)
+        )
         if self.sections.get("flows", {}) == {} and "flows" not in self._misspelled:
             help = "add a table such as [flows.webgpu], with `suites` and `machines`"
             self.mistakes.append(Mistake(("flows",), "the file has no flows, so nothing would run", help))

@@ -1,7 +1,9 @@
 """[[tolerance]], [[skip]] and [[xfail]]."""
 
+import contextlib
+import json
 from collections.abc import Callable, Iterable, Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, ValidationInfo
 
@@ -9,11 +11,11 @@ from ciflow.matrix.fields import NOT_EMPTY, Amount, Context, Line, Many, Table, 
 from ciflow.matrix.source import Mistake
 from ciflow.spec.errors import BadInput
 from ciflow.spec.libraries import parse_library
-from ciflow.spec.names import glob_matches, is_glob, quoted
+from ciflow.spec.names import glob_matches, is_glob, is_selected, quoted, suggestion
 from ciflow.spec.platforms import ARCHES, BACKENDS, GPUS, SYSTEMS
-from ciflow.spec.rules import Rule, Tolerance
+from ciflow.spec.rules import ATTR, Rule, Tolerance, attr_text
 from ciflow.spec.tiers import TIERS
-from ciflow.spec.units import ops_named
+from ciflow.spec.units import ops_named, split_exclusion
 
 
 def _ops(pattern: str, context: Context) -> Iterable[str]:
@@ -40,7 +42,9 @@ _EXPANSIONS: dict[str, Callable[[str, Context], Iterable[str]]] = {
     "arch": lambda pattern, _: ARCHES.select(pattern),
     "gpu": lambda pattern, _: GPUS.select(pattern),
     "backend": lambda pattern, _: BACKENDS.select(pattern),
-    "library": lambda pattern, _: [pattern if is_glob(pattern) else parse_library(pattern)],
+    "library": lambda text, context: [
+        text if is_glob(text) else parse_library(text, text in context.commands)
+    ],
     "suite": lambda pattern, context: context.names["suites"].select(pattern),
     "machine": lambda pattern, context: context.names["machines"].select(pattern),
     "model": lambda pattern, context: context.names["models"].select(pattern),
@@ -50,7 +54,39 @@ _EXPANSIONS: dict[str, Callable[[str, Context], Iterable[str]]] = {
 
 
 def _expanded(pattern: str, info: ValidationInfo) -> frozenset[str]:
-    return frozenset(map(str, _EXPANSIONS[str(info.field_name)](pattern, context_of(info))))
+    excludes, rest = split_exclusion(pattern)
+    if not (rest := rest.strip()):
+        raise BadInput("nothing follows this `!`", 'write what to leave out, such as "!f16"')
+    return frozenset(
+        f"{'!' * excludes}{name}" for name in _EXPANSIONS[str(info.field_name)](rest, context_of(info))
+    )
+
+
+def _attr_patterns(value: Any) -> tuple[str, ...]:
+    """A list of numbers may be one value, as a stride is, or a choice among values."""
+    items = value if isinstance(value, list) else [value]
+    if not items or any(isinstance(item, dict) for item in items):
+        raise BadInput(f"expected a value or a list of values, found {quoted(value)}")
+    whole = [attr_text(items)] if all(type(item) is int for item in items) else []
+    return tuple(sorted({*map(_attr_pattern, items), *whole}))
+
+
+def _attr_pattern(value: Any) -> str:
+    """Only a text can have a `!`, so the value after it may be a number or a list in quotes."""
+    excludes, rest = split_exclusion(value) if isinstance(value, str) else (False, value)
+    with contextlib.suppress(TypeError, ValueError):
+        rest = json.loads(rest)
+    return "!" * excludes + attr_text(rest)
+
+
+def _attrs_of_ops(attrs: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+    ops, patterns = context_of(info).ops, info.data.get("op", ())
+    known = {attr for name in ops if is_selected(patterns, name) for attr in ops[name].attrs}
+    for name in sorted(attrs.keys() - known):
+        raise BadInput(
+            f"no op that this rule selects has the attribute {quoted(name)}", suggestion(name, known)
+        )
+    return attrs
 
 
 def _merged(groups: Iterable[Iterable[str]]) -> tuple[str, ...]:
@@ -76,9 +112,14 @@ class RuleTable(Table):
         default=(), description="Selects by a case's id, such as `*/ties`, or by a test's."
     )
 
+    attrs: Annotated[
+        dict[str, Annotated[Any, AfterValidator(_attr_patterns)]], AfterValidator(_attrs_of_ops)
+    ] = Field(default_factory=dict, description="Selects by a call's attributes, such as `{ dim = 0 }`.")
+
     @property
     def selectors(self) -> dict[str, tuple[str, ...]]:
-        return {key: patterns for key in _EXPANSIONS if (patterns := getattr(self, key))}
+        by_attr = {ATTR + name: patterns for name, patterns in sorted(self.attrs.items())}
+        return {key: patterns for key in _EXPANSIONS if (patterns := getattr(self, key))} | by_attr
 
 
 class ExceptionTable(RuleTable):

@@ -91,6 +91,8 @@ class Computed:
     """What it did wrong with memory or types, whatever its numbers are."""
     storage: str | None = None
     """How a WGSL kernel held f16: "shader-f16" or "packed"."""
+    seconds: float | None = None
+    """How long the device took, where that is known."""
 
 
 @dataclass(frozen=True)

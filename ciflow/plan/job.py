@@ -77,8 +77,14 @@ class Job:
     @cached_property
     def rules(self) -> Rules:
         """The rules that can concern this job."""
-        rules = self.matrix_rules.narrowed(self.facts)
-        return rules if self.suite.takes_tolerance else replace(rules, tolerance=())
+        return self.matrix_rules.narrowed(self._is_concerned)
+
+    def _is_concerned(self, rule: Rule) -> bool:
+        return (
+            rule.admits(self.facts)
+            and (self.suite.takes_tolerance or not isinstance(rule, Tolerance))
+            and (self.suite.kind == "ops" or not rule.attrs)
+        )
 
     @property
     def named_ops(self) -> list[str]:
@@ -88,7 +94,7 @@ class Job:
         tested = {unit.partition("/")[0] for unit in self.all_units or ()}
         own = named_outright(self.suite.ops, self.suite.known_ops)
         # An op with no case at all has none for a rule to skip.
-        rules = [rule for rule in self.rules.skip if "case" not in rule.selectors]
+        rules = [rule for rule in self.rules.skip if not rule.picks_cases]
         return sorted(
             op
             for op in (own & tested if self.partial else own) | self.asked_ops
@@ -97,7 +103,7 @@ class Job:
 
     def shards_under(self, rule: Rule) -> Iterator[Shard]:
         """The shards that may hold a case which the rule selects."""
-        if rule.admits(self.facts) and (self.suite.takes_tolerance or not isinstance(rule, Tolerance)):
+        if self._is_concerned(rule):
             for shard in self.shards:
                 share = self.units(shard)
                 if share is None or any(rule.admits(self.suite.unit_facts(unit)) for unit in share):

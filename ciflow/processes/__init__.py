@@ -98,3 +98,10 @@ def scratch_folder(parent: str | None = None) -> Iterator[Path]:
 
 def no_room(error: OSError) -> CannotRun:
     return CannotRun(f"cannot write temporary files: {error.strerror}", "make room, or set TMPDIR")
+
+
+def ending(status: int) -> str:
+    """How a process ended, to follow its name."""
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"was killed by signal {-status} ({signal.strsignal(-status)})"

@@ -17,7 +17,7 @@ class Assignment:
     shard: str
     timings_file: str | None = None
     seconds: dict[str, float] = field(default_factory=dict)
-    skip: list[str] = field(default_factory=list)
+    skip: list[list[str]] = field(default_factory=list)
     """Globs for the tests that stay in the share and are not run."""
     keep_together: str | None = None
     only: list[str] | None = None

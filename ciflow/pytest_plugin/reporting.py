@@ -19,7 +19,7 @@ from ciflow.pytest_plugin.exchange import (
 from ciflow.pytest_plugin.selecting import Selector
 from ciflow.spec.census import census
 from ciflow.spec.grouping import Together
-from ciflow.spec.names import glob_matches
+from ciflow.spec.names import is_selected
 from ciflow.spec.results import RED_STATUSES, Shard, Status
 from ciflow.spec.timings import ANY_JOB, Timing, Timings
 
@@ -59,7 +59,7 @@ class _Assigned(Selector):
             return self._assignment.only
         if (test := self._assignment.repeat) is not None:
             return next((group[: group.index(test) + 1] for group in groups if test in group), ())
-        left_out = {test for test in ids if any(glob_matches(glob, test) for glob in self._assignment.skip)}
+        left_out = {test for test in ids if any(is_selected(globs, test) for globs in self._assignment.skip)}
         share = self.share_of(ids, groups, weightless=left_out)
         everything, own = [*ids, *self._skipped_files], set(share)
         skipped = self._skipped_files if self._shard.index == 1 else {}

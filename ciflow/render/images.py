@@ -10,7 +10,7 @@ from ciflow.render.layout import leaves_root, refusal
 from ciflow.render.needs import needs_of_build, needs_of_job, torch_index, uses_webgpu, vulkan_packages
 from ciflow.render.stages import Callee
 from ciflow.spec.names import quoted
-from ciflow.spec.platforms import Gpu
+from ciflow.spec.platforms import Backend, Gpu
 
 # Playwright's driver does not start without libatomic1, and no browser's package brings it.
 _PACKAGES = ("ca-certificates", "curl", "git", "libatomic1")
@@ -76,7 +76,7 @@ def dockerfiles(
         needs += [needs_of_build(project, machine)] if name in builders else []
         # The project's own tests may use the GPU in either way.
         native = name in builders or not all(map(uses_webgpu, jobs))
-        vulkan = any(job.backend is None or uses_webgpu(job) for job in jobs)
+        vulkan = any(job.backend is not Backend.TORCH for job in jobs)
         compiles = name in builders or any(job.facts["library"] in (None, "inductor") for job in jobs)
         # Even eager torch has ops written in Triton, which compiles a launcher in C when it first runs.
         compiles |= native and machine.gpu is not Gpu.SOFTWARE

@@ -17,6 +17,8 @@ _TORCH_BUILDS = {
     (OS.WINDOWS, Gpu.NVIDIA): "cu130",
     (OS.WINDOWS, Gpu.INTEL): "xpu",
 }
+_ON_VULKAN = (Backend.FIREFOX, Backend.WGPU, Backend.PROCESS)
+"""A program may compute with anything, so it gets what wgpu and ggml need."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,12 +63,13 @@ def needs_of_job(project: Project, machine: Machine, job: Job) -> Needs:
     oracle = job.suite.needs_oracle or bool(project.torch)
     with_torch = installs_torch(project, job.suite, job.backend)
     browser = job.backend if job.backend and job.backend.is_browser else None
+    on_torch = job.backend in (None, Backend.TORCH)
     # The Chromium family carries its own software Vulkan.
-    swiftshader = machine.gpu is Gpu.SOFTWARE and job.backend not in (Backend.FIREFOX, Backend.WGPU)
-    needs_vulkan = machine.os is OS.LINUX and uses_webgpu(job) and not swiftshader
+    swiftshader = machine.gpu is Gpu.SOFTWARE and job.backend not in _ON_VULKAN
+    needs_vulkan = machine.os is OS.LINUX and not on_torch and not swiftshader
     return Needs(
         oracle=oracle,
-        torch_index=torch_index(machine, on_device=not uses_webgpu(job)) if with_torch else None,
+        torch_index=torch_index(machine, on_device=on_torch) if with_torch else None,
         torch_on_path=with_torch and job.suite.kind == "command",
         pytest=job.suite.kind == "pytest",
         models=job.suite.kind == "models",

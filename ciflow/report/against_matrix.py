@@ -59,7 +59,7 @@ def _idle_rules(report: Report, matrix: Matrix, jobs: Collection[Job], recorded:
 def _facts(found: JobReport) -> Iterator[Facts]:
     """Of each case; first of those that are no plain pass, which is where a rule's cases mostly are."""
     for result in found.notable:
-        yield from facts_of(result)
+        yield facts_of(result)
     for record in plain_passes(found):
         names = {key: record[key] for key in ("case", "op", "dtype", "file") if key in record}
-        yield from facts_of(CaseResult(status=Status.PASS, **names))
+        yield facts_of(CaseResult(status=Status.PASS, **names))

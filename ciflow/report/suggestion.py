@@ -23,7 +23,7 @@ Place = Mapping[str, str | None]
 
 _BOUNDARY = re.compile(r"::|[/\[#-]")
 # A pattern has no escapes and is one stripped line, so `?` stands in for what it cannot hold.
-_UNWRITABLE = re.compile(r"[*\x00-\x1f\x7f\ud800-\udfff]|^\s|\s$")
+_UNWRITABLE = re.compile(r"[*\x00-\x1f\x7f\ud800-\udfff]|^[\s!]|\s$")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,5 @@
 """Taking cases through the three steps, with batches, rules, retries and timings."""
 
-import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,14 +9,15 @@ from typing import Any, Generic
 
 from ciflow.backends import host_for
 from ciflow.backends.host import Target
+from ciflow.backends.stopwatch import Stopwatch
 from ciflow.backends.supervisor import Retried, Supervisor
 from ciflow.matrix.suites.ops import JudgedSuite
 from ciflow.numerics.calls import Call, NotComputed, Outcome
 from ciflow.runner.batches import BatchSizer, batched
 from ciflow.runner.shard import Execution, ShardOptions, passed_on_retry
-from ciflow.runner.steps import Case, Checker, Listed, Prepared
-from ciflow.spec.results import BY_RULE, FAILED, CaseResult, Status, case_facts
-from ciflow.spec.rules import rule_for, winner
+from ciflow.runner.steps import Case, Checker, Listed, Prepared, call_facts
+from ciflow.spec.results import BY_RULE, FAILED, CaseResult, Status
+from ciflow.spec.rules import attr_text, rule_for, winner
 from ciflow.spec.system import check_system
 
 _MOST_UNPREPARED_ELEMENTS = 1 << 22
@@ -69,6 +69,7 @@ class Runner(Generic[Case]):
         assert isinstance(options.job.suite, JudgedSuite)
         self._options, self._suite, self._rules = options, options.job.suite, options.job.rules
         self._checker = checker
+        self._selected_attrs = sorted({name for rule in self._rules.all() for name in rule.attrs})
         self.supervisor = supervisor
 
     def execution(self, planned: Sequence[str], cases: Iterable[Case]) -> Execution:
@@ -96,14 +97,16 @@ class Runner(Generic[Case]):
             nonlocal is_spent
             for case in upcoming:
                 call = case.call()
-                if isinstance(task := self._prepare(case, call), Prepared):
+                task = self._prepare(case, call)
+                self.supervisor.stopwatch.charge(f"{case.op}/{case.dtype}")
+                if isinstance(task, Prepared):
                     if case.after and isinstance(
                         first := self._prepare(case.after, case.after.call()), Prepared
                     ):
                         yield replace(first, answer=None)
                     yield task
                 else:
-                    unprepared.append((case, _line(case, call, task)))
+                    unprepared.append((case, self._line(case, call, task)))
                     # With no batch to wait for, they and their inputs would pile up.
                     if len(unprepared) * max(call.elements, 4096) > _MOST_UNPREPARED_ELEMENTS:
                         return
@@ -141,43 +144,44 @@ class Runner(Generic[Case]):
 
     def _run(self, cases: Iterable[Case], execution: Execution) -> Iterator[CaseResult]:
         failures: list[tuple[Case, CaseResult]] = []
-        durations, clock = execution.durations, time.monotonic()
+        stopwatch = self.supervisor.stopwatch = Stopwatch()
         for case, result in self.attempt(cases):
             if self._suite.retries and self.is_alarming(result):
                 failures.append((case, result))
             else:
                 yield result
-            unit, now = f"{case.op}/{case.dtype}", time.monotonic()
-            durations[unit], clock = durations.get(unit, 0.0) + now - clock, now
+            stopwatch.charge(f"{case.op}/{case.dtype}")
+        execution.durations |= stopwatch.seconds
         yield from (result for _, result in self.retried(failures))
         execution.problems += self._checker.problems()
 
     def _prepare(self, case: Case, call: Call) -> Prepared[Case, Any] | NotComputed:
         if not (self._rules.skip or self._rules.tolerance):
             return self._checker.prepare(case, call, None)
-        facts = case_facts(case.id, case.op, case.dtype)
+        facts = call_facts(case.id, call)
         if rule := winner(self._rules.skip, facts):
             return NotComputed(Status.SKIP, rule.reason, BY_RULE)
         return self._checker.prepare(case, call, winner(self._rules.tolerance, facts))
 
     def _result(self, task: Prepared[Case, Any], outcome: Outcome, crash: str | None) -> CaseResult:
-        result = self._checker.compare(task, outcome, _line(task.case, task.call, outcome))
+        result = self._checker.compare(task, outcome, self._line(task.case, task.call, outcome))
         if result.status in FAILED:
             return replace(result, repro=self._options.repro(result.case))
         if result.status is Status.PASS and crash:
             return replace(result, status=Status.FLAKY, reason=crash)
         return result
 
-
-def _line(case: Listed, call: Call, outcome: Outcome) -> CaseResult:
-    found = outcome if isinstance(outcome, NotComputed) else _NOT_JUDGED
-    return CaseResult(
-        case=case.id,
-        op=case.op,
-        dtype=case.dtype,
-        elements=call.elements,
-        status=found.status,
-        reason=found.reason,
-        tags=[found.tag] if found.tag else None,
-        detail={"traceback": found.traceback} if found.traceback else None,
-    )
+    def _line(self, case: Listed, call: Call, outcome: Outcome) -> CaseResult:
+        found = outcome if isinstance(outcome, NotComputed) else _NOT_JUDGED
+        selected = self._selected_attrs
+        return CaseResult(
+            case=case.id,
+            op=case.op,
+            dtype=case.dtype,
+            elements=call.elements,
+            attrs={name: attr_text(call.attrs[name]) for name in selected if name in call.attrs} or None,
+            status=found.status,
+            reason=found.reason,
+            tags=[found.tag] if found.tag else None,
+            detail={"traceback": found.traceback} if found.traceback else None,
+        )

@@ -6,8 +6,8 @@ from typing import Generic, Protocol, Self, TypeVar
 
 from ciflow.numerics.calls import Call, NotComputed, Outcome, Task
 from ciflow.spec.dtypes import DType
-from ciflow.spec.results import CaseResult
-from ciflow.spec.rules import Tolerance
+from ciflow.spec.results import CaseResult, case_facts
+from ciflow.spec.rules import Facts, Tolerance, attr_facts
 
 
 class Listed(Protocol):
@@ -53,3 +53,8 @@ class Checker(Protocol[Case, Answer]):
 
     def problems(self) -> Iterable[str]:
         """What is wrong with the checks themselves, once all are made."""
+
+
+def call_facts(case: str, call: Call) -> Facts:
+    """What rules see of a case."""
+    return case_facts(case, call.op, call.dtype) | attr_facts(call.attrs)

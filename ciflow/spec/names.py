@@ -56,6 +56,18 @@ def glob_matches(pattern: str, text: str) -> bool:
     return _compiled(pattern).fullmatch(text) is not None
 
 
+def is_selected(patterns: Iterable[str], *names: str) -> bool:
+    """Whether a thing with these names matches no `!exclusion`, and one of the other globs, if any."""
+    is_wanted = None
+    for pattern in patterns:
+        matches = any(glob_matches(pattern.removeprefix("!"), name) for name in names)
+        if not pattern.startswith("!"):
+            is_wanted = is_wanted or matches
+        elif matches:
+            return False
+    return is_wanted is not False
+
+
 def any_case(text: str) -> str:
     """A regular expression for the text in any letter case, where no flag can say so."""
     return "".join(f"[{one.lower()}{one.upper()}]" if one.isalpha() else re.escape(one) for one in text)

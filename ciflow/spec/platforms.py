@@ -39,14 +39,15 @@ class Backend(StrEnum):
     MANUAL = "manual"
     WGPU = "wgpu"
     TORCH = "torch"
+    PROCESS = "process"
 
     @property
     def is_browser(self) -> bool:
-        return self not in (Backend.WGPU, Backend.TORCH)
+        return self.is_webgpu and self is not Backend.WGPU
 
     @property
     def is_webgpu(self) -> bool:
-        return self is not Backend.TORCH
+        return self not in (Backend.TORCH, Backend.PROCESS)
 
 
 SYSTEMS = Vocabulary(

@@ -105,6 +105,8 @@ class CaseResult:
     op: str | None = None
     dtype: str | None = None
     elements: int | None = None
+    attrs: Mapping[str, str] | None = None
+    """Those of the call's attributes that a rule selects by."""
     file: str | None = None
     """Where a JUnit file says that the test is. Tests in different files may share an id."""
     status: Status

@@ -1,10 +1,10 @@
 """Tolerance, skip and xfail rules, once they are read: what each selects and which one wins."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from ciflow.spec.names import glob_matches
+from ciflow.spec.names import is_selected
 from ciflow.spec.results import CaseResult, case_facts
 
 Facts = Mapping[str, str | None]
@@ -14,6 +14,21 @@ MODEL_FACTS = ("model", "tier")
 """What the id of a model's case starts with. Jobs of other kinds have neither."""
 
 
+ATTR = "attrs."
+"""What the selector and the fact of an attribute start with."""
+
+
+def attr_text(value: Any) -> str:
+    """One spelling for each value: 1, 1.0 and [1] are the same."""
+    if isinstance(value, list | tuple):
+        return attr_text(value[0]) if len(value) == 1 else f"[{', '.join(map(attr_text, value))}]"
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value).lower()
+
+
+def attr_facts(attrs: Mapping[str, Any]) -> dict[str, str | None]:
+    return {ATTR + name: attr_text(value) for name, value in attrs.items()}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Rule:
     name: str
@@ -21,14 +36,26 @@ class Rule:
     selectors: Mapping[str, tuple[str, ...]]
     reason: str = ""
 
+    @property
+    def attrs(self) -> list[str]:
+        """The attributes that it selects by."""
+        return [key.removeprefix(ATTR) for key in self.selectors if key.startswith(ATTR)]
+
+    @property
+    def picks_cases(self) -> bool:
+        """Whether it may take some cases of a unit and leave others."""
+        return "case" in self.selectors or bool(self.attrs)
+
     def admits(self, facts: Facts) -> bool:
         """No selector contradicts the facts. A selector that they are silent on may still match."""
         if (case := facts.get("case")) and not self.selectors.keys().isdisjoint(MODEL_FACTS):
             facts = {**dict(zip(MODEL_FACTS, case.split("/"), strict=False)), **facts}
+        # A test that shares its id with one in another file can be told from it as `FILE::ID`.
+        in_file = [f"{facts['file']}::{case}"] if "file" in facts else []
         return all(
-            (value := facts[key]) is not None and any(glob_matches(pattern, value) for pattern in patterns)
+            (value := facts.get(key)) is not None and is_selected(patterns, value, *in_file * (key == "case"))
             for key, patterns in self.selectors.items()
-            if key in facts
+            if key in facts or (case and key.startswith(ATTR))
         )
 
 
@@ -47,15 +74,13 @@ def winner(rules: Sequence[AnyRule], facts: Facts) -> AnyRule | None:
     return next((rule for rule in reversed(rules) if rule.admits(facts)), None)
 
 
-def facts_of(result: CaseResult) -> list[Facts]:
-    """A test that shares its id with one in another file can be told from it as `FILE::ID`."""
-    ids = [result.case, *([f"{result.file}::{result.case}"] if result.file else [])]
-    return [case_facts(case, result.op, result.dtype) for case in ids]
+def facts_of(result: CaseResult) -> Facts:
+    facts = case_facts(result.case, result.op, result.dtype) | attr_facts(result.attrs or {})
+    return facts | ({"file": result.file} if result.file else {})
 
 
 def rule_for(rules: Sequence[AnyRule], result: CaseResult) -> AnyRule | None:
-    facts = facts_of(result)
-    return next((rule for rule in reversed(rules) if any(map(rule.admits, facts))), None)
+    return winner(rules, facts_of(result))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,9 +92,9 @@ class Rules:
     def all(self) -> tuple[Rule, ...]:
         return self.tolerance + self.skip + self.xfail
 
-    def narrowed(self, facts: Facts) -> "Rules":
+    def narrowed(self, keeps: Callable[[Rule], bool]) -> "Rules":
         return Rules(
-            tolerance=tuple(rule for rule in self.tolerance if rule.admits(facts)),
-            skip=tuple(rule for rule in self.skip if rule.admits(facts)),
-            xfail=tuple(rule for rule in self.xfail if rule.admits(facts)),
+            tolerance=tuple(filter(keeps, self.tolerance)),
+            skip=tuple(filter(keeps, self.skip)),
+            xfail=tuple(filter(keeps, self.xfail)),
         )

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -106,13 +105,6 @@ def run_logged(
 
 def on_retry(environment: Mapping[str, str], retry: int) -> dict[str, str]:
     return {**environment, "CIFLOW_RETRY": str(retry)}
-
-
-def ending(status: int) -> str:
-    """How a process ended, to follow its name."""
-    if status >= 0:
-        return f"exited with status {status}"
-    return f"was killed by signal {-status} ({signal.strsignal(-status)})"
 
 
 def verdict(case: str, status: Status, reason: str | None = None) -> CaseResult:

@@ -12,11 +12,11 @@ from ciflow.matrix.suites.ops import JudgedSuite
 from ciflow.spec.dtypes import USUAL_FLOATS, DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.libraries import Shipped, is_javascript, parse_library
-from ciflow.spec.names import glob_matches, quoted
+from ciflow.spec.names import is_selected, quoted
 from ciflow.spec.platforms import BACKENDS, Backend
 from ciflow.spec.rules import Facts
 from ciflow.spec.tiers import IN_BROWSERS, SLOW, TIERS, ModelUnit, Tier
-from ciflow.spec.units import selected, split_exclusion
+from ciflow.spec.units import selected
 
 _TRAINING_MINUTES = 270
 """What the six hours of a job on GitHub's own runners leave, after setting up and uploading."""
@@ -94,7 +94,7 @@ class ModelsSuite(JudgedSuite):
             sorted(
                 str(ModelUnit(name, tier, dtype))
                 for name, model in self.models.items()
-                if _is_selected(name, ops)
+                if is_selected(map(str.strip, ops), name)
                 for tier in self.tiers_of(model)
                 for dtype in self.dtypes
             )
@@ -136,9 +136,3 @@ class ModelsSuite(JudgedSuite):
         ):
             help = "use builtin, inductor, onnxruntime-web, or a Python adapter"
             yield Mistake(("library",), f"{self.library} cannot run models", help)
-
-
-def _is_selected(name: str, patterns: Sequence[str]) -> bool:
-    matches = [(excludes, glob_matches(glob, name)) for excludes, glob in map(split_exclusion, patterns)]
-    wanted = [found for excludes, found in matches if not excludes]
-    return (any(wanted) or not wanted) and (True, True) not in matches

@@ -51,14 +51,19 @@ def _op_pattern(pattern: str, info: ValidationInfo) -> str:
     return pattern
 
 
+def _library(text: str, info: ValidationInfo) -> str:
+    # Where `backends` has a mistake, it is not known what the text is meant to be.
+    return parse_library(text, is_command=Backend.PROCESS in info.data.get("backends", Backend))
+
+
 class JudgedSuite(Suite):
     """What the kinds share whose cases ciflow itself executes and judges."""
 
     backends: Annotated[Set[Annotated[Backend, spelled(BACKENDS)]], NOT_EMPTY] = Field(
         description='say where the cases run, such as backends = ["chromium", "torch"]'
     )
-    library: Annotated[Line, AfterValidator(parse_library)] = Field(
-        description='name the code under test: the path of your adapter, or "builtin"'
+    library: Annotated[Line, AfterValidator(_library)] = Field(
+        description='name the code under test: the path or the command of your adapter, or "builtin"'
     )
     dtypes: Annotated[Set[DTypeName], NOT_EMPTY] = Field(
         default=DEFAULT_DTYPES, description="Each op or model runs in those of these dtypes that it has."
@@ -88,7 +93,10 @@ class JudgedSuite(Suite):
     def mistakes(self) -> Iterator[Mistake]:
         yield from super().mistakes()
         able = backends_of(self.library)
-        if unable := [backend for backend in self.backends if backend not in able]:
+        if Backend.PROCESS in self.backends and self.kind == "ops" and able != set(self.backends):
+            help = "give it a suite of its own, whose `library` is the command that starts your adapter"
+            yield Mistake(("backends",), "the backend process runs a command, and no other does", help)
+        elif unable := [backend for backend in self.backends if backend not in able]:
             yield Mistake(
                 ("backends",),
                 f"the library {self.library} cannot run on {', '.join(unable)}",

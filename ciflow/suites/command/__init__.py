@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from ciflow.matrix.suites.command import CommandSuite
-from ciflow.processes import scratch_folder
+from ciflow.processes import ending, scratch_folder
 from ciflow.runner.shard import Execution, ShardOptions
 from ciflow.spec.results import BY_RULE, EXCUSED_EXIT, EXIT_CODE_ONLY, FAILED, CaseResult, Status
 from ciflow.spec.rules import rule_for
@@ -18,7 +18,6 @@ from ciflow.suites.command.output import sign_of_lost_tests
 from ciflow.suites.external import (
     as_flaky,
     bash_started,
-    ending,
     is_unexpected,
     on_retry,
     prepare,

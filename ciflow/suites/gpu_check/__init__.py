@@ -8,11 +8,11 @@ from typing import Any
 
 from ciflow.matrix.machine import Machine
 from ciflow.matrix.suites.external import ExternalSuite
-from ciflow.processes import scratch_folder
+from ciflow.processes import ending, scratch_folder
 from ciflow.runner.shard import ShardOptions
 from ciflow.spec.errors import CannotRun
 from ciflow.spec.platforms import DESKTOPS, Gpu, gpu_named, torch_vendor
-from ciflow.suites.external import ending, run_logged, started
+from ciflow.suites.external import run_logged, started
 from ciflow.suites.gpu_check.drivers import gpu_names
 
 _SECONDS = 300

@@ -70,7 +70,8 @@ def _named(options: ShardOptions) -> list[str]:
 def _check_rules(options: ShardOptions) -> None:
     """The matrix could not check the names in a rule's `op` that are not the catalogue's."""
     for rule in options.job.rules.all():
-        for pattern in set(rule.selectors.get("op", ())) - options.job.suite.known_ops.keys():
+        named = {pattern.removeprefix("!") for pattern in rule.selectors.get("op", ())}
+        for pattern in named - options.job.suite.known_ops.keys():
             if not any(glob_matches(pattern, name) for name in [*options.job.suite.known_ops, *database()]):
                 message = f"{rule.name}: neither the catalogue nor OpInfo has the op {quoted(pattern)}"
                 raise BadInput(message, suggestion(pattern, database()))

@@ -24,7 +24,12 @@ _log = logging.getLogger(__name__)
 def open_shard(options: ShardOptions) -> Iterator[Execution]:
     listing = list_cases(options)
     for rule in rules_without_cases(options):
-        _log.warning("warning: the `case` of %s matches no case; ids look like add/f32/size-65", rule.name)
+        if rule.attrs:
+            _log.warning("warning: no case of the catalogue has the `attrs` of %s", rule.name)
+        else:
+            _log.warning(
+                "warning: the `case` of %s matches no case; ids look like add/f32/size-65", rule.name
+            )
     with _loading_oracle(options) as loaded, open_runner(options, OpsChecker(options, listing)) as runner:
         loaded.join()
         # The collector would otherwise walk torch's half a million objects again and again.

@@ -11,9 +11,10 @@ from ciflow.numerics.judge import judge
 from ciflow.numerics.precision import Precision
 from ciflow.numerics.vacuity import VacuityTracker
 from ciflow.runner.shard import ShardOptions
-from ciflow.runner.steps import Prepared
+from ciflow.runner.steps import Prepared, call_facts
 from ciflow.spec.libraries import is_javascript, is_shipped
-from ciflow.spec.results import CaseResult, Status, case_facts
+from ciflow.spec.platforms import Backend
+from ciflow.spec.results import CaseResult, Status
 from ciflow.spec.rules import Tolerance, winner
 from ciflow.suites.ops.listing import Case, Listing, suite_of
 
@@ -21,13 +22,14 @@ NOTHING_COMPARED = "no number was compared: only cases with an empty result were
 
 
 def precision_of(options: ShardOptions) -> Precision:
-    webgpu = bool(options.job.backend and options.job.backend.is_webgpu)
-    return Precision(webgpu=webgpu, arithmetic=suite_of(options).arithmetic)
+    """A program may compute in any shading language, and Vulkan and Metal allow much what WGSL does."""
+    return Precision(webgpu=options.job.backend is not Backend.TORCH, arithmetic=suite_of(options).arithmetic)
 
 
 def runs_kernels(options: ShardOptions) -> bool:
     """Whether its cases are WGSL kernels, of which a batch costs little more than one."""
-    return precision_of(options).webgpu and not is_javascript(suite_of(options).library)
+    backend = options.job.backend
+    return bool(backend and backend.is_webgpu) and not is_javascript(suite_of(options).library)
 
 
 class OpsChecker:
@@ -63,10 +65,11 @@ class OpsChecker:
     def problems(self) -> Iterator[str]:
         # The check is the unit's, so the sharp cases of a unit that is cut may all be in another shard.
         for case in self._listing.elsewhere:
-            facts = case_facts(case.id, case.op, case.dtype)
-            if self._vacuity.doubts(case.op, case.dtype) and not winner(self._rules.skip, facts):
-                expected = case.expected(call := case.call(), self._precision)
-                self._vacuity.observe(call, expected.under(winner(self._rules.tolerance, facts)))
+            if self._vacuity.doubts(case.op, case.dtype):
+                facts = call_facts(case.id, call := case.call())
+                if not winner(self._rules.skip, facts):
+                    expected = case.expected(call, self._precision)
+                    self._vacuity.observe(call, expected.under(winner(self._rules.tolerance, facts)))
         yield from self._vacuity.problems()
         if 0 < len(self._judged_sizes) < len(self._listing.cases) and not any(self._judged_sizes):
             yield NOTHING_COMPARED

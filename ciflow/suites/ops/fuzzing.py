@@ -24,8 +24,8 @@ from ciflow.spec.errors import CiflowError
 from ciflow.spec.expressions import Expression, names_in
 from ciflow.spec.fuzzing import Checksum
 from ciflow.spec.ops import Op
-from ciflow.spec.results import FAILED, NOT_RUN, CaseResult, Status, case_facts
-from ciflow.spec.rules import Tolerance, winner
+from ciflow.spec.results import FAILED, NOT_RUN, CaseResult, Status
+from ciflow.spec.rules import Tolerance, rule_for
 from ciflow.spec.units import Depth, parse_unit
 from ciflow.suites.ops.checking import NOTHING_COMPARED, precision_of, runs_kernels
 from ciflow.suites.ops.earlier import EarlierCalls
@@ -185,7 +185,7 @@ class Fuzzer:
         if not self._has_compared and result.status is not Status.SKIP:
             self._has_compared = case.expected(case.call(), self._precision).values.size > 0
         rules = self._options.job.rules.tolerance if result.status is Status.PASS else ()
-        if rules and (rule := winner(rules, case_facts(case.id, case.op, case.dtype))):
+        if rules and (rule := rule_for(rules, result)):
             self._rules_met[f"{case.op}/{case.dtype}", rule.name] = rule
 
     def _has_told_enough(self, unit: _Unit) -> bool:

@@ -22,7 +22,7 @@ from ciflow.spec.libraries import is_shipped
 from ciflow.spec.names import glob_matches, quoted, suggestion
 from ciflow.spec.platforms import Backend
 from ciflow.spec.results import case_facts
-from ciflow.spec.rules import Rule
+from ciflow.spec.rules import Rule, attr_facts
 from ciflow.spec.tiers import Tier
 from ciflow.spec.units import Depth, parse_unit, units_of
 
@@ -119,19 +119,22 @@ def _is_foreign(pattern: str, options: ShardOptions) -> bool:
 
 
 def rules_without_cases(options: ShardOptions) -> list[Rule]:
-    """The job's rules whose `case` selects nothing in the whole catalogue, and is no other kind of id."""
+    """The job's rules whose `case` or `attrs` selects nothing in the catalogue, nor another kind of id."""
     rules = [
         rule
         for rule in options.job.rules.all()
-        if "case" in rule.selectors
-        and not any(_is_foreign(pattern, options) for pattern in rule.selectors["case"])
+        if rule.picks_cases
+        and not any(_is_foreign(pattern, options) for pattern in rule.selectors.get("case", ()))
     ]
     known = options.job.suite.known_ops
     widest = Scope(depth=Depth.FULL, nonfinite=True, views=True, gradients=True, mixed_dtypes=True, huge=True)
     for unit in (*(options.job.all_units or ()), *units_of(known, known.dtypes.names, known)):
         op, dtype = unit.split("/")
         if any(rule.admits({"op": op, "dtype": dtype}) for rule in rules):
-            facts = [case_facts(case.id, op, dtype) for case in cases_of(unit, widest, known)]
+            facts = [
+                case_facts(case.id, op, dtype) | attr_facts({**known[op].attrs, **case.recipe.attrs})
+                for case in cases_of(unit, widest, known)
+            ]
             rules = [rule for rule in rules if not any(map(rule.admits, facts))]
     return rules
 

@@ -78,6 +78,6 @@ def _assignment(options: ShardOptions) -> Assignment:
         shard=str(options.shard),
         timings_file=job.suite.timings.name,
         seconds={test: timing.seconds for test, timing in job.recorded.items()},
-        skip=[pattern for rule in job.rules.skip for pattern in rule.selectors.get("case", ["*"])],
+        skip=[list(rule.selectors.get("case", ["*"])) for rule in job.rules.skip],
         keep_together=job.suite.keep_together,
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from ciflow.matrix.suites.pytest import PytestSuite
-from ciflow.processes import scratch_folder
+from ciflow.processes import ending, scratch_folder
 from ciflow.pytest_plugin.exchange import (
     Assignment,
     Collected,
@@ -18,7 +18,7 @@ from ciflow.pytest_plugin.exchange import (
 )
 from ciflow.runner.shard import ShardOptions
 from ciflow.spec.results import RED_STATUSES, Status
-from ciflow.suites.external import ending, on_retry, started
+from ciflow.suites.external import on_retry, started
 
 _POLL_SECONDS = 0.1
 _TESTS_FAILED, _INTERRUPTED = 1, 2

@@ -10,8 +10,9 @@ from pathlib import Path
 from ciflow.backends.models.messages import VacuousCheck
 from ciflow.matrix.model_table import Training
 from ciflow.numerics.judge import Verdict
+from ciflow.processes import ending
 from ciflow.spec.results import NOT_RUN, Status
-from ciflow.suites.external import ending, prepare, run_logged
+from ciflow.suites.external import prepare, run_logged
 from ciflow.suites.models.listing import ModelCase
 from ciflow.suites.models.runner import ModelRunner
 from ciflow.suites.models.tiers.figures import Figure, read_figures

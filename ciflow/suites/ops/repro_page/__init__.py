@@ -15,8 +15,8 @@ from ciflow.runner.loop import target_of
 from ciflow.runner.shard import Execution, ShardOptions
 from ciflow.spec.errors import BadInput
 from ciflow.spec.libraries import is_javascript
-from ciflow.spec.results import CaseResult, Status, case_facts
-from ciflow.spec.rules import winner
+from ciflow.spec.results import CaseResult, Status
+from ciflow.spec.rules import rule_for
 from ciflow.suites.ops.checking import precision_of
 from ciflow.suites.ops.listing import case_by_id
 from ciflow.suites.ops.repro_page import adapter, kernels
@@ -30,7 +30,7 @@ _MOST_ELEMENTS = 1 << 16
 def page_for(options: ShardOptions, execution: Execution, result: CaseResult, path: Path) -> str:
     """`result` comes from `execution`, and the page is to be saved as `path`."""
     case, target = case_by_id(options, result.case), target_of(options)
-    rule = winner(options.job.rules.tolerance, case_facts(case.id, case.op, case.dtype))
+    rule = rule_for(options.job.rules.tolerance, result)
     expected = case.expected(call := case.call(), precision_of(options)).under(rule).refined()
     if result.status is Status.SKIP:
         raise BadInput("the case was skipped, so a page would have nothing to show")

@@ -1,0 +1,121 @@
+"""The judge's side of the process backend."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+
+from ciflow.backends.host import START_SECONDS, Adapter, HostLost, HostSilent, Target
+from ciflow.backends.process.messages import Malformed, Message, encoded, greeting, outcome
+from ciflow.backends.process.pipes import SPARE_BYTES, Ended, Pipes
+from ciflow.numerics.calls import Outcome, Task
+from ciflow.processes import child, ending, uninterrupted
+from ciflow.spec.errors import BadInput, CannotRun, CiflowError
+from ciflow.spec.libraries import Command
+
+_EXIT_SECONDS = 2
+_BUFFER_BYTES = 1 << 16
+_FLUSH = "it must write in binary mode, and flush its output after each message"
+
+
+class ProcessHost:
+    """All calls of a batch are written at once. Answers come in order, so a crash points at one call."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._running = contextlib.ExitStack()
+        self._pending: Sequence[Task] = ()
+
+    def start(self) -> Adapter:
+        target = self._target
+        self._process = self._running.enter_context(
+            child(
+                self._command(),
+                env={**os.environ, "CIFLOW_GPU": target.gpu or ""},
+                cwd=target.folder,
+                bufsize=_BUFFER_BYTES,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+            )
+        )
+        self._pipes, self._pending = Pipes(self._process), ()
+        self._running.callback(self._let_finish)
+        try:
+            return greeting(Message.parse(self._first_message()))
+        except Malformed as error:
+            raise BadInput(self._last_words(error), _FLUSH if self._pipes.unfinished() else None) from error
+        except (Ended, HostSilent) as error:
+            help = f"it speaks first; {_FLUSH}" if isinstance(error, HostSilent) else None
+            raise CannotRun(f"{target.library} did not start: {self._last_words(error)}", help) from error
+
+    def submit(self, tasks: Sequence[Task]) -> None:
+        self._check_count()
+        self._pending = tasks
+        sizes = (sum(form.size for form in (*task.call.inputs, *task.outputs)) for task in tasks)
+        self._pipes.most_bytes = SPARE_BYTES + 8 * max(sizes)
+        self._pipes.send([encoded(task.call) for task in tasks])
+
+    def collect(self, seconds: float) -> Iterator[Outcome]:
+        for task in self._pending:
+            try:
+                answer = Message.parse(self._pipes.receive(seconds))
+            except (Malformed, Ended, HostSilent) as error:
+                raise HostLost(self._last_words(error)) from error
+            if task is self._pending[-1]:
+                self._pending = ()
+                self._check_count()
+            yield outcome(task, answer)
+
+    def stop(self) -> None:
+        with uninterrupted():
+            self._running.close()
+
+    def _command(self) -> list[str]:
+        command = Command(self._target.library)
+        program, *arguments = command.words()
+        is_path = "/" in program or os.sep in program
+        names = [f"{self._target.folder.absolute() / program}{suffix}" for suffix in ("", ".exe")]
+        if (found := next(filter(None, map(shutil.which, names if is_path else [program])), None)) is None:
+            raise CannotRun(
+                f"cannot start {command}: {program} is no program {'here' if is_path else 'on PATH'}",
+                "build it in the suite's `setup`; a script needs its interpreter, as in `node adapter.mjs`",
+            )
+        return [found, *arguments]
+
+    def _first_message(self) -> bytes:
+        """A command that builds the adapter first may take its time, as long as it keeps logging."""
+        patience = max(START_SECONDS, self._target.options.get("case_timeout_seconds", 0))
+        while (left := self._pipes.logged_at + patience - time.monotonic()) > 0:
+            with contextlib.suppress(HostSilent):
+                return self._pipes.receive(left)
+        raise HostSilent(patience)
+
+    def _check_count(self) -> None:
+        """With an answer too many, each later one would be held against the wrong call."""
+        if self._pipes.received > self._pipes.expected:
+            error = Malformed("sent more answers than it got calls")
+            raise CiflowError(self._last_words(error), "answer each call with exactly one message")
+
+    def _let_finish(self) -> None:
+        """An adapter ends when its input does, and may then write a profile or a sanitizer's report."""
+        self._pipes.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(0 if self._pending else _EXIT_SECONDS)
+
+    def _last_words(self, error: Exception) -> str:
+        """Ends the adapter, and says what went wrong."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_SECONDS if isinstance(error, Ended) else 0)
+        status, unfinished = self._process.poll(), self._pipes.unfinished()
+        self.stop()
+        if isinstance(error, Ended):
+            cause = "closed its output" if status is None else ending(status)
+        elif isinstance(error, HostSilent):
+            cause = f"{unfinished}, and then gave {error}" if unfinished else f"gave {error}"
+        else:
+            cause = f"{error}, and {ending(status)}" if status else str(error)
+        log = self._pipes.log()
+        return f"the adapter {cause}" + (f"; its log ends:\n{log}" if log else "")
