@@ -23,6 +23,7 @@ from ciflow.backends.webgpu.native import NativeChannel
 from ciflow.cases.catalogue import Scope, cases_of
 from ciflow.cases.fuzzed import Draw, fuzzed_case
 from ciflow.libraries.builtin import kernel_for
+from ciflow.libraries.kernel import Device
 from ciflow.numerics.calls import Computed, Task
 from ciflow.numerics.judge import judge
 from ciflow.numerics.precision import Precision
@@ -90,7 +91,7 @@ class Mutable(Task):
 
 def lines_of(unit):
     """Those inside the functions of its shaders."""
-    kernels = (kernel_for(task, frozenset()) for task in prepared(unit, Depth.SMOKE))
+    kernels = (kernel_for(task, Device()) for task in prepared(unit, Depth.SMOKE))
     sources = {one.shader.source for kernel in kernels for one in kernel.dispatches}
     lines = {line for source in sources for line in source.splitlines()}
     return {line for line in lines if line.startswith(("  ", "fn ")) and not line.strip().startswith("//")}
@@ -100,7 +101,7 @@ class Mutating:
     change = ("", "")
 
     def __call__(self, task, features):
-        kernel, (old, new) = kernel_for(task, frozenset()), (f"\n{line}\n" for line in self.change)
+        kernel, (old, new) = kernel_for(task, Device()), (f"\n{line}\n" for line in self.change)
         shaders = (
             replace(one.shader, source=one.shader.source.replace(old, new)) for one in kernel.dispatches
         )

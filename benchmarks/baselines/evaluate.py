@@ -13,6 +13,7 @@ from workload import UNITS, case_at
 
 from ciflow.backends.browser.launchers.chromium import BROWSERS, flags
 from ciflow.libraries.builtin import kernel_for
+from ciflow.libraries.kernel import Device
 from ciflow.numerics.calls import Task
 from ciflow.numerics.precision import Precision
 from ciflow.spec.platforms import Backend, Gpu
@@ -23,7 +24,7 @@ SCRIPT = Path(__file__).with_name("evaluate.mjs").read_text()
 def check(page, case) -> None:
     call = case.call()
     expected = case.expected(call, Precision(webgpu=True))
-    for dispatch in kernel_for(Task(call, expected.specs), frozenset()).dispatches:
+    for dispatch in kernel_for(Task(call, expected.specs), Device()).dispatches:
         request = {
             "id": dispatch.shader.id,
             "source": dispatch.shader.source,

@@ -44,7 +44,13 @@ class Adapter:
     gpu: Gpu | None
     """None where the vendor is hidden."""
     features: tuple[str, ...] = ()
+    limits: Mapping[str, int] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=dict)
+
+    def described(self) -> dict[str, Any]:
+        """For the header of results."""
+        limits = {"limits": self.limits} if self.limits else {}
+        return {"name": self.name, "gpu": self.gpu, "features": self.features, **limits}
 
 
 class HostLost(Exception):

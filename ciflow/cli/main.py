@@ -16,7 +16,7 @@ from ciflow.cli.output import LogHandler, say, say_finding
 from ciflow.processes import STOP_SIGNALS
 from ciflow.spec.errors import CannotRun, CiflowError, Finding, InvalidFile
 
-_RUN_EXTRA = ("gguf", "numpy", "onnx", "playwright", "torch", "wgpu")
+_RUN_EXTRA = ("gguf", "ml_dtypes", "numpy", "onnx", "pcpp", "playwright", "safetensors", "torch", "wgpu")
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for module in pkgutil.iter_modules(commands.__path__):

@@ -1,8 +1,8 @@
 """A WGSL kernel as data, which the page and wgpu-py both execute."""
 
 import hashlib
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -10,6 +10,8 @@ from typing import NamedTuple
 from ciflow.numerics.calls import NotComputed, Task
 
 MOST_WORKGROUPS = 65_535
+GUARD_BYTES = 256
+"""The least poison that follows a tensor."""
 
 
 class Access(StrEnum):
@@ -20,22 +22,37 @@ class Access(StrEnum):
     WRITE = "storage"
 
 
-class Buffer(StrEnum):
-    OUTPUT = "output"
-    """Starts poisoned; for an in-place op, it starts as the first input."""
-    SCRATCH = "scratch"
-    """Shared by a kernel's dispatches, and never read back."""
+@dataclass(frozen=True, slots=True)
+class Output:
+    """A result. It starts as poison, unless the kernel works in place."""
+
+    number: int = 0
 
 
-@dataclass(frozen=True)
-class LaterOutput:
-    """A result after the first. It starts poisoned."""
+@dataclass(frozen=True, slots=True)
+class Scratch:
+    """Memory that a kernel's dispatches share."""
 
-    number: int
+    name: str
+    size: int
+    is_checked: bool = True
+    """Whether it starts as poison and is read back."""
 
 
-Content = Buffer | LaterOutput | int | bytes
-"""A buffer, the position of an input, or constant data."""
+@dataclass(frozen=True, slots=True)
+class Shared:
+    """Results and inputs in one buffer, each with its offset in bytes."""
+
+    members: tuple[tuple[Output | int, int], ...]
+
+
+Content = Output | Scratch | Shared | int | bytes
+"""An int is the position of an input, and bytes are constant data."""
+
+
+class Device(NamedTuple):
+    features: frozenset[str] = frozenset()
+    limits: Mapping[str, int] = {}
 
 
 @dataclass(frozen=True)
@@ -46,6 +63,12 @@ class Shader:
     entry: str
     constants: tuple[tuple[str, float], ...] = ()
     """Values for its `override` declarations."""
+    origins: tuple[tuple[str, int], ...] = field(default=(), compare=False)
+    """After preprocessing: the file and the line that each line came from."""
+
+    def place(self, line: int) -> str:
+        name, number = self.origins[line - 1] if 0 < line <= len(self.origins) else (self.name, line)
+        return f"{name}:{number}"
 
     @cached_property
     def id(self) -> str:
@@ -73,9 +96,10 @@ class Dispatch(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Kernel:
     dispatches: tuple[Dispatch, ...]
-    scratch_bytes: int = 0
+    starts: Mapping[int, int] = field(default_factory=dict)
+    """For each result that is computed in place, the input that it starts as."""
     storage: str | None = None
 
 
-KernelLibrary = Callable[[Task, frozenset[str]], Kernel | NotComputed]
-"""Gives the kernel for a task on a device with these features, or the reason why there is none."""
+KernelLibrary = Callable[[Task, Device], Kernel | NotComputed]
+"""Gives the kernel for a task on a device, or the reason why there is none."""

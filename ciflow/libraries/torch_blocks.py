@@ -9,6 +9,8 @@ from ciflow.spec.dtypes import DType
 
 
 def dequantize(data: torch.Tensor, dtype: DType) -> torch.Tensor:
+    if dtype not in FORMATS:
+        raise NotImplementedError(f"ciflow has PyTorch ops for {', '.join(FORMATS)}, and not for {dtype}")
     size, decode = FORMATS[dtype]
     values = decode(data.reshape(-1, size).int())
     return values.reshape(*data.shape[:-1], data.shape[-1] // size * dtype.block_size)

@@ -37,6 +37,7 @@ class Verdict:
             op=line.op,
             dtype=line.dtype,
             elements=line.elements,
+            attrs=line.attrs,
             status=self.status,
             reason=self.reason,
             used=self.used,

@@ -4,9 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+# isort: split
+import ml_dtypes  # after NumPy, whose absence it would report as a crash
 
 from ciflow.numerics.blocks import block_bytes, dequantize, quantize
 from ciflow.spec.dtypes import INTEGERS, DType

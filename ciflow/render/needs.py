@@ -33,6 +33,8 @@ class Needs:
     models: bool = False
     """The packages of the extra `models`."""
     browser: str | None = None
+    driver: bool = False
+    """Whether a command may want the browser's WebDriver."""
     vulkan: tuple[str, ...] = ()
     """apt packages."""
 
@@ -60,7 +62,7 @@ def needs_of_build(project: Project, machine: Machine) -> Needs:
 
 
 def needs_of_job(project: Project, machine: Machine, job: Job) -> Needs:
-    oracle = job.suite.needs_oracle or bool(project.torch)
+    oracle = job.suite.needs_extra or bool(project.torch)
     with_torch = installs_torch(project, job.suite, job.backend)
     browser = job.backend if job.backend and job.backend.is_browser else None
     on_torch = job.backend in (None, Backend.TORCH)
@@ -74,5 +76,6 @@ def needs_of_job(project: Project, machine: Machine, job: Job) -> Needs:
         pytest=job.suite.kind == "pytest",
         models=job.suite.kind == "models",
         browser="android" if browser and machine.os is OS.ANDROID else browser and browser.value,
+        driver=job.suite.kind == "command" and browser not in (None, Backend.SAFARI),
         vulkan=vulkan_packages(machine) if needs_vulkan else (),
     )

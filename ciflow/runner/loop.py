@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, Generic
@@ -11,6 +11,7 @@ from ciflow.backends import host_for
 from ciflow.backends.host import Target
 from ciflow.backends.stopwatch import Stopwatch
 from ciflow.backends.supervisor import Retried, Supervisor
+from ciflow.backends.webgpu.loop_limit import LoopLimit
 from ciflow.matrix.suites.ops import JudgedSuite
 from ciflow.numerics.calls import Call, NotComputed, Outcome
 from ciflow.runner.batches import BatchSizer, batched
@@ -38,8 +39,11 @@ def open_runner(options: ShardOptions, checker: Checker[Case, Any]) -> Iterator[
     target = target_of(options)
     check_system(target.os)
     assert isinstance(options.job.suite, JudgedSuite)
-    with Supervisor(host_for(target), target.gpu, options.job.suite.case_timeout_seconds) as supervisor:
-        yield Runner(options, checker, supervisor)
+    with (
+        Supervisor(host_for(target), target.gpu, options.job.suite.case_timeout_seconds) as supervisor,
+        closing(LoopLimit(target, supervisor.adapter)) as loop_limit,
+    ):
+        yield Runner(options, checker, supervisor, loop_limit)
 
 
 def target_of(options: ShardOptions) -> Target:
@@ -65,10 +69,16 @@ def _oracle_version() -> dict[str, str]:
 
 
 class Runner(Generic[Case]):
-    def __init__(self, options: ShardOptions, checker: Checker[Case, Any], supervisor: Supervisor) -> None:
+    def __init__(
+        self,
+        options: ShardOptions,
+        checker: Checker[Case, Any],
+        supervisor: Supervisor,
+        loop_limit: LoopLimit,
+    ) -> None:
         assert isinstance(options.job.suite, JudgedSuite)
         self._options, self._suite, self._rules = options, options.job.suite, options.job.rules
-        self._checker = checker
+        self._checker, self._loop_limit = checker, loop_limit
         self._selected_attrs = sorted({name for rule in self._rules.all() for name in rule.attrs})
         self.supervisor = supervisor
 
@@ -79,7 +89,7 @@ class Runner(Generic[Case]):
             planned=planned,
             results=iter(()),
             library=self._suite.library,
-            adapter={"name": adapter.name, "gpu": adapter.gpu, "features": adapter.features},
+            adapter=adapter.described(),
             versions={**_oracle_version(), **adapter.versions},
         )
         execution.results = self._run(cases, execution)
@@ -165,6 +175,8 @@ class Runner(Generic[Case]):
 
     def _result(self, task: Prepared[Case, Any], outcome: Outcome, crash: str | None) -> CaseResult:
         result = self._checker.compare(task, outcome, self._line(task.case, task.call, outcome))
+        if result.status is Status.FAIL and (note := self._loop_limit.note(task)):
+            result = replace(result, reason=f"{result.reason}; {note}")
         if result.status in FAILED:
             return replace(result, repro=self._options.repro(result.case))
         if result.status is Status.PASS and crash:

@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -16,9 +16,12 @@ MOST_REPEATED = 16
 
 _FUNCTIONS = {
     **{function.__name__: function for function in (abs, int, len, max, min, sum)},
-    **{function.__name__: function for function in (math.ceil, math.floor, math.prod, math.sqrt)},
+    **{
+        function.__name__: function
+        for function in (math.ceil, math.floor, math.log2, math.pow, math.prod, math.sqrt)
+    },
 }
-_PROPERTIES = ("broadcast_strides", "dtype", "ndim", "shape", "size", "strides")
+_PROPERTIES = ("broadcast_strides", "byte_offset", "dtype", "ndim", "offset", "shape", "size", "strides")
 _SYNTAX = (
     *(ast.Expression, ast.Constant, ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Slice, ast.List),
     *(
@@ -36,7 +39,7 @@ _SYNTAX = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Operand:
     """A tensor, as an expression sees it."""
 
@@ -48,6 +51,9 @@ class Operand:
     strides: list[int]
     broadcast_strides: list[int]
     """One for each dimension of the output: 0 where this tensor is repeated along it."""
+    offset: int = 0
+    """Where it starts in a buffer that it shares, in elements or blocks."""
+    byte_offset: int = 0
 
 
 class Form(Protocol):
@@ -85,6 +91,15 @@ def output_names(op: Op) -> list[str]:
     return ["output", *(f"output{number}" for number in range(0 if op.results == 1 else MOST_REPEATED))]
 
 
+def call_names(op: Op) -> set[str]:
+    """What is known before a call runs."""
+    return {*tensor_names(op), *op.attrs, "inputs", "op"}
+
+
+def kernel_names(op: Op) -> set[str]:
+    return {*call_names(op), *output_names(op), "outputs", "dtype", "features", "limits"}
+
+
 def names_in(
     op: Op, attrs: Mapping[str, Any], given: Sequence[Form], outputs: Sequence[Form]
 ) -> dict[str, Any]:
@@ -98,6 +113,7 @@ def names_in(
         **dict.fromkeys(tensors),
         **dict(zip(tensors, inputs, strict=False)),
         "inputs": inputs,
+        "outputs": list(results.values()),
         "output": results.get("output0"),
         **results,
         "op": op.name,
@@ -126,11 +142,12 @@ class Expression:
                 node.id += "()"  # `min` is also an attribute of clamp
         self._code = compile(tree, "<expression>", "eval")
 
-    def check(self, op: Op, has_results: bool = True) -> None:
-        known = {*tensor_names(op), *output_names(op) * has_results, *op.attrs, "inputs", "op"}
+    def check(self, op: Op, known: Collection[str], is_define: bool = False) -> None:
         for name in self._names:
             if name not in known:
-                raise BadInput(f"{op.name} has nothing named {quoted(name)}", suggestion(name, known))
+                as_text = f"a define is an expression; write text as {quoted(repr(self.text))}"
+                help = as_text if is_define else suggestion(name, known)
+                raise BadInput(f"{op.name} has nothing named {quoted(name)}", help)
 
     def evaluate(self, names: Mapping[str, Any]) -> Any:
         functions = {f"{name}()": function for name, function in _FUNCTIONS.items()}

@@ -82,6 +82,15 @@ BACKENDS = Vocabulary(
         "wgpu-py": Backend.WGPU,
     },
 )
+FEATURES = Vocabulary(
+    "feature",
+    [
+        *("shader-f16", "subgroups", "subgroup-size-control", "timestamp-query", "float32-filterable"),
+        *("chromium-experimental-subgroup-matrix", "core-features-and-limits"),
+        *("shader-f64", "shader-i16", "shader-int64", "shader-float32-atomic", "subgroup-barrier"),  # wgpu's
+    ],
+    {"f16": "shader-f16", "subgroup": "subgroups"},
+)
 
 DESKTOPS = frozenset({OS.LINUX, OS.WINDOWS, OS.MACOS})
 

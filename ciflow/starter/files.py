@@ -16,14 +16,16 @@ from ciflow.starter.presets import SAMPLES, SELF_HOSTED, MachinePreset, Preset, 
 from ciflow.starter.repository import Repository
 
 _SOURCES = Path(__file__).with_name("samples")
+_WITHOUT_GPU = frozenset({MachinePreset.LINUX, MachinePreset.WINDOWS})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Starter:
     files: dict[str, str]
     """By path from the project's folder. The matrix file comes last, so that it exists only if all do."""
-    libraries: dict[Sample, str]
-    """The path of each."""
+    samples: Sequence[Sample]
+    folder: str
+    """That of the samples' files."""
 
 
 def make_starter(
@@ -33,16 +35,17 @@ def make_starter(
     machines: Sequence[MachinePreset],
     origin: Origin,
 ) -> Starter:
-    samples = list(dict.fromkeys(SAMPLES[preset] for preset in presets))
-    names = sorted(
-        {name for sample in samples for name in (sample.library, sample.kernel, sample.reference) if name}
-    )
+    samples = list(dict.fromkeys(sample for preset in presets for sample in SAMPLES[preset]))
+    names = sorted({name for sample in samples for name in sample.files})
     # A file of the user's under a sample's name would be run in its place.
     folder = _first_free("kernel-tests", lambda name: _holds_any(repository.folder / name, names))
     shaders = (Path(os.path.relpath(path, repository.folder / folder)) for path in repository.shaders)
     listed = [path.as_posix() for path in shaders if str(path).isprintable()]
     files = {f"{folder}/{name}": _filled(name, shaders=listed) for name in names}
-    libraries = {sample: f"{folder}/{sample.library}" for sample in samples}
+    libraries = {sample: sample.library.format(folder=folder) for sample in samples}
+    # The sample programs compute on the CPU, and say so.
+    needs_cpu = any(sample.is_program for sample in samples) and _WITHOUT_GPU.isdisjoint(machines)
+    idle = [sample.suite for sample in samples if needs_cpu and not sample.is_program]
     is_self_hosted = not SELF_HOSTED.isdisjoint(machines)
     files[schema.FILE_NAME] = schema.schema_text()
     files[matrix_name] = _filled(
@@ -53,12 +56,14 @@ def make_starter(
         folder=folder,
         libraries=libraries,
         machines=machines,
+        needs_cpu=needs_cpu,
+        off_cpu=idle,
         is_self_hosted=is_self_hosted,
         schema=schema.FILE_NAME,
         flow=_flow_name(repository, matrix_name),
         moved=_moved_folders(repository, has_images=is_self_hosted),
     )
-    return Starter(files=files, libraries=libraries)
+    return Starter(files=files, samples=samples, folder=folder)
 
 
 def _filled(name: str, **values: object) -> str:

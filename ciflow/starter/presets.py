@@ -8,7 +8,9 @@ from ciflow.spec.platforms import Backend
 
 
 class Preset(StrEnum):
+    CPP = "cpp"
     JS = "js"
+    NODE = "node"
     RUST = "rust"
     TORCH = "torch"
     WGSL = "wgsl"
@@ -30,6 +32,8 @@ PRESETS = Vocabulary(
     Preset,
     {
         **dict.fromkeys(["javascript", "typescript", "npm", "browser", "webgpu", "wasm"], Preset.JS),
+        **dict.fromkeys(["c++", "cxx", "c", "cmake"], Preset.CPP),
+        "nodejs": Preset.NODE,
         **dict.fromkeys(["cargo", "wgpu"], Preset.RUST),
         **dict.fromkeys(["python", "pytorch"], Preset.TORCH),
     },
@@ -52,27 +56,62 @@ class Sample:
 
     suite: str
     library: str
-    kernel: str
-    """The file that holds the arithmetic."""
+    """With {folder} for that of its files."""
+    files: tuple[str, ...]
     backends: tuple[Backend, ...]
+    build: str | None = None
+    """The command that must run first."""
     reference: str | None = None
     """The file that defines an op which the catalogue lacks."""
 
+    @property
+    def is_program(self) -> bool:
+        return Backend.PROCESS in self.backends
+
 
 _WGSL = Sample(
-    suite="sample-wgsl", library="kernels.toml", kernel="relu.wgsl", backends=(Backend.CHROMIUM, Backend.WGPU)
+    suite="sample-wgsl",
+    library="{folder}/kernels.toml",
+    files=("kernels.toml", "relu.wgsl"),
+    backends=(Backend.CHROMIUM, Backend.WGPU),
+)
+_JS = Sample(
+    suite="sample-js",
+    library="{folder}/adapter.mjs",
+    files=("adapter.mjs", "relu.wgsl"),
+    backends=(Backend.CHROMIUM,),
+)
+_TORCH = Sample(
+    suite="sample-torch",
+    library="{folder}/adapter.py",
+    files=("adapter.py", "reference.py"),
+    backends=(Backend.TORCH,),
+    reference="reference.py",
+)
+_CPP = Sample(
+    suite="sample-cpp",
+    library="{folder}/build/adapter",
+    files=("adapter.cpp", "CMakeLists.txt"),
+    backends=(Backend.PROCESS,),
+    build="cmake -S {folder} -B {folder}/build && cmake --build {folder}/build --config Release",
+)
+_RUST = Sample(
+    suite="sample-rust",
+    library="cargo run --release --manifest-path {folder}/Cargo.toml",
+    files=("adapter.rs", "Cargo.toml"),
+    backends=(Backend.PROCESS,),
+)
+_NODE = Sample(
+    suite="sample-node",
+    library="node {folder}/process.mjs",
+    files=("process.mjs",),
+    backends=(Backend.PROCESS,),
 )
 SAMPLES = {
-    Preset.JS: Sample(
-        suite="sample-js", library="adapter.mjs", kernel="relu.wgsl", backends=(Backend.CHROMIUM,)
-    ),
-    Preset.RUST: _WGSL,
-    Preset.TORCH: Sample(
-        suite="sample-torch",
-        library="adapter.py",
-        kernel="adapter.py",
-        backends=(Backend.TORCH,),
-        reference="reference.py",
-    ),
-    Preset.WGSL: _WGSL,
+    Preset.CPP: [_CPP],
+    Preset.JS: [_JS],
+    Preset.NODE: [_NODE],
+    Preset.RUST: [_WGSL, _RUST],
+    Preset.TORCH: [_TORCH],
+    Preset.WGSL: [_WGSL],
 }

@@ -55,6 +55,8 @@ def survey(folder: Path) -> Repository:
                 warnings.append(Finding(message=f"cannot read {name}: {error}", help=help))
     if builds_wasm := _has_key(manifests.get(Preset.RUST), "wasm-bindgen"):
         evidence.setdefault(Preset.JS, "wasm-bindgen in Cargo.toml")
+    if (folder / "CMakeLists.txt").is_file() and not evidence:
+        evidence[Preset.CPP] = "CMakeLists.txt"
     if (folder / "setup.py").is_file():
         evidence.setdefault(Preset.TORCH, "setup.py")
     if shaders := sorted(_shaders(folder)):

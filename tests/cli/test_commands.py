@@ -69,7 +69,7 @@ def completion(tmp_path_factory):
         ("ciflow plan --matrix none.toml --flow w", []),
         ("ciflow run b", ["browser.linux.chromium"]),
         ("ciflow run --backend chr", ["chromium", "chrome"]),
-        ("ciflow run --op layer", ["layer_norm"]),
+        ("ciflow run --op layer_", ["layer_norm"]),
     ],
 )
 def test_bash_completes(folder, completion, typed, offered):

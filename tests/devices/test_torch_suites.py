@@ -124,7 +124,7 @@ if not marker.exists():
 def run(call):
     [x] = call.inputs
     wrong = x.numel() == 65 and marker.read_text() == str(os.getpid()) or (x.numel() == 257 and {always})
-    return [x.neg() + wrong]
+    return [x.neg() + 1 if wrong else x.neg()]
 """
 
 

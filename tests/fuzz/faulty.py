@@ -19,8 +19,8 @@ def run(call):
         x = x.clone()
         x[..., -1] = 0
         return [x @ call.inputs[1]]
-    if call.op == "neg" and x.ndim == 2 and x.stride(0) == 1:  # strides are ignored
-        return [-x.as_strided(x.shape, (x.shape[1], 1))]
+    if call.op == "neg" and x.ndim >= 2 and x.mT.is_contiguous():  # strides are ignored
+        return [-x.mT.reshape(x.shape)]
     if call.op == "add":  # two faults: alpha is ignored, and so is an element past the 300th
         y = x + call.inputs[1]
         if call.attrs["alpha"] == 1 and y.numel() > 300:

@@ -59,7 +59,7 @@ def test_every_unit_has_valid_finite_calls_under_any_limit(dtype):
 
 
 def test_shapes_attributes_layouts_and_values_all_vary():
-    drawn = calls("add", 600, nonfinite=True)
+    drawn = calls("add", 2000, nonfinite=True)
     firsts = [call.inputs[0] for call in drawn]
     assert {len(x.shape) for x in firsts} >= {0, 1, 2, 3, 4, 5}
     assert {0, 1, 63, 64, 65} <= {x.size for x in firsts} and max(x.size for x in firsts) > 4000

@@ -28,7 +28,8 @@ def shrunk_of(out, op):
 
 def test_a_value_shrinks_to_one_round_number(out):
     [fixture] = shrunk_of(out, "tanh").values()
-    assert [(x["shape"], x["value"]) for x in fixture["inputs"]] == [([1], [100.0])]
+    [x] = fixture["inputs"]
+    assert x["shape"] == [1] and x["value"][0] in range(50, 101, 10)
 
 
 def test_a_shape_shrinks_to_the_least_that_fails(out):

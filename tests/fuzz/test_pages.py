@@ -10,6 +10,8 @@ from playwright.sync_api import sync_playwright
 
 from ciflow.backends.browser.launchers.chromium import flags
 from ciflow.spec.platforms import Gpu
+from tests.backends import test_commonjs as commonjs
+from tests.libraries import test_wgsl_projects as wgsl
 from tests.support import REPO, ciflow, verdicts
 
 SHADER = """// Text that must stay text: </script><!-- <script>
@@ -33,6 +35,7 @@ machines.box = { os = "linux", gpu = "software" }
 suites.js = { library = "adapter.mjs", backends = "chromium", ops = "signs" }
 flows.all = { suites = "js", machines = "box" }
 """
+STRAYING = wgsl.SHARED.replace('"input.size"', '"input.size + 1"')
 BOTH_SIGNS = """import * as relu from "./relu.mjs";
 export const setup = relu.setup;
 export async function run({ inputs: [x], ...call }) {
@@ -118,6 +121,23 @@ def test_a_library_comes_from_node_modules(tmp_path, shown, served, library, cas
     assert page_of(tmp_path, case, "--library", library).stat().st_size < 30_000
     found, details = shown(served)
     assert found == verdict and (" got " in details) == (verdict == "FAIL"), details
+
+
+@pytest.mark.parametrize(
+    ("table", "verdict"), [(wgsl.PASSES, "PASS"), (wgsl.SHARED, "PASS"), (STRAYING, "FAIL")]
+)
+def test_passes_and_shared_buffers_go_onto_the_page(tmp_path, shown, table, verdict):
+    wgsl.write(tmp_path, [table])
+    page = page_of(tmp_path, "neg/f32/fixture:cases.json#1", "--library", "k.toml")
+    assert shown(page.as_uri())[0] == verdict
+
+
+def test_commonjs_runs_on_the_page(tmp_path, shown, served):
+    (tmp_path / "node_modules").unlink()
+    commonjs.write(tmp_path, commonjs.ADAPTER)
+    page_of(tmp_path, "neg/f32/fixture:cases.json#1", "--library", "moody.mjs")
+    verdict, details = shown(served)
+    assert verdict == "PASS", details
 
 
 def test_no_other_file_is_overwritten_and_torch_has_no_page(tmp_path):

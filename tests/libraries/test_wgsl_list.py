@@ -35,12 +35,16 @@ workgroups = "ceil(output.size / 4)"
 
 def test_the_example_is_green_and_a_fault_in_it_is_red(tmp_path):
     shutil.copytree(REPO / "examples/wgsl", tmp_path, dirs_exist_ok=True)
-    done = ciflow("run", "kernels.linux.chromium", "--out", "good", cwd=tmp_path)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert {line["op"] for line in verdicts(tmp_path / "good").values() if line["status"] == "pass"} == {
-        "add",
-        "softmax",
-    }
+    for job in (
+        "kernels.linux.chromium",
+        "kernels.linux.firefox",
+        "kernels.linux.wgpu",
+        "fallback.linux.chromium",
+    ):
+        done = ciflow("run", job, "--out", job, cwd=tmp_path)
+        assert done.returncode == 0, done.stdout + done.stderr
+        passed = {line["op"] for line in verdicts(tmp_path / job).values() if line["status"] == "pass"}
+        assert passed == ({"add", "softmax", "sum"} if "kernels" in job else {"sum"})
     shader = tmp_path / "softmax.wgsl"
     shader.write_text(shader.read_text().replace(" - largest", ""))
     assert ciflow("run", "kernels.linux.wgpu", "--out", "bad", cwd=tmp_path).returncode == 1

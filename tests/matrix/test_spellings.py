@@ -81,7 +81,9 @@ def test_a_change_of_meaning_gives_another_plan(tmp_path, old, new):
 
 def test_exclusions_win_wherever_they_stand():
     assert (
-        select_ops(["!tan*", "t*"]) == select_ops(["t*", "!tan*"]) == ("transpose", "tril", "triu", "trunc")
+        select_ops(["!tan*", "t*"])
+        == select_ops(["t*", "!tan*"])
+        == ("topk", "transpose", "tril", "triu", "trunc")
     )
     assert "tan" not in select_ops(["!tan"])
     assert "tanh" in select_ops(["!tan"])

@@ -60,7 +60,7 @@ FAULTS = {
         "total = quantizeToF16(total) + load0(left + k) *",
     ),
     "reads-one-too-far": ("matmul/f32/2x3x5", "k < p.depth", "k <= p.depth"),
-    "padding-wraps-to-next-row": ("conv2d/f32/padding", "x >= 0 && x < p.in_x &&", "x >= 0 &&"),
+    "padding-wraps-to-next-row": ("conv2d/f32/padding", "any(place >= size)", "any(place.yz >= size.yz)"),
     "pool-starts-at-zero": ("max_pool2d/f32/negative", "var total = LOWEST", "var total = 0.0"),
     "causal-hides-itself": ("scaled_dot_product_attention/f32/causal", "key > query", "key >= query"),
     "rope-turns-back": ("rope/f32/heads", "+ partner *", "- partner *"),

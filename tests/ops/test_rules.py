@@ -94,8 +94,7 @@ def test_a_skip_is_counted_with_its_reason(run, tmp_path):
 
 
 def test_a_job_that_compared_no_number_is_red_and_a_dead_selector_draws_a_warning(run):
-    all_but_empty = [f"*/*/{letter}*" for letter in "abcdghijklmnopqrstuvwxyz"] + ["*/ends"]
-    done = run(f'[[skip]]\ncase = {all_but_empty}\nreason = "x"\n[[skip]]\ncase = "size-5"\nreason = "x"\n')
+    done = run('[[skip]]\ncase = "!*/empty*"\nreason = "x"\n[[skip]]\ncase = "size-5"\nreason = "x"\n')
     assert done.returncode == 1
     assert "no number was compared" in done.stdout
     assert "[[skip]] 2 matches no case" in done.stderr

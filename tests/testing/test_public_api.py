@@ -4,7 +4,8 @@ import torch
 from hypothesis import HealthCheck, find, given, settings
 from hypothesis import strategies as st
 
-from ciflow.spec.dtypes import DType
+from ciflow.libraries.torch_blocks import FORMATS
+from ciflow.spec.dtypes import BLOCKS, DType
 from ciflow.spec.ops import OPS
 from ciflow.testing import assert_close, cases, eager
 from ciflow.testing.strategies import op_cases
@@ -67,11 +68,14 @@ def test_what_assert_close_accepts_and_refuses():
             assert_close(got, expected, atol=1e-3)
 
 
+UNSERVED = {DType.U32, *BLOCKS} - FORMATS.keys()
+
+
 @pytest.mark.parametrize("op", OPS)
 @QUICK
 @given(data=st.data())
 def test_drawn_calls_are_valid_and_raise_no_false_alarm(op, data):
-    dtype = data.draw(st.sampled_from([dtype for dtype in OPS[op].dtypes if dtype is not DType.U32]))
+    dtype = data.draw(st.sampled_from([dtype for dtype in OPS[op].dtypes if dtype not in UNSERVED]))
     data.draw(op_cases(op, dtype)).check(eager)
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import struct
 import subprocess
 import time
 from pathlib import Path
@@ -12,6 +13,7 @@ import psutil
 import pytest
 
 from tests import support
+from tests.backends.harness import in_order, negation, statuses
 
 CIFLOW = ["wine", os.environ["WINDOWS_PYTHON"], "-m", "ciflow"]
 TORCH_JOB, PYTEST_JOB = "ops.windows.torch", "own.windows"
@@ -134,4 +136,16 @@ def test_ctrl_c_ends_a_hung_job_with_its_child(project, job):
     process = hang(project, job)
     process.send_signal(signal.SIGINT)
     assert process.wait(60) != 0
+    assert_none_is_left(project)
+
+
+def test_a_program_of_the_process_backend_and_its_crash(project):
+    """The bytes of 10 and 26 end a line and a file in text mode."""
+    shutil.copy(support.REPO / "tests/process/moody.py", project)
+    codes = [1, 5, 1, 4, struct.unpack("<f", b"\n\x1a\r\x41")[0]]
+    (project / "cases.json").write_text(json.dumps({"neg": list(map(negation, codes))}))
+    python = subprocess.check_output(["winepath", "-w", os.environ["WINDOWS_PYTHON"]], text=True).strip()
+    flags = ["--library", f'"{python}" .\\moody.py', "--fixtures", "cases.json"]
+    ciflow(project, "run", "--backend", "process", *flags, status=1)
+    assert statuses(in_order(project)) == ["pass", "error", "pass", "error", "pass"]
     assert_none_is_left(project)

@@ -17,6 +17,7 @@ from ciflow.backends.host import START_SECONDS, Adapter, HostLost, HostSilent, T
 from ciflow.backends.identity import check_gpu, preferred, sole_gpu
 from ciflow.backends.probe import host_adapters
 from ciflow.backends.webgpu.channel import Message
+from ciflow.backends.webgpu.request import Request
 from ciflow.processes import uninterrupted
 from ciflow.spec.errors import BadInput, CannotRun, CiflowError
 from ciflow.spec.platforms import OS, Backend, gpu_named
@@ -44,7 +45,7 @@ def identify(info: Mapping[str, Any], target: Target) -> Adapter:
     name = name or ("an unnamed fallback adapter" if info["fallback"] else "an unnamed adapter")
     if gpu is None and is_here and info["fallback"] is False and (sole := sole_gpu(host_adapters())):
         name, gpu = f"{name}, taken for this machine's only GPU, {sole.name}", sole.gpu
-    return Adapter(name=name, gpu=gpu, features=tuple(info["features"]))
+    return Adapter(name=name, gpu=gpu, features=tuple(info["features"]), limits=info.get("limits", {}))
 
 
 class BrowserChannel:
@@ -80,7 +81,19 @@ class BrowserChannel:
             raise CannotRun(f"{target.backend} has no WebGPU adapter: {hello['error']}", help)
         offered = [identify(info, target) for info in hello["adapters"]]
         choice = preferred(target.gpu, offered)
-        self.send(Message({"choice": choice, "module": modules and route_of(modules.entry)}))
+        request = Request.of(target)
+        check_gpu(target.gpu, offered[choice])
+        granted = request.granted(offered[choice])
+        order = {
+            "choice": choice,
+            "module": modules and route_of(modules.entry),
+            "commonjs": modules
+            and modules.commonjs.manifest(lambda file: f"/{self._server.token}/{route_of(file)}"),
+            "descriptor": {"requiredFeatures": granted.features, "requiredLimits": granted.limits},
+            "hidden": sorted(request.hidden),
+            "caps": request.caps,
+        }
+        self.send(Message(order))
         try:
             ready = self.receive(START_SECONDS).head
         except HostLost as error:
@@ -88,7 +101,7 @@ class BrowserChannel:
         if "error" in ready:
             raise self._start_error(ready["stage"], ready["error"])
         # A library that opens a device in its setup says which adapter really runs.
-        self._adapter = identify(ready["opened"][-1], target) if ready["opened"] else offered[choice]
+        self._adapter = request.granted(identify(ready["opened"][-1], target)) if ready["opened"] else granted
         self.check_opened(ready["opened"])
         return replace(
             self._adapter, versions={"browser": hello["browser"], **(modules.versions if modules else {})}
@@ -147,7 +160,4 @@ class BrowserChannel:
                 return error
         if stage == "setup":
             return CannotRun(f"the setup of {library} failed: {self.readable(text)}")
-        help = None
-        if re.search(r"provide an export|\b(require|exports|module) is not defined", text):
-            help = "a browser cannot load CommonJS: if this is, name an ES build in the suite's `imports`"
-        return BadInput(f"cannot load {library}: {self.readable(text)}", help)
+        return BadInput(f"cannot load {library}: {self.readable(text)}")

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
+from ciflow.backends.browser.commonjs import CommonJs, is_commonjs
 from ciflow.backends.browser.files import Files, project_of, route_of
 from ciflow.backends.browser.packages import module_file, module_folders, resolve
 from ciflow.spec.errors import BadInput, CiflowError
@@ -14,7 +15,9 @@ from ciflow.spec.errors import BadInput, CiflowError
 _IMPORT = re.compile(
     r"""\b(?:from|import|import\.meta\.resolve)\s*\(?\s*["'`]([\w@#./][\w@#./~+ -]{0,200})["'`]"""
 )
-_SCRIPTS = (".js", ".mjs")
+_SCRIPTS = (".js", ".mjs", ".cjs")
+WRAPPED = "commonjs/"
+"""What the route of the ES module for a CommonJS file starts with."""
 
 
 class Modules:
@@ -22,13 +25,14 @@ class Modules:
         """A `shipped` adapter lies inside ciflow, and takes its packages from the user's `folder`."""
         self.entry = entry.resolve()
         self.files = Files()
+        self.commonjs = CommonJs(self.files)
         self.versions: dict[str, str] = {}
         self.imports: dict[Path, dict[str, Path]] = {}
         """For each script that was found, the file behind each of its specifiers."""
         self.unresolved: dict[str, CiflowError] = {}
         self._folder = folder.resolve()
         self._shipped = shipped
-        self._scopes: dict[str, dict[str, str]] = defaultdict(dict)
+        self._scopes: dict[str, dict[str, Path]] = defaultdict(dict)
         self.files.allow(project_of(self._folder))
         for packages in (
             *module_folders(self._folder),
@@ -42,15 +46,20 @@ class Modules:
     def import_map(self, base: str) -> dict[str, object]:
         """`base` is the URL that routes are below."""
         imports = {
-            name: base + route_of(path) + "/" * path.is_dir() for name, path in self._overrides.items()
+            name: base + self._route(path) + "/" * path.is_dir() for name, path in self._overrides.items()
         }
         scopes = {
             base + importer: {
-                base + key if key.startswith("files/") else key: base + route for key, route in found.items()
+                base + key if key.startswith("files/") else key: base + self._route(file)
+                for key, file in found.items()
             }
             for importer, found in self._scopes.items()
         }
+        imports |= {base + route_of(file): base + self._route(file) for file in self.commonjs.entries}
         return {"imports": imports, "scopes": scopes}
+
+    def _route(self, file: Path) -> str:
+        return WRAPPED * (file in self.commonjs.entries) + route_of(file)
 
     def shown(self, path: Path) -> str:
         try:
@@ -79,6 +88,9 @@ class Modules:
             importer = pending.pop()
             if importer.suffix.lower() not in _SCRIPTS or isinstance(self.files.find(importer), str):
                 continue
+            if is_commonjs(importer):
+                self.commonjs.add(importer)
+                continue
             specifiers = dict.fromkeys(_IMPORT.findall(importer.read_text("utf-8", errors="replace")))
             found = {name: file for name in specifiers if (file := self._follow(name, importer))}
             self.imports[importer] = found
@@ -89,7 +101,7 @@ class Modules:
         if specifier.startswith((".", "/")):
             written = Path(os.path.normpath(importer.parent / specifier))
             if (file := module_file(written)) and file != written:
-                self._scopes[route_of(importer)][route_of(written)] = route_of(file)
+                self._scopes[route_of(importer)][route_of(written)] = file
             return file
         for name in sorted(self._overrides, key=len, reverse=True):
             if specifier == name or (name.endswith("/") and specifier.startswith(name)):
@@ -104,5 +116,5 @@ class Modules:
             self.files.allow(package.folder)  # a workspace's or a linked package lies outside node_modules
             if (is_ours or "node_modules" not in importer.parts) and "version" in package.manifest:
                 self.versions[package.name] = str(package.manifest["version"])
-        self._scopes[route_of(importer)][specifier] = route_of(file)
+        self._scopes[route_of(importer)][specifier] = file
         return file

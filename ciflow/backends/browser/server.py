@@ -21,7 +21,7 @@ from urllib.parse import urlsplit
 
 from ciflow.backends.browser import wire
 from ciflow.backends.browser.files import path_of, route_of
-from ciflow.backends.browser.modules import Modules
+from ciflow.backends.browser.modules import WRAPPED, Modules
 from ciflow.backends.host import HostLost, HostSilent
 from ciflow.backends.webgpu.channel import Message
 from ciflow.spec.errors import BadInput, CannotRun
@@ -86,6 +86,8 @@ class PageServer(socketserver.ThreadingTCPServer):
         self.modules = modules
         self.refused: list[str] = []
         """The files that the page asked for in vain, each with the reason."""
+        self.wrappers: dict[str, str] = {}
+        """The ES modules that the page has made for CommonJS files, by the path of each file's URL."""
         self.claim = threading.Lock()
         self.to_page: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self.from_page: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
@@ -132,6 +134,10 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(".html", [self.server.index()])
         elif route in _PAGE:
             self._answer(_PAGE[route].suffix, [_PAGE[route].read_bytes()])
+        elif wrapper := route.startswith(WRAPPED) and self.server.wrappers.get(
+            self.path.replace(WRAPPED, "", 1)
+        ):
+            self._answer(".mjs", [wrapper.encode()])
         elif route.startswith("files/") and self.server.modules:
             self._file(self.server.modules, path_of(route))
         else:
@@ -149,7 +155,10 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer("", wire.encode(message))
         elif route == "post" and length.isdecimal():
             if len(body := self.rfile.read(int(length))) == int(length):
-                self.server.from_page.put(wire.decode(body))
+                if "wrappers" in (message := wire.decode(body)).head:
+                    self.server.wrappers = message.head["wrappers"]
+                else:
+                    self.server.from_page.put(message)
                 self._answer("", [])
         else:
             self.send_error(HTTPStatus.NOT_FOUND)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 import tempfile
 from collections import defaultdict
@@ -38,7 +39,10 @@ def identity_of(adapter: Any) -> Adapter:
     return Adapter(
         name=f"{info['device']} on {info['backend_type']}",
         gpu=gpu_named(f"{info['vendor']} {info['device']}", fallback=info["adapter_type"] == "CPU"),
-        features=tuple({"shader-f16"} & set(adapter.features)),
+        features=tuple("subgroups" if name == "subgroup" else name for name in adapter.features),
+        limits={
+            re.sub("-(.)", lambda found: found[1].upper(), name): n for name, n in adapter.limits.items()
+        },
         versions={"wgpu": wgpu.__version__, "driver": info["description"]},
     )
 

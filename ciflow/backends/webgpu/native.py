@@ -2,16 +2,17 @@
 
 from ciflow.backends.host import Adapter, Target
 from ciflow.backends.webgpu.channel import Message
+from ciflow.backends.webgpu.request import Request
 from ciflow.backends.worker import Worker
 
 
 class NativeChannel:
     def __init__(self, target: Target) -> None:
-        self._gpu = target.gpu
+        self._wanted = target.gpu, Request.of(target)
         self._worker = Worker("ciflow.backends.webgpu.service")
 
     def start(self) -> Adapter:
-        adapter: Adapter = self._worker.start(self._gpu)
+        adapter: Adapter = self._worker.start(self._wanted)
         return adapter
 
     def send(self, message: Message) -> None:

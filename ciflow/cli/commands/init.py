@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -51,12 +51,13 @@ def init(
 ) -> None:
     """Write a first matrix.toml, and a sample to start from.
 
-    It looks for package.json, Cargo.toml, pyproject.toml and .wgsl files, and never overwrites a file.
+    It looks for package.json, Cargo.toml, pyproject.toml, CMakeLists.txt and .wgsl files. It overwrites none.
 
     \b
     ciflow init
     ciflow init --preset js --machine linux --machine mac --machine windows
     ciflow init --preset torch --machine nvidia
+    ciflow init --preset cpp
     """
     from ciflow.starter.files import make_starter
     from ciflow.starter.origin import given_origin, installed_origin
@@ -90,14 +91,18 @@ def init(
     if origin.problem:
         message = f"project.ciflow is {origin.source or 'not set'}: {origin.problem}"
         say_finding("warning", Finding(message=message, help=f"in {matrix}, {SOURCE_HELP} in the repository"))
-    _say_next_steps(matrix, starter.libraries)
+    _say_next_steps(matrix, starter.samples, (matrix.parent / starter.folder).as_posix())
 
 
-def _say_next_steps(matrix: Path, libraries: Mapping[Sample, str]) -> None:
+def _say_next_steps(matrix: Path, samples: Sequence[Sample], folder: str) -> None:
     say("\nThe sample computes relu, and tests none of your code yet. Try it here:")
-    for sample, library in libraries.items():
-        path = shlex.quote((matrix.parent / library).as_posix())
-        say(f"  ciflow run --backend {sample.backends[0]} --library {path} --op relu")
+    for sample in samples:
+        if sample.build:
+            say(f"  {sample.build.format(folder=shlex.quote(folder))}")
+        library = shlex.quote(
+            sample.library.format(folder=shlex.quote(folder) if sample.is_program else folder)
+        )
+        say(f"  ciflow run --backend {sample.backends[0]} --library {library} --op relu")
     say(f"Put your kernels in its place, list their ops in {matrix}, and write the workflows:")
     option = "" if matrix == Path(FILE_NAME) else f" --matrix {shlex.quote(matrix.as_posix())}"
     say(f"  ciflow render{option}")

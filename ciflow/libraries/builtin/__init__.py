@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from ciflow.libraries.builtin import folds, moves, products
 from ciflow.libraries.builtin.program import Program, assemble
-from ciflow.libraries.kernel import Kernel
+from ciflow.libraries.kernel import Device, Kernel
 from ciflow.numerics.calls import NotComputed, Task
 from ciflow.spec.dtypes import DType
 from ciflow.spec.ops import OPS, Family
@@ -36,11 +36,11 @@ _PROGRAMS: dict[str | None, Callable[[Task], Program]] = {
 _BLOCKS = (DType.Q8_0, DType.Q4_0, DType.Q4_K, DType.Q5_K, DType.Q6_K)
 
 
-def kernel_for(task: Task, features: frozenset[str]) -> Kernel | NotComputed:
+def kernel_for(task: Task, device: Device) -> Kernel | NotComputed:
     op, dtype = task.call.op, task.call.dtype
     if dtype in (DType.F64, DType.I64):
         return NotComputed(Status.SKIP, f"WGSL has no {dtype}")
     if dtype.block and dtype not in _BLOCKS:
         return NotComputed(Status.SKIP, f"the library builtin has no kernel for {dtype}")
     program = _PROGRAMS.get(op) or _PROGRAMS[OPS[op].family]
-    return assemble(program(task), task, "shader-f16" in features)
+    return assemble(program(task), task, "shader-f16" in device.features)

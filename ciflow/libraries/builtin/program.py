@@ -13,10 +13,10 @@ from ciflow.libraries.kernel import (
     MOST_WORKGROUPS,
     Access,
     Binding,
-    Buffer,
     Dispatch,
     Kernel,
-    LaterOutput,
+    Output,
+    Scratch,
     Shader,
 )
 from ciflow.numerics.calls import Task
@@ -52,6 +52,8 @@ def assemble(program: Program, task: Task, has_f16: bool) -> Kernel:
     native = halves and has_f16
     # In place, the first input is the output: WebGPU refuses one buffer under two writable bindings.
     aliased = (2 if call.twice else 1) * op.in_place
+    memory = Scratch("scratch", program.scratch_bytes, is_checked=False)
+    scratch = [Binding(2, Access.WRITE, memory)] if program.stages else []
 
     def dispatch(number: int, stage: int, threads: int | None, only: int | None, more: Params) -> Dispatch:
         """`number` is that of the result. With no `threads`, there is one for each of its words."""
@@ -65,7 +67,7 @@ def assemble(program: Program, task: Task, has_f16: bool) -> Kernel:
             program.template, op.base, program.variant, seen, aliased, output.dtype, number, native, names
         )
         inputs = range(len(dtypes)) if only is None else (only,)
-        buffers = _buffers(number, bool(program.stages), inputs, aliased)
+        buffers = (*_buffers(number, inputs, aliased), *scratch)
         groups = -(-threads // _THREADS)
         rows = -(-groups // MOST_WORKGROUPS) or 1
         return Dispatch(shader, (Binding(0, Access.READ, data), *buffers), (-(-groups // rows), rows, 1))
@@ -77,16 +79,15 @@ def assemble(program: Program, task: Task, has_f16: bool) -> Kernel:
         dispatches += [dispatch(number, _WRITING, None, None, {}) for number in range(len(task.outputs))]
     return Kernel(
         dispatches=tuple(dispatches) if task.output.size else (),
-        scratch_bytes=program.scratch_bytes,
+        starts={0: 0} if op.in_place else {},
         storage=("shader-f16" if native else "packed") if halves else None,
     )
 
 
 @cache
-def _buffers(number: int, has_scratch: bool, inputs: Sequence[int], aliased: int) -> tuple[Binding, ...]:
+def _buffers(number: int, inputs: Sequence[int], aliased: int) -> tuple[Binding, ...]:
     return (
-        Binding(1, Access.WRITE, LaterOutput(number) if number else Buffer.OUTPUT),
-        *([Binding(2, Access.WRITE, Buffer.SCRATCH)] if has_scratch else []),
+        Binding(1, Access.WRITE, Output(number)),
         *(Binding(3 + slot, Access.READ, position) for slot, position in list(enumerate(inputs))[aliased:]),
     )
 

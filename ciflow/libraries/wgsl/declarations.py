@@ -1,15 +1,19 @@
 """What a WGSL file declares: enough to bind its variables by name. Compiling it is left to the device."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ciflow.libraries.kernel import Access
+from ciflow.libraries.wgsl.constants import Constants
+from ciflow.libraries.wgsl.text import attributes, split_list, statements, uncommented
+from ciflow.spec.errors import BadInput
+from ciflow.spec.names import quoted
 
-_ATTRIBUTES = r"((?:@\s*\w+\s*(?:\((?:[^()]|\([^()]*\))*\))?\s*)*)"
-_VARIABLE = re.compile(_ATTRIBUTES + r"\bvar\s*<\s*(uniform|storage)\b([^>]*)>\s*(\w+)\s*:([^;]+);")
-_FUNCTION = re.compile(_ATTRIBUTES + r"\bfn\s+(\w+)")
-_MEMBER = re.compile(_ATTRIBUTES + r"(\w+)\s*:(.+)", re.DOTALL)
+_KEYWORD = re.compile(
+    r"(enable|requires|diagnostic|const_assert|const|override|alias|struct|fn|var)\b\s*(.*)", re.S
+)
+_VARIABLE = re.compile(r"<\s*(uniform|storage)\b([^>]*)>\s*(\w+)\s*:(.+)", re.S)
+_NAMED = re.compile(r"(\w+)\s*(?::[^=]+)?=?(.*)", re.S)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,73 +33,84 @@ class Member:
     size: int | None
 
 
-def split_list(text: str) -> list[str]:
-    """At the commas that no brackets enclose."""
-    parts, depth = [""], 0
-    for character in text:
-        depth += (character in "<(") - (character in ">)")
-        if character == "," and depth == 0:
-            parts.append("")
-        else:
-            parts[-1] += character
-    return [part.strip() for part in parts if part.strip()]
-
-
-def _uncommented(source: str) -> str:
-    kept, depth = [], 0  # block comments nest
-    for line in source.split("\n"):
-        for part in re.split(r"(//|/\*|\*/)", line):
-            if part == "//" and not depth:
-                break
-            closes = part == "*/" and depth > 0
-            depth += (part == "/*") - closes
-            kept.append(" " if depth or closes else part)
-        kept.append("\n")
-    return "".join(kept)
-
-
 class Declarations:
     def __init__(self, source: str) -> None:
-        self._text = text = _uncommented(source)
-        self.needs_f16 = bool(re.search(r"\benable\b[^;]*\bf16\b", text))
-        self.entries = [name for marks, name in _FUNCTION.findall(text) if re.search(r"@\s*compute\b", marks)]
-        self.overrides = re.findall(r"\boverride\s+(\w+)", text)
-        self.variables = {variable.name: variable for variable in self._variables()}
+        self.features: set[str] = set()
+        """What its `enable` directives need of the device."""
+        self.entries: list[str] = []
+        self.aliases: dict[str, str] = {}
+        self.stray: tuple[int, str] | None = None
+        """The line and the start of the first text that is no WGSL declaration."""
+        self._consts: dict[str, str] = {}
+        self._overrides: dict[str, str | None] = {}
+        self._structs: dict[str, dict[str, tuple[dict[str, str], str]]] = {}
+        self._variables: dict[str, tuple[dict[str, str], re.Match[str]]] = {}
+        for line, statement in statements(uncommented(source)):
+            marks, rest = attributes(statement)
+            if found := _KEYWORD.fullmatch(rest):
+                self._declare(found[1], marks, found[2])
+            else:
+                self.stray = self.stray or (line, statement.partition("\n")[0])
+        members = {name: list(found) for name, found in self._structs.items()}
+        self._constants = Constants(self._consts, self.aliases, members)
 
-    def integer(self, text: str) -> int | None:
-        """A literal, or a constant that is one."""
-        name = re.escape(text.strip())
-        constant = re.search(rf"\bconst\s+{name}\s*(?::[^=;]+)?=([^;]+);", self._text)
-        literal = re.fullmatch(
-            r"\s*(0[xX][0-9a-fA-F]+|0|[1-9][0-9]*)[iu]?\s*", constant[1] if constant else text
+    @property
+    def variables(self) -> list[str]:
+        return list(self._variables)
+
+    @property
+    def overrides(self) -> list[str]:
+        return list(self._overrides)
+
+    def integer(self, text: str) -> int:
+        if (value := self._constants.integer(text)) is None:
+            raise BadInput(f"cannot work out {quoted(text)} as a constant whole number")
+        return value
+
+    def override_key(self, name: str) -> str:
+        """One that has an @id is only known by that."""
+        return name if (number := self._overrides[name]) is None else str(self.integer(number))
+
+    def variable(self, name: str) -> Variable:
+        marks, found = self._variables[name]
+        storage = Access.WRITE if "read_write" in found[2] else Access.READ
+        return Variable(
+            name=name,
+            group=self.integer(marks["group"]),
+            binding=self.integer(marks["binding"]),
+            access=Access.UNIFORM if found[1] == "uniform" else storage,
+            type=found[4].strip(),
         )
-        return int(literal[1], 0) if literal else None
 
-    def alias(self, name: str) -> str | None:
-        match = re.search(rf"\balias\s+{re.escape(name)}\s*=([^;]+);", self._text)
-        return match[1] if match else None
-
-    def members(self, struct: str) -> list[Member] | None:
-        if not (match := re.search(rf"\bstruct\s+{re.escape(struct)}\s*\{{([^}}]*)\}}", self._text)):
-            return None
+    def members(self, struct: str) -> list[Member]:
         return [
             Member(
-                name=one[2],
-                type=one[3],
-                align=self._marked(one[1], "align"),
-                size=self._marked(one[1], "size"),
+                name=name,
+                type=kind,
+                align=self.integer(marks["align"]) if "align" in marks else None,
+                size=self.integer(marks["size"]) if "size" in marks else None,
             )
-            for one in filter(None, map(_MEMBER.fullmatch, split_list(match[1])))
+            for name, (marks, kind) in self._structs.get(struct, {}).items()
         ]
 
-    def _marked(self, marks: str, attribute: str) -> int | None:
-        match = re.search(rf"@\s*{attribute}\s*\(([^,)]*)", marks)
-        return self.integer(match[1]) if match else None
-
-    def _variables(self) -> Iterator[Variable]:
-        for marks, space, mode, name, kind in _VARIABLE.findall(self._text):
-            group, binding = self._marked(marks, "group"), self._marked(marks, "binding")
-            storage = Access.WRITE if "read_write" in mode else Access.READ
-            if group is not None and binding is not None:
-                access = Access.UNIFORM if space == "uniform" else storage
-                yield Variable(name=name, group=group, binding=binding, access=access, type=kind.strip())
+    def _declare(self, keyword: str, marks: dict[str, str], text: str) -> None:
+        name, rest = named.groups() if (named := _NAMED.match(text)) else ("", "")
+        match keyword:
+            case "enable":
+                self.features |= {
+                    "shader-f16" if one == "f16" else one.replace("_", "-") for one in split_list(text)
+                }
+            case "fn" if "compute" in marks:
+                self.entries.append(name)
+            case "const":
+                self._consts[name] = rest
+            case "alias":
+                self.aliases[name] = rest.strip()
+            case "override":
+                self._overrides[name] = marks.get("id")
+            case "struct":
+                members = map(attributes, split_list(rest.strip()[1:-1]))
+                parts = ((marked, *member.partition(":")) for marked, member in members)
+                self._structs[name] = {key.strip(): (marked, kind) for marked, key, _, kind in parts}
+            case "var" if (found := _VARIABLE.fullmatch(text)) and marks.keys() >= {"group", "binding"}:
+                self._variables[found[3]] = marks, found

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ciflow.libraries.wgsl.declarations import Declarations, split_list
+from ciflow.libraries.wgsl.declarations import Declarations
+from ciflow.libraries.wgsl.text import split_list
 from ciflow.spec.errors import BadInput
 
 _CODES = {"f32": "<f", "f16": "<e", "i32": "<i", "u32": "<I"}
@@ -47,7 +48,7 @@ class Scalar:
 
 @dataclass(frozen=True)
 class Row:
-    """A vector or an array. With no `count`, it is as long as its value."""
+    """A vector, an array, or a matrix of columns. With no `count`, it is as long as its value."""
 
     item: "Type"
     count: int | None
@@ -104,18 +105,19 @@ def type_of(text: str, declared: Declarations, depth: int = 0) -> Type:
         raise BadInput(f"the type {text} contains itself")
     if text in _CODES:
         return Scalar(text)
-    if short := re.fullmatch(r"(vec[234])([fhiu])", text):
+    if short := re.fullmatch(r"(vec[234]|mat[234]x[234])([fhiu])", text):
         text = f"{short[1]}<{_SHORTHANDS[short[2]]}>"
-    generic = re.fullmatch(r"(vec([234])|array)\s*<(.+)>", text, re.DOTALL)
-    if generic and (arguments := split_list(generic[3])):
+    generic = re.fullmatch(r"(vec([234])|mat([234])x([234])|array|atomic)\s*<(.+)>", text, re.DOTALL)
+    if generic and (arguments := split_list(generic[5])):
         item = type_of(arguments[0], declared, depth + 1)
-        if generic[2]:
-            return Row(item, int(generic[2]), item.size * (2 if generic[2] == "2" else 4))
-        if (count := declared.integer(arguments[1]) if arguments[1:] else None) or not arguments[1:]:
-            return Row(item, count, item.align)
-    elif target := declared.alias(text):
+        if width := generic[2] or generic[4]:
+            vector = Row(item, int(width), item.size * (2 if width == "2" else 4))
+            return Row(vector, int(generic[3]), vector.align) if generic[3] else vector
+        count = declared.integer(arguments[1]) if arguments[1:] else None
+        return item if generic[1] == "atomic" else Row(item, count, item.align)
+    if target := declared.aliases.get(text):
         return type_of(target, declared, depth + 1)
-    elif members := declared.members(text):
+    if members := declared.members(text):
         placed, end, widest = {}, 0, 1
         for member in members:
             kind = type_of(member.type, declared, depth + 1)
@@ -123,8 +125,9 @@ def type_of(text: str, declared: Declarations, depth: int = 0) -> Type:
             placed[member.name] = (offset := _rounded(end, align)), kind
             end, widest = offset + (member.size or kind.size), max(widest, align)
         return Struct(placed, _rounded(end, widest), widest)
-    help = "use scalars, vectors, structs, and arrays whose length is a literal or a constant"
-    raise BadInput(f"ciflow cannot fill a {text}", help)
+    raise BadInput(
+        f"ciflow cannot fill a {text}", "a buffer holds numbers, vectors, matrices, arrays and structs"
+    )
 
 
 def misfits(kind: Type, value: Any, at: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], str]]:

@@ -79,7 +79,7 @@ class Suite(Stage):
     )
 
     needs_oracle: ClassVar[bool] = False
-    """Whether running it takes the extra `run`."""
+    """Whether ciflow itself computes what is expected."""
     takes_tolerance: ClassVar[bool] = True
     """Whether ciflow compares its numbers, so that a tolerance rule can concern it."""
 
@@ -92,6 +92,11 @@ class Suite(Stage):
     def known_ops(self) -> KnownOps:
         """The catalogue's, and those of its file."""
         return self._known_ops
+
+    @property
+    def needs_extra(self) -> bool:
+        """Whether running it takes the extra `run`."""
+        return self.needs_oracle
 
     @property
     def divides_by_case(self) -> bool:

@@ -23,11 +23,12 @@ from ciflow.matrix.source import Mistake
 from ciflow.matrix.suites.base import Suite
 from ciflow.spec.dtypes import DEFAULT_DTYPES, USUAL_FLOATS, DType
 from ciflow.spec.errors import BadInput
-from ciflow.spec.expressions import Expression
+from ciflow.spec.expressions import Expression, call_names
 from ciflow.spec.fuzzing import DEFAULT_ELEMENTS, SHRINKING_MINUTES, limit_refusal
 from ciflow.spec.libraries import backends_of, is_javascript, parse_library
+from ciflow.spec.names import Vocabulary, quoted, suggestion
 from ciflow.spec.ops import OPS
-from ciflow.spec.platforms import BACKENDS, Backend, runs_on
+from ciflow.spec.platforms import BACKENDS, FEATURES, Backend, runs_on
 from ciflow.spec.rules import Facts
 from ciflow.spec.units import (
     ARITHMETICS,
@@ -44,6 +45,13 @@ DEFAULT_CASE_TIMEOUT_SECONDS = 60
 
 _LATER_KEYS = {"backward_reuses_buffers", "mixed_dtypes", "huge", "fuzz_when"}
 """Unless they are given, a job keeps the digest that it had in a release without them."""
+_DEVICE_KEYS = {"features", "hide_features", "limits"}
+_LIMITS = Vocabulary("choice of limits", ["adapter", "default"])
+
+
+def _feature(name: str) -> str:
+    """Browsers keep adding features, so one that is not known only draws a warning."""
+    return FEATURES.find(name) or name
 
 
 def _op_pattern(pattern: str, info: ValidationInfo) -> str:
@@ -72,6 +80,16 @@ class JudgedSuite(Suite):
         default=DEFAULT_CASE_TIMEOUT_SECONDS, description="When a case counts as hung."
     )
 
+    features: Set[Annotated[Line, AfterValidator(_feature)]] = Field(
+        default=(), description="WebGPU features that the adapter must have, such as `shader-f16`."
+    )
+    hide_features: Set[Annotated[Line, AfterValidator(_feature)]] = Field(
+        default=(), description="WebGPU features that the code under test is not offered."
+    )
+    limits: Annotated[str, spelled(_LIMITS)] = Field(
+        default="adapter", description="`adapter`, or `default` for the limits that every WebGPU device has."
+    )
+
     needs_oracle: ClassVar[bool] = True
 
     def backend_choices(self) -> Sequence[Backend]:
@@ -90,8 +108,25 @@ class JudgedSuite(Suite):
     def facts(self) -> Facts:
         return {"library": self.library}
 
+    def content(self) -> dict[str, Any]:
+        idle = _DEVICE_KEYS - self.model_fields_set
+        return {key: value for key, value in super().content().items() if key not in idle}
+
+    def warnings(self) -> Iterator[Mistake]:
+        for key in ("features", "hide_features"):
+            for name in getattr(self, key):
+                if name not in FEATURES.names:
+                    yield Mistake(
+                        (key,), f"ciflow knows no feature {quoted(name)}", suggestion(name, FEATURES.names)
+                    )
+
     def mistakes(self) -> Iterator[Mistake]:
         yield from super().mistakes()
+        for key in sorted(self.model_fields_set & _DEVICE_KEYS):
+            if not any(backend.is_webgpu for backend in self.backends):
+                yield Mistake((key,), f"`{key}` needs a browser or wgpu among the backends", on_key=True)
+        for name in sorted({*self.features} & {*self.hide_features}):
+            yield Mistake(("hide_features",), f"{name} cannot be both needed and hidden")
         able = backends_of(self.library)
         if Backend.PROCESS in self.backends and self.kind == "ops" and able != set(self.backends):
             help = "give it a suite of its own, whose `library` is the command that starts your adapter"
@@ -222,7 +257,7 @@ class OpsSuite(JudgedSuite):
                 if not (chosen := ops.intersection(select_ops([key], self.known_ops))):
                     raise BadInput(f"this suite has no op that {key} stands for")
                 for op in sorted(chosen):
-                    Expression(text).check(self.known_ops[op], has_results=False)
+                    Expression(text).check(self.known_ops[op], call_names(self.known_ops[op]))
             except BadInput as error:
                 yield Mistake(("fuzz_when", key), error.message, error.help, given=("ops", "dtypes"))
 
@@ -232,6 +267,7 @@ class OpsSuite(JudgedSuite):
         return limit_refusal(self.fuzz_max_elements, self.dtypes)
 
     def warnings(self) -> Iterator[Mistake]:
+        yield from super().warnings()
         for op in filter(None, map(self.known_ops.names.find, self.ops)):
             if not units_of([op], self.dtypes, self.known_ops):
                 help = f"its dtypes are {', '.join(self.known_ops[op].dtypes)}"

@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from ciflow.matrix.suites.command import CommandSuite
 from ciflow.processes import ending, scratch_folder
@@ -48,24 +50,39 @@ def open_shard(options: ShardOptions) -> Iterator[Execution]:
         skipped = verdict(_shard_name(options), Status.SKIP, rules[-1].reason).tagged(BY_RULE)
         yield Execution(units=[skipped.case], planned=[skipped.case], results=iter([skipped]))
         return
-    adapter = checked_gpu(options, environment, shutil.which("python") or shutil.which("python3"))
-    last = _run(options, suite, environment)
-    results = dict(last.results)
-    for retry in range(1, suite.retries + 1):
-        if last.problems or not any(is_unexpected(options, result) for result in results.values()):
-            break
-        last = _run(options, suite, on_retry(environment, retry))
-        for test, result in last.results.items():
-            results[test] = _after_retry(options, results.get(test, result), result, retry)
+    with scratch_folder() as folder:
+        adapter, versions = _open_device(options, environment, folder)
+        last = _run(options, suite, environment)
+        results = dict(last.results)
+        for retry in range(1, suite.retries + 1):
+            if last.problems or not any(is_unexpected(options, result) for result in results.values()):
+                break
+            last = _run(options, suite, on_retry(environment, retry))
+            for test, result in last.results.items():
+                results[test] = _after_retry(options, results.get(test, result), result, retry)
     planned = [case for case, _ in results]
     yield Execution(
         units=list(dict.fromkeys(planned)) if suite.junit else [EXIT_CODE_ONLY],
         planned=planned,
         results=iter(results.values()),
         adapter=adapter,
+        versions=versions,
         problems=last.problems,
         durations={WHOLE_COMMAND: last.seconds},
     )
+
+
+def _open_device(
+    options: ShardOptions, environment: dict[str, str], folder: Path
+) -> tuple[Mapping[str, Any], Mapping[str, str]]:
+    """The header's adapter and versions. A browser's variables are added to `environment`."""
+    job = options.job
+    if job.backend is None:
+        return checked_gpu(options, environment, shutil.which("python") or shutil.which("python3")), {}
+    from ciflow.suites.command.browsers import open_browser  # it needs the extra `run`
+
+    adapter = open_browser(options, environment, folder)
+    return adapter.described(), adapter.versions
 
 
 def _shard_name(options: ShardOptions) -> str:

@@ -99,7 +99,7 @@ def _open_cases(options: ShardOptions, cases: Sequence[ModelCase]) -> Iterator[E
             results=iter(()),
             # Reports say of `builtin` that it is none of the user's code, and a model is.
             library="eager PyTorch" if suite.library == "builtin" else suite.library,
-            adapter={"name": adapter.name, "gpu": adapter.gpu, "features": adapter.features},
+            adapter=adapter.described(),
             versions=adapter.versions,
         )
         execution.results = _results(runner, cases, execution)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -66,6 +67,27 @@ def _has_vulkan_gpu(promised: Gpu | None) -> bool:
     if promised is None and not any(nodes):  # spares the probe
         return False
     return any(adapter.gpu is not Gpu.SOFTWARE for adapter in host_adapters().get("Vulkan", ()))
+
+
+def flags_for_others(gpu: Gpu | None) -> list[str]:
+    """For another launcher. Playwright turns the sandbox off by itself, and WebDriver does not."""
+    own = [
+        flag for flag in flags(gpu, sys.platform, _has_vulkan_gpu(gpu)) if not flag.startswith("--js-flags")
+    ]
+    is_root = sys.platform != "win32" and os.geteuid() == 0
+    return [*own, "--headless", *["--no-sandbox"] * is_root]
+
+
+def binary_of(backend: Backend) -> str:
+    """The one that `launch` starts."""
+    browser = BROWSERS[backend]
+    if backend is Backend.CHROMIUM and not browser.find():
+        from playwright.sync_api import sync_playwright
+
+        with sync_playwright() as playwright:
+            if found := shutil.which(playwright.chromium.executable_path) or shutil.which("chromium-browser"):
+                return found
+    return browser.require()
 
 
 @contextlib.contextmanager

@@ -1,6 +1,8 @@
 // Runs calls through a JavaScript adapter. browser/host.py is the other end.
 
+import { asEsModules } from "./commonjs.mjs";
 import { watchGpu } from "./watch.mjs";
+import { post } from "./wire.mjs";
 
 const ARRAYS = {
   f32: Float32Array, f16: globalThis.Float16Array, bf16: Uint16Array, f64: Float64Array,
@@ -38,11 +40,16 @@ function locate(url) {
   });
 }
 
-async function load(url) {
+async function load(url, commonjs) {
+  const { sources, thrown: earlier } = asEsModules(commonjs);
+  await post({ head: { wrappers: sources } });
   let adapter;
   try {
     adapter = await import(url);
   } catch (thrown) {
+    // A file that threw exports no name, and the browser misses that first.
+    const cause = thrown instanceof SyntaxError && /export/.test(thrown.message) && Object.values(earlier)[0];
+    if (cause) throw failure("load", `${describe(cause)}; ${thrown}`);
     throw failure("load", thrown instanceof SyntaxError ? `${thrown}${await locate(url)}` : describe(thrown));
   }
   if (typeof adapter.run !== "function") {
@@ -102,9 +109,9 @@ function replyTo({ value, threw, thrown, error, lost, destroyed, opened }) {
   return threw ? { head: { status: "error", reason: describe(thrown), stack: ownFrames(thrown) } } : value;
 }
 
-export async function adapterRunner(url, request) {
+export async function adapterRunner(url, commonjs, request) {
   const watched = watchGpu(request);
-  const { value: adapter, thrown, error, lost, opened } = await watched(() => load(url));
+  const { value: adapter, thrown, error, lost, opened } = await watched(() => load(url, commonjs));
   if (thrown) throw thrown;
   if (lost || error) throw failure("setup", lost ? `the device was lost: ${lost}` : `WebGPU error: ${error}`);
 

@@ -11,10 +11,13 @@ const REQUESTS = [
 
 export function describeAdapter(adapter) {
   const { vendor, architecture, device, description, isFallbackAdapter } = adapter.info ?? {};
+  const limits = {};
+  for (const name in adapter.limits) limits[name] = adapter.limits[name];
   return {
     name: [...new Set([vendor, architecture, device, description])].filter(Boolean).join(" "),
     fallback: isFallbackAdapter ?? adapter.isFallbackAdapter ?? null,
-    features: ["shader-f16"].filter((feature) => adapter.features.has(feature)),
+    features: [...adapter.features],
+    limits,
   };
 }
 

@@ -32,47 +32,70 @@ async function compile(device, { name, source, entry, constants, layout: groups 
   return { error: `${name}:${first.lineNum}:${first.linePos}: ${first.message.trim()}` };
 }
 
+/** Returns a function that gives the seconds since it was last called. */
+function stopwatch() {
+  let last = performance.now();
+  return () => (-last + (last = performance.now())) / 1000;
+}
+
 export function kernelRunner(device) {
   const pipelines = new Map();
 
-  function submit({ head, blobs }, buffers) {
-    const { STORAGE, UNIFORM, COPY_SRC, COPY_DST, MAP_READ } = GPUBufferUsage;
-    const create = (size, usage) => buffers.push(device.createBuffer({ size: Math.max(LEAST_BYTES, size), usage }));
-    for (const size of [blobs[0].length, blobs[1].length, head.scratch]) {
-      create(size, STORAGE | UNIFORM | COPY_SRC | COPY_DST);
-    }
-    create(blobs[1].length, MAP_READ | COPY_DST);
-    blobs.forEach((blob, arena) => device.queue.writeBuffer(buffers[arena], 0, blob));
-
+  function encode(dispatches, arenas) {
     const encoder = device.createCommandEncoder();
     const pass = encoder.beginComputePass();
-    for (const [key, groups, workgroups] of head.dispatches) {
+    for (const [key, groups, workgroups] of dispatches) {
       const { pipeline, layouts, error } = pipelines.get(key);
       if (error) continue;
       pass.setPipeline(pipeline);
       groups.forEach((bindings, group) => {
         const entries = bindings.map(([binding, arena, offset, size]) => ({
           binding,
-          resource: { buffer: buffers[arena], offset, size },
+          resource: { buffer: arenas[arena], offset, size },
         }));
         pass.setBindGroup(group, device.createBindGroup({ layout: layouts[group], entries }));
       });
       pass.dispatchWorkgroups(...workgroups);
     }
     pass.end();
-    const [, written, , readback] = buffers;
-    encoder.copyBufferToBuffer(written, 0, readback, 0, readback.size);
+    return encoder.finish();
+  }
+
+  function submit({ head, blobs }, buffers) {
+    const { STORAGE, UNIFORM, COPY_SRC, COPY_DST, MAP_READ } = GPUBufferUsage;
+    const create = (size, usage) => {
+      buffers.push(device.createBuffer({ size: Math.max(LEAST_BYTES, size), usage }));
+      return buffers.at(-1);
+    };
+    const sizes = [head.scratch, ...blobs.map((blob) => blob.length)];
+    const arenas = sizes.map((size) => create(size, STORAGE | UNIFORM | COPY_SRC | COPY_DST));
+    blobs.forEach((blob, n) => device.queue.writeBuffer(arenas[n + 1], 0, blob));
+
+    const lap = stopwatch();
+    const laps = head.laps.map((end, n) => {
+      device.queue.submit([encode(head.dispatches.slice(head.laps[n - 1] ?? 0, end), arenas)]);
+      return device.queue.onSubmittedWorkDone().then(lap, lap);
+    });
+    const encoder = device.createCommandEncoder();
+    const readbacks = arenas.slice(2).map((arena) => {
+      const readback = create(arena.size, MAP_READ | COPY_DST);
+      encoder.copyBufferToBuffer(arena, 0, readback, 0, arena.size);
+      return readback;
+    });
     device.queue.submit([encoder.finish()]);
-    const mapped = readback.mapAsync(GPUMapMode.READ);
+    const mapped = Promise.all(readbacks.map((readback) => readback.mapAsync(GPUMapMode.READ)));
     mapped.catch(() => {}); // after an error, nobody waits for it
-    return { readback, mapped };
+    return { readbacks, mapped, laps };
   }
 
   return async (message) => {
-    const broken = {};
+    const [broken, compiling, lap] = [{}, {}, stopwatch()];
     // Firefox answers every question after 100 ms, so those that can be asked together are.
     const prepare = async ([key, description]) => {
-      if (!pipelines.has(key)) pipelines.set(key, await compile(device, description));
+      if (!pipelines.has(key)) {
+        pipelines.set(key, await compile(device, description));
+        compiling[key] = lap();
+      }
       broken[key] = pipelines.get(key).error;
     };
     await Promise.all(Object.entries(message.head.pipelines).map(prepare));
@@ -80,9 +103,9 @@ export function kernelRunner(device) {
     try {
       const { result, error } = await watched(device, () => submit(message, buffers));
       if (error !== undefined) return { head: { error } };
-      const { readback, mapped } = result;
-      await mapped;
-      return { head: { broken }, blobs: [new Uint8Array(readback.getMappedRange().slice(0))] };
+      await result.mapped;
+      const blobs = result.readbacks.map((readback) => new Uint8Array(readback.getMappedRange().slice(0)));
+      return { head: { broken, compiling, laps: await Promise.all(result.laps) }, blobs };
     } finally {
       buffers.forEach((buffer) => buffer.destroy());
     }

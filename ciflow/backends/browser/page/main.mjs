@@ -3,14 +3,15 @@
 import { adapterRunner } from "./adapter.mjs";
 import { describeAdapter, findAdapters } from "./gpu.mjs";
 import { kernelRunner } from "./kernels.mjs";
+import { restrictAdapters } from "./restrict.mjs";
 import { claim, next, post } from "./wire.mjs";
 
 const status = document.getElementById("status");
 const show = (text) => (status.textContent = text);
 
-async function wgslRunner(adapter) {
+async function wgslRunner(adapter, descriptor) {
   const info = describeAdapter(adapter);
-  const device = await adapter.requestDevice({ requiredFeatures: info.features });
+  const device = await adapter.requestDevice(descriptor);
   const runBatch = kernelRunner(device);
   let loss;
   const lost = device.lost.then(({ reason, message }) => (loss = { head: { lost: message || reason } }));
@@ -30,9 +31,11 @@ async function wgslRunner(adapter) {
 async function start() {
   const found = await findAdapters();
   await post({ head: { adapters: found.map(({ adapter }) => describeAdapter(adapter)), browser: navigator.userAgent } });
-  const { choice, module } = (await next()).head;
+  const { choice, module, commonjs, descriptor, hidden, caps } = (await next()).head;
   const { adapter, request } = found[choice];
-  const runner = await (module ? adapterRunner(new URL(module, import.meta.url).href, request) : wgslRunner(adapter));
+  restrictAdapters(hidden, caps);
+  const url = module && new URL(module, import.meta.url).href;
+  const runner = await (module ? adapterRunner(url, commonjs, request) : wgslRunner(adapter, descriptor));
   await post({ head: { opened: runner.opened } });
   return runner.run;
 }

@@ -71,7 +71,7 @@ fn pack(value: f32) -> u32 {
   let rounded = (bits + {{ 2 ** (22 - fraction) - 1 }}u + ((bits >> {{ 23 - fraction }}u) & 1u)) >> {{ 23 - fraction }}u;
   let subnormal = u32(round(abs(value) * {{ 2 ** (bias - 1 + fraction) }}));
   let size = select(rounded - {{ (127 - bias) * 2 ** fraction }}u, subnormal, bits < {{ (128 - bias) * 2 ** 23 }}u);
-  return (size & 127u) | (bitcast<u32>(value) >> 31u << 7u);
+  return (size & 127u) | ((bitcast<u32>(value) >> 31u) << 7u);
 }
 {% else %}
 fn pack(value: Result) -> u32 { return u32(value) & 255u; }

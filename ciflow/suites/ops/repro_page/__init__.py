@@ -9,6 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from ciflow.libraries.kernel import Device
 from ciflow.numerics.calls import Task
 from ciflow.numerics.explain import signature
 from ciflow.runner.loop import target_of
@@ -47,7 +48,8 @@ def page_for(options: ShardOptions, execution: Execution, result: CaseResult, pa
             replace(y, values=order_given(y.values), allowed=order_given(y.allowed)) for y in results
         )
     else:
-        template, context = "kernels.html", kernels.context(target, task, execution.adapter["features"])
+        device = Device(frozenset(execution.adapter["features"]), execution.adapter.get("limits", {}))
+        template, context = "kernels.html", kernels.context(target, task, device)
     environment = Environment(
         loader=PackageLoader(__name__, "templates"),
         undefined=StrictUndefined,

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import numpy as np
 
+from ciflow.backends import browser
 from ciflow.backends.browser.host import script_library
 from ciflow.backends.browser.modules import Modules
 from ciflow.backends.browser.packages import module_folders
@@ -23,6 +24,7 @@ from ciflow.spec.libraries import is_shipped
 from ciflow.suites.ops.repro_page.literals import numbers, typed_array
 
 _MOST_INLINED_BYTES = 100_000
+_COMMONJS = Path(browser.__file__).with_name("page") / "commonjs.mjs"
 
 
 def context(target: Target, task: Task, folder: Path) -> tuple[dict[str, Any], Callable[[Doubles], Doubles]]:
@@ -77,6 +79,8 @@ def _modules(modules: Modules, shipped: bool, project: Path, folder: Path) -> di
         "entry": names.get(modules.entry) or url(modules.entry),
         "import_map": {"imports": imports, "scopes": scopes},
         "needs_server": bool(imports) or not names,
+        "commonjs": modules.commonjs.entries and modules.commonjs.manifest(url),
+        "commonjs_runner": _COMMONJS.read_text("utf-8").partition("\n")[2].replace("\nexport ", "\n"),
     }
 
 

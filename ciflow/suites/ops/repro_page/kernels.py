@@ -1,11 +1,13 @@
 """What the page of a WGSL kernel holds: its shaders, its buffers and its dispatches."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any
 
 from ciflow.backends.host import Target
+from ciflow.backends.webgpu.arenas import INPUT_POISON, OUTPUT_POISON, SCRATCH_POISON
 from ciflow.backends.webgpu.host import kernel_library
-from ciflow.libraries.kernel import Access, Buffer, Content, Kernel, LaterOutput, Shader
+from ciflow.backends.webgpu.request import DEFAULT_LIMITS
+from ciflow.libraries.kernel import Access, Content, Device, Kernel, Output, Scratch, Shader, Shared
 from ciflow.numerics.calls import Task
 from ciflow.numerics.tensors import Tensor, TensorSpec
 from ciflow.spec.dtypes import DType
@@ -13,28 +15,25 @@ from ciflow.spec.errors import BadInput
 from ciflow.suites.ops.repro_page.literals import typed_array
 
 
-def context(target: Target, task: Task, features: Collection[str]) -> dict[str, Any]:
-    if not isinstance(kernel := kernel_library(target)(task, frozenset(features)), Kernel):
+def context(target: Target, task: Task, device: Device) -> dict[str, Any]:
+    if not isinstance(kernel := kernel_library(target)(task, device), Kernel):
         raise BadInput(f"there is no kernel to put on a page: {kernel.reason}")
-    in_place = task.call.signature.in_place
-    start = typed_array(task.call.inputs[0]) if in_place else None
-    outputs = ["output", *(f"output{number}" for number in range(1, len(task.outputs)))]
-    buffers = {name: {"size": y.nbytes, "data": start} for name, y in zip(outputs, task.outputs, strict=True)}
-    names: dict[tuple[Content, bool], str] = {
-        (LaterOutput(number) if number else Buffer.OUTPUT, True): name for number, name in enumerate(outputs)
-    }
-    names |= {(0, True): "output"} if in_place else {}
+    buffers: dict[str, list[Mapping[str, Any]]] = {}
+    names: dict[tuple[Content, bool], str] = {}
     shaders: dict[Shader, int] = {}
     dispatches = []
+
+    def name_of(content: Content, is_written: bool) -> str:
+        """An input that is also bound for writing has two copies."""
+        if (key := (content, is_written and isinstance(content, int))) not in names:
+            members = content.members if isinstance(content, Shared) else [(content, 0)]
+            parts = [{**_part(member, task, kernel), "offset": offset} for member, offset in members]
+            name = "_".join(part["name"] for part in parts)
+            names[key] = name = f"{name}_{len(buffers)}" if name in buffers else name
+            buffers[name] = list(parts)
+        return names[key]
+
     for dispatch in kernel.dispatches:
-        bindings = []
-        for binding in dispatch.bindings:
-            key = (content := binding.content, binding.access is Access.WRITE)
-            if key not in names:
-                name, buffer = _buffer(content, task, kernel)
-                names[key] = name = f"{name}_{len(buffers)}" if name in buffers else name
-                buffers[name] = buffer
-            bindings.append([binding.group, binding.number, binding.access.value, names[key]])
         shader = dispatch.shader
         dispatches.append(
             {
@@ -43,20 +42,47 @@ def context(target: Target, task: Task, features: Collection[str]) -> dict[str, 
                 "constants": dict(shader.constants),
                 "workgroups": dispatch.workgroups,
                 "guarded": not shader.measures_buffers,
-                "bindings": bindings,
+                "bindings": [
+                    [group, number, access.value, name_of(content, access is Access.WRITE)]
+                    for number, access, content, group in dispatch.bindings
+                ],
             }
         )
-    sources = [shader.source.strip() for shader in shaders]
-    return {"buffers": buffers, "dispatches": dispatches, "shaders": sources, "features": list(features)}
+    bound = {part.get("result") for parts in buffers.values() for part in parts}
+    for number in sorted(set(range(len(task.outputs))) - bound):
+        name_of(Output(number), True)
+    return {
+        "buffers": buffers,
+        "dispatches": dispatches,
+        "shaders": [shader.source.strip() for shader in shaders],
+        "features": sorted(device.features),
+        "limits": list(DEFAULT_LIMITS),
+        "gap": _word(INPUT_POISON),
+    }
 
 
-def _buffer(content: Content, task: Task, kernel: Kernel) -> tuple[str, dict[str, Any]]:
-    if isinstance(content, Buffer):
-        return "scratch", {"size": kernel.scratch_bytes, "data": None}
+def _word(poison: bytes) -> str:
+    return f"0x{poison[::-1].hex()}"
+
+
+def _part(content: Content, task: Task, kernel: Kernel) -> dict[str, Any]:
+    if isinstance(content, Scratch):
+        poison = _word(SCRATCH_POISON) if content.is_checked else 0
+        return {"name": "scratch", "size": content.size, "poison": poison, "written": True}
+    if isinstance(content, Output):
+        start = kernel.starts.get(content.number)
+        return {
+            "name": f"output{content.number or ''}",
+            "size": task.outputs[content.number].nbytes,
+            "poison": _word(OUTPUT_POISON),
+            "written": True,
+            "result": content.number,
+            **({} if start is None else {"data": typed_array(task.call.inputs[start])}),
+        }
     if isinstance(content, int):
         name, tensor = f"input{content}", task.call.inputs[content]
     else:
-        assert isinstance(content, bytes)  # every result has its buffer already
+        assert isinstance(content, bytes)
         words = content + bytes(-len(content) % 4)
         name, tensor = "params", Tensor.from_bytes(TensorSpec(DType.U32, (len(words) // 4,)), words)
-    return name, {"size": tensor.nbytes, "data": typed_array(tensor)}
+    return {"name": name, "size": tensor.nbytes, "data": typed_array(tensor)}
