@@ -27,9 +27,10 @@ for line in metadata.requires("ciflow"):
     if match := re.fullmatch(r"(.*?)(; *| and )extra == ." + sys.argv[1] + ".", line): print(match[1])' "$1" | tr -d '\r'
 }
 
+# The second argument names more packages to leave out.
 install_extra() {
   local lines requirement requirements=()
-  lines=$(extra "$1" | grep -v '^torch[^a-z]')
+  lines=$(extra "$1" | grep -Ev "^(torch${2:+|$2})[^a-z]")
   while read -r requirement; do
     requirements+=("$requirement")
   done <<<"$lines"
@@ -38,7 +39,7 @@ install_extra() {
 
 # CIFLOW_TORCH_INDEX names a mirror; when empty, pip's own index is used.
 install_torch() {
-  local index=${CIFLOW_TORCH_INDEX-$1} into=${2-$python}
+  local index=${CIFLOW_TORCH_INDEX-$1} into=${2-${tests_python-$python}}
   if "$into" -I -c 'import importlib.util as util, sys; sys.exit(not util.find_spec("torch"))'; then
     echo "Keeping the torch that is already installed."
   else
@@ -116,7 +117,7 @@ case ${1-} in
     bash "$here/webgpu.sh" chromium
     ;;
   lint.debian)
-    install_extra run
+    install_extra run 'onnx|pcpp|playwright|wgpu'
     install_torch https://download.pytorch.org/whl/cpu "$python_on_path"
     ;;
   models.linux.torch | \
@@ -128,13 +129,13 @@ case ${1-} in
     install_extra models
     ;;
   portable.mac-cpu)
-    install_extra run
+    install_extra run 'onnx|pcpp|playwright|wgpu'
     install_torch ''
     pip_install pytest
     ;;
   portable.windows | \
     tests.debian)
-    install_extra run
+    install_extra run 'onnx|pcpp|playwright|wgpu'
     install_torch https://download.pytorch.org/whl/cpu
     pip_install pytest
     ;;

@@ -63,6 +63,7 @@ def selection_of(suites: Iterable[str] | None, ops: Iterable[str] | None) -> Sel
     return Selection(
         suites=words(suites or [os.environ.get("CIFLOW_SUITES", "")]),
         ops=words(ops or [os.environ.get("CIFLOW_OPS", "")]),
+        touched=words([os.environ.get("CIFLOW_TOUCHED", "")]),
     )
 
 
@@ -106,7 +107,7 @@ def open_plan(path: Path | None, selection: Selection = EVERYTHING) -> tuple[Mat
 
 
 def warn_of_paths(matrix: Matrix, root: Path | None = None) -> None:
-    if any(flow.paths for flow in matrix.flows.values()):
+    if matrix.touches or any(flow.paths for flow in matrix.flows.values()):
         from ciflow.render.layout import Layout
         from ciflow.render.paths import unmatched_paths
 

@@ -10,14 +10,15 @@ from ciflow.report.as_annotations import as_annotations
 from ciflow.report.as_junit import as_junit
 from ciflow.report.as_summary import LIMIT_BYTES, as_summary
 from ciflow.report.as_support import as_support
+from ciflow.report.as_verdict import as_verdict
 from ciflow.report.changes import Changes
 from ciflow.report.model import Report
 from ciflow.report.page import as_html
 from ciflow.spec.errors import BadInput, Finding, InvalidFile
 from ciflow.spec.files import replace_file
 
-_OURS = re.compile(rb'<title>ciflow is |<testsuites name="ciflow" |\A## \S+ ciflow is ')
-"""How the page, the JUnit file and the summary begin."""
+_OURS = re.compile(rb'<title>ciflow is |<testsuites name="ciflow" |\A## \S+ ciflow is |\A\{"ciflow_verdict"')
+"""How each of these files begins."""
 
 
 def write_files(report: Report, changes: Changes | None, paths: dict[str, Path]) -> None:
@@ -26,6 +27,7 @@ def write_files(report: Report, changes: Changes | None, paths: dict[str, Path])
         "--html": lambda _: [as_html(report, changes)],
         "--junit": lambda _: as_junit(report),
         "--summary": lambda _: [as_summary(report, changes)],
+        "--verdict": lambda _: [as_verdict(report)],
         "--support": lambda path: [as_support(report, path.read_bytes().decode() if path.is_file() else "")],
     }
     findings = []

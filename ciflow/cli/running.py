@@ -8,10 +8,12 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from ciflow.cli.adhoc import refuse
 from ciflow.cli.provenance import attempt, commit_of
 from ciflow.cli.verdict import conclude
 from ciflow.matrix.load import find_matrix
 from ciflow.matrix.model import Matrix
+from ciflow.matrix.suites.external import ExternalSuite
 from ciflow.plan.job import Job
 from ciflow.plan.planner import make_plan
 from ciflow.report.against_matrix import check_against
@@ -28,6 +30,20 @@ SeedOption = Annotated[
     int | None,
     typer.Option(envvar="CIFLOW_SEED", min=0, max=2**64 - 1, metavar="N", help="Draw other random values."),
 ]
+PythonOption = Annotated[
+    str | None, typer.Option(metavar="PATH", help="The Python of a pytest or command job's own tests.")
+]
+
+
+def python_for(job: Job, given: str | None) -> str | None:
+    """test.sh names the one that install.sh made. Other kinds of job run inside ciflow."""
+    from ciflow.suites.python import named_python
+
+    if not isinstance(job.suite, ExternalSuite):
+        refuse(f"with a job of kind {job.suite.kind}, which runs in ciflow's own Python", python=given)
+        return None
+    given = given or os.environ.get("CIFLOW_PYTHON")
+    return named_python(given) if given else None
 
 
 def fuzz_seed(given: int | None) -> int:
@@ -64,7 +80,9 @@ def run_shards(options: ShardOptions, chosen: Shard | None, matrix: Matrix | Non
     planned = make_plan(matrix).jobs if matrix else {}
     others = [other for other in planned.values() if other.id != job.id]
     own_rules = [
-        rule for rule in job.rules.xfail if not any(any(other.shards_under(rule)) for other in others)
+        rule
+        for rule in job.rules.xfail
+        if rule.name not in job.unsettled_rules and not any(any(other.shards_under(rule)) for other in others)
     ]
     # Bad input leaves no trace where no other result could stand in for this job.
     is_alone = job.machine is None or not options.out.exists()

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from ciflow.matrix.axes import Axes, AxesField
 from ciflow.matrix.fields import NOT_EMPTY, RelativePath, Set, Text, defined_in
 from ciflow.matrix.runners import Runner
 from ciflow.matrix.source import Mistake
@@ -28,6 +29,9 @@ class Build(Stage):
     )
     machine: Annotated[str, defined_in("machines")] | None = Field(
         default=None, description="Build once on this machine, for all. Default: each machine."
+    )
+    matrix: AxesField = Field(
+        default_factory=Axes, description="Versions and variables. Each combination is built."
     )
 
     def mistakes(self) -> Iterator[Mistake]:

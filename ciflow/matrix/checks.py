@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ciflow.matrix.flow import Flow
 from ciflow.matrix.model import Matrix
 from ciflow.matrix.source import Mistake
-from ciflow.spec.names import glob_matches, quoted, suggestion
+from ciflow.spec.names import quoted, suggestion
 from ciflow.spec.results import MAX_SHARDS
 
 # Combinations that drop out make no shard, but they take as long to look at.
@@ -50,11 +50,13 @@ def sound_flows(matrix: Matrix) -> dict[str, Flow]:
 
 
 def _check_jobs(matrix: Matrix, name: str, flow: Flow) -> Iterator[Mistake]:
-    dropped = {combination.id: combination.dropped_from(flow) for combination in matrix.combinations(flow)}
+    combinations = list(matrix.combinations(flow))
+    dropped = {combination.id: combination.dropped_from(flow) for combination in combinations}
     for pattern in flow.exclude:
-        if not any(glob_matches(pattern, job) for job in dropped):
+        if not any(combination.is_named_by(pattern) for combination in combinations):
             message = f"{quoted(pattern)} matches no job of this flow"
             yield Mistake(("flows", name, "exclude"), message, suggestion(pattern, dropped))
     if all(dropped.values()):
         reasons = "; ".join(f"{job}: {reason}" for job, reason in list(dropped.items())[:5])
+        reasons = reasons or "its suites' `machines` and `matrix` leave out each of its machines"
         yield Mistake(("flows", name), f"the flow {quoted(name)} is left with no jobs", reasons, on_key=True)

@@ -182,3 +182,14 @@ def parse_dtype(name: Any, info: ValidationInfo) -> DType:
 
 FunctionName = Annotated[Line, AfterValidator(_function_name)]
 DTypeName = Annotated[DType, PlainValidator(parse_dtype, json_schema_input_type=str), PlainSerializer(str)]
+
+
+def _label(text: str) -> str:
+    if not re.fullmatch(r"\w[\w ./:+-]{0,49}", text):
+        raise BadInput(
+            f"{quoted(text)} cannot be used as a label", "use up to 50 letters, digits and . / : + - _"
+        )
+    return text
+
+
+Label = Annotated[Line, AfterValidator(_label)]

@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from ciflow.matrix.cron import parse_cron
-from ciflow.matrix.fields import NOT_EMPTY, Line, Many, Set, Table, defined_in, spelled
+from ciflow.matrix.fields import NOT_EMPTY, Count, Label, Line, Many, Set, Table, defined_in, spelled
 from ciflow.matrix.path_patterns import parse_pattern
 from ciflow.matrix.source import Mistake
 from ciflow.spec.errors import BadInput
@@ -66,8 +66,36 @@ class Flow(Table):
     exclude: Set[Line] = Field(
         default=(), description='Job ids or globs to leave out, such as `"browser.windows.*"`.'
     )
+    base: RefPatterns = Field(default=(), description="Only pull requests into these branches. Default: all.")
+    drafts: bool = Field(default=True, description="Whether it runs on draft pull requests.")
+    skip_label: Label | None = Field(
+        default=None, description="A pull request with this label does not run it."
+    )
+    max_parallel: Count | None = Field(
+        default=None, description="How many jobs of a suite or a build run at once on each machine."
+    )
+    comment: bool = Field(
+        default=False, description="Keep one comment with the results on each pull request."
+    )
+    issue: bool = Field(default=False, description="Keep one issue open while the cron run is red.")
 
     def mistakes(self) -> Iterator[Mistake]:
+        idle = [key for key in ("base", "skip_label") if getattr(self, key)] + ["drafts"] * (not self.drafts)
+        for key in idle if {Trigger.LABEL, Trigger.PULL_REQUEST}.isdisjoint(self.on) else ():
+            message = f"`{key}` concerns pull requests, and none starts this flow directly"
+            yield Mistake(
+                (key,), message, 'add "pull_request" or "label" to `on`', on_key=True, given=("on",)
+            )
+        if self.comment and {Trigger.LABEL, Trigger.LABEL_TAG, Trigger.PULL_REQUEST}.isdisjoint(self.on):
+            message = "no pull request starts this flow, so there is none to comment on"
+            yield Mistake(("comment",), message, on_key=True, given=("on",))
+        if self.issue and not self.cron:
+            yield Mistake(
+                ("issue",),
+                "`issue` follows the cron run, and there is no `cron`",
+                on_key=True,
+                given=("cron",),
+            )
         if "branches" in self.model_fields_set and Trigger.PUSH not in self.on:
             message = "`branches` says which pushes start the flow, and none does"
             yield Mistake(("branches",), message, 'add "push" to `on`', on_key=True, given=("on",))

@@ -1,7 +1,7 @@
 """Loading matrix.toml: every table is checked, whatever is wrong with the others."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,13 @@ from ciflow.matrix.model import VERSION, Matrix
 from ciflow.matrix.model_table import ModelTable
 from ciflow.matrix.op_table import OpTable
 from ciflow.matrix.project import Project
+from ciflow.matrix.rule_files import rule_files
 from ciflow.matrix.rules import ExceptionTable, ToleranceTable
 from ciflow.matrix.source import KeyPath, Mistake, Source
 from ciflow.matrix.stage_checks import check_stages
+from ciflow.matrix.suite_checks import check_suites
 from ciflow.matrix.suites import kind_of, model_of
+from ciflow.matrix.touches import Touches
 from ciflow.matrix.validation import Model, check_table, unknown_key
 from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput, InvalidFile
@@ -32,7 +35,12 @@ from ciflow.spec.units import KnownOps
 FILE_NAME = "matrix.toml"
 
 _NAMED_SECTIONS = ("machines", "builds", "dtypes", "ops", "models", "suites", "flows")
-_SECTIONS = ["version", "project", *_NAMED_SECTIONS, "case", "tolerance", "skip", "xfail"]
+_RULES: dict[str, type[ExceptionTable | ToleranceTable]] = {
+    "tolerance": ToleranceTable,
+    "skip": ExceptionTable,
+    "xfail": ExceptionTable,
+}
+_SECTIONS = ["version", "project", *_NAMED_SECTIONS, "case", "touches", *_RULES]
 
 # A name becomes part of file names, git tags, image tags, labels and job ids, whose parts dots separate.
 _SAFE_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_-]{0,38}[A-Za-z0-9])?")
@@ -53,27 +61,28 @@ def parse_matrix(source: Source, path: Path) -> Matrix:
     path = path.absolute()
     reader = _Reader(source.parse(), path.parent)
     if reader.read_version():
+        project = reader.table(Project, reader.sections.get("project", {}), ("project",)) or Project()
         matrix = Matrix(
             path=path,
             source=source,
-            project=reader.table(Project, reader.sections.get("project", {}), ("project",)) or Project(),
+            project=project,
             machines=reader.named("machines", lambda _: Machine),
             builds=reader.named("builds", lambda _: Build),
             ops=reader.ops(),
             models=reader.models(),
             suites=reader.named("suites", model_of),
             flows=reader.named("flows", lambda _: Flow),
-            rules=Rules(
-                tolerance=tuple(
-                    table.rule(name) for name, table in reader.listed("tolerance", ToleranceTable)
-                ),
-                skip=tuple(table.rule(name) for name, table in reader.listed("skip", ExceptionTable)),
-                xfail=tuple(table.rule(name) for name, table in reader.listed("xfail", ExceptionTable)),
-            ),
+            rules=reader.rules(source, project.rules),
+            rule_places=reader.rule_places,
+            touches=[table for _, table in reader.listed("touches", Touches)],
         )
         if too_large := check_size(matrix):
             raise InvalidFile(source.findings([*reader.mistakes, too_large]))
-        between = [*check_flows(matrix), *check_stages(matrix, whole=not reader.mistakes)]
+        between = [
+            *check_flows(matrix),
+            *check_suites(matrix),
+            *check_stages(matrix, whole=not reader.mistakes),
+        ]
         if not (mistakes := [*reader.mistakes, *between]):
             return matrix
         raise InvalidFile(source.findings(mistakes))
@@ -83,12 +92,8 @@ def parse_matrix(source: Source, path: Path) -> Matrix:
 class _Reader:
     def __init__(self, document: dict[str, Any], folder: Path) -> None:
         self.mistakes: list[Mistake] = []
-        self.sections: dict[str, Any] = {}
-        for key, value in document.items():
-            if folded_key(key) in _SECTIONS and folded_key(key) not in self.sections:
-                self.sections[folded_key(key)] = value
-            else:
-                self.mistakes.append(unknown_key((key,), _SECTIONS))
+        self.sections = self._sections_of(document, _SECTIONS)
+        self.rule_places: dict[str, tuple[Source, KeyPath]] = {}
         self._misspelled = {closest(str(mistake.at[0]), _SECTIONS) for mistake in self.mistakes}
         self._entries = {section: self._entries_of(section) for section in _NAMED_SECTIONS}
         names = {
@@ -175,12 +180,46 @@ class _Reader:
         self._context.models.update({name: tables[name] for name in tables.keys() - wrong})
         return tables
 
-    def listed(self, section: str, model: type[Model]) -> Iterator[tuple[str, Model]]:
-        raw = self.sections.get(section, [])
+    def listed(
+        self, section: str, model: type[Model], sections: dict[str, Any] | None = None
+    ) -> Iterator[tuple[KeyPath, Model]]:
+        raw = (self.sections if sections is None else sections).get(section, [])
         for index, entry in enumerate(raw if isinstance(raw, list) else [raw]):
             at: KeyPath = (section, index) if isinstance(raw, list) else (section,)
             if (table := self.table(model, entry, at)) is not None:
-                yield f"[[{section}]] {index + 1}", table
+                yield at, table
+
+    def rules(self, source: Source, patterns: Sequence[str]) -> Rules:
+        """Those of other files come after the matrix's own, and so win."""
+        found: dict[str, list[Any]] = {section: [] for section in _RULES}
+        for name in [None, *rule_files(self._context.folder, patterns)]:
+            before, file, sections = len(self.mistakes), source, self.sections
+            if name:
+                try:
+                    text = Source.read(self._context.folder / name).text
+                except BadInput as error:
+                    self.mistakes.append(Mistake(("project", "rules"), error.message, error.help))
+                    continue
+                file = Source(str(Path(source.name).parent / name), text)
+                sections = self._sections_of(file.parse(), ["version", *_RULES])
+            for section, model in _RULES.items():
+                for at, table in self.listed(section, model, sections):
+                    title = f"[[{section}]] {int(at[1]) + 1 if at[1:] else 1}" + (
+                        f" of {name}" if name else ""
+                    )
+                    found[section].append(table.rule(title))
+                    self.rule_places[title] = file, at
+            self.mistakes[before:] = [replace(mistake, source=file) for mistake in self.mistakes[before:]]
+        return Rules(**{section: tuple(rules) for section, rules in found.items()})
+
+    def _sections_of(self, document: dict[str, Any], known: list[str]) -> dict[str, Any]:
+        sections: dict[str, Any] = {}
+        for key, value in document.items():
+            if folded_key(key) in known and folded_key(key) not in sections:
+                sections[folded_key(key)] = value
+            else:
+                self.mistakes.append(unknown_key((key,), known))
+        return sections
 
     def _entries_of(self, section: str) -> dict[str, Any]:
         entries = self.sections.get(section, {})

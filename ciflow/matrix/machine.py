@@ -21,7 +21,7 @@ def _switched(value: Any) -> Any:
     return ({} if value else None) if isinstance(value, bool) else value
 
 
-def _index(text: str) -> str:
+def parse_index(text: str) -> str:
     if not re.fullmatch(
         r"default|(nightly/|test/)?(cpu|xpu|cu[0-9]+|rocm[0-9.]+)|https?://[\w./:%~+-]+", text
     ):
@@ -40,13 +40,13 @@ class Machine(Stage):
         default=None, description="The torch device. Default: by GPU, such as `cuda` for nvidia."
     )
     runner: Runner | None = Field(
-        default=None, description="A label, or several that one runner must all have. Default: GitHub's."
+        default=None, description="Labels that one runner must all have, or a group. Default: GitHub's."
     )
     docker: Annotated[Docker | None, BeforeValidator(_switched, json_schema_input_type=Docker | bool)] = (
         Field(None, description="`true`, or a table, to run in a container. Linux only.")
     )
     own_python: bool = Field(default=False, description="Use the runner's Python and its packages.")
-    torch_index: Annotated[Line, AfterValidator(_index)] | None = Field(
+    torch_index: Annotated[Line, AfterValidator(parse_index)] | None = Field(
         default=None, description='Where torch comes from: such as `"cu126"`, a URL, or `"default"`.'
     )
 

@@ -1,18 +1,21 @@
 """The whole of matrix.toml, and the combinations that its flows ask for."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
+from ciflow.matrix.axes import Values, Variant, joined, variants
 from ciflow.matrix.build import Build
 from ciflow.matrix.flow import Flow
 from ciflow.matrix.machine import Machine
 from ciflow.matrix.model_table import ModelTable
 from ciflow.matrix.project import Project
 from ciflow.matrix.runners import is_hosted
-from ciflow.matrix.source import Mistake, Source
+from ciflow.matrix.source import KeyPath, Mistake, Source
 from ciflow.matrix.suites.base import Suite
+from ciflow.matrix.touches import Touches
 from ciflow.spec.names import glob_matches
 from ciflow.spec.platforms import OS, Arch, Backend, Gpu
 from ciflow.spec.rules import Rules
@@ -70,13 +73,20 @@ class Combination:
     obstacle: str | None
     lack: Mistake | None
     """An obstacle that is in the machine's table, and that few would expect."""
+    variant: Variant
 
     @property
     def id(self) -> str:
-        return ".".join(filter(None, (self.suite, self.machine, self.backend)))
+        return ".".join(filter(None, (self.suite, self.machine, self.backend, self.variant.name)))
+
+    def is_named_by(self, pattern: str) -> bool:
+        """An id without its matrix's values stands for every combination."""
+        return any(
+            glob_matches(pattern, name) for name in (self.id, self.id.removesuffix(f".{self.variant.name}"))
+        )
 
     def is_excluded_from(self, flow: Flow) -> bool:
-        return any(glob_matches(pattern, self.id) for pattern in flow.exclude)
+        return any(map(self.is_named_by, flow.exclude))
 
     def dropped_from(self, flow: Flow) -> str | None:
         excluded = "the flow excludes it" if self.is_excluded_from(flow) else None
@@ -98,6 +108,9 @@ class Matrix:
     suites: Mapping[str, Suite]
     flows: Mapping[str, Flow]
     rules: Rules
+    rule_places: Mapping[str, tuple[Source, KeyPath]]
+    """By the name of each rule."""
+    touches: Sequence[Touches]
 
     @property
     def folder(self) -> Path:
@@ -106,11 +119,24 @@ class Matrix:
     def combinations(self, flow: Flow) -> Iterator[Combination]:
         for suite_name in flow.suites:
             suite = self.suites[suite_name]
-            for name in flow.machines:
-                machine = self.machines[name]
-                for backend in suite.backend_choices():
+            for name in suite.machines_among(flow.machines):
+                machine, own = self.machines[name], suite.matrix.combinations(name)
+                if build := self.builds.get(suite.build or ""):
+                    own = joined(own, build.matrix.combinations(build.machine or name))
+                for backend, variant in product(suite.backend_choices(), variants(own)):
                     obstacle = suite.obstacle(machine, backend)
                     lack = None if obstacle else _lack(self.project, suite, machine, backend)
                     yield Combination(
-                        suite=suite_name, machine=name, backend=backend, obstacle=obstacle, lack=lack
+                        suite=suite_name,
+                        machine=name,
+                        backend=backend,
+                        obstacle=obstacle,
+                        lack=lack,
+                        variant=variant,
                     )
+
+    def build_variant(self, name: str, machine: str, values: Values) -> Variant:
+        """The combination of a build, on the machine that makes it, that a job with these values takes."""
+        built = variants(self.builds[name].matrix.combinations(machine))
+        fitting = (one for one in built if one.values.items() <= values.items())
+        return max(fitting, key=lambda one: len(one.values))

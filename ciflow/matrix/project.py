@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from ciflow.matrix.docker import shaped
-from ciflow.matrix.fields import Line, RelativePath, Table
+from ciflow.matrix.fields import Line, Many, RelativePath, Table
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted
 
@@ -83,6 +83,9 @@ class Project(Table):
     )
     scripts_dir: Folder = Field(default=".ci", description="Where the scripts go.")
     docker_dir: Folder = Field(default="docker", description="Where the Dockerfiles go.")
+    rules: Many[RelativePath] = Field(
+        default=(), description="Files or globs with more [[skip]], [[xfail]] and [[tolerance]] rules."
+    )
     pins: dict[Annotated[str, BeforeValidator(str.lower)], Pin] = Field(
         default_factory=dict, description='The commit of each action, as `"COMMIT # v7.0.1"`.'
     )

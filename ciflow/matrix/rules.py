@@ -7,13 +7,14 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, ValidationInfo
 
+from ciflow.matrix import axes
 from ciflow.matrix.fields import NOT_EMPTY, Amount, Context, Line, Many, Table, Text, context_of
 from ciflow.matrix.source import Mistake
 from ciflow.spec.errors import BadInput
 from ciflow.spec.libraries import parse_library
 from ciflow.spec.names import glob_matches, is_glob, is_selected, quoted, suggestion
 from ciflow.spec.platforms import ARCHES, BACKENDS, GPUS, SYSTEMS
-from ciflow.spec.rules import ATTR, Rule, Tolerance, attr_text
+from ciflow.spec.rules import ATTR, MATRIX, Rule, Tolerance, attr_text
 from ciflow.spec.tiers import TIERS
 from ciflow.spec.units import ops_named, split_exclusion
 
@@ -115,10 +116,15 @@ class RuleTable(Table):
     attrs: Annotated[
         dict[str, Annotated[Any, AfterValidator(_attr_patterns)]], AfterValidator(_attrs_of_ops)
     ] = Field(default_factory=dict, description="Selects by a call's attributes, such as `{ dim = 0 }`.")
+    matrix: axes.Selector = Field(
+        default_factory=dict,
+        description='Selects by the values of a job\'s matrix, such as `{ torch = "nightly" }`.',
+    )
 
     @property
     def selectors(self) -> dict[str, tuple[str, ...]]:
         by_attr = {ATTR + name: patterns for name, patterns in sorted(self.attrs.items())}
+        by_attr |= {MATRIX + name.lower(): patterns for name, patterns in sorted(self.matrix.items())}
         return {key: patterns for key in _EXPANSIONS if (patterns := getattr(self, key))} | by_attr
 
 

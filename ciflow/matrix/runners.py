@@ -1,12 +1,43 @@
 """Runner labels, and which of them are GitHub's own."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
 
 from ciflow.matrix.fields import NOT_EMPTY, Line, Many
+from ciflow.spec.errors import BadInput
 from ciflow.spec.platforms import OS, Arch, Gpu
 
-Runner = Annotated[Many[Line], NOT_EMPTY]
+_GROUP = "group: "
+
+
+def _with_group(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    table = {key.lower(): item for key, item in value.items()}
+    if (
+        not isinstance(group := table.pop("group", None), str)
+        or not group.strip()
+        or table.keys() - {"labels"}
+    ):
+        raise BadInput("a runner's table has `group`, and may have `labels`", 'such as { group = "gpus" }')
+    labels = table.get("labels", [])
+    return [_GROUP + group.strip(), *(labels if isinstance(labels, list) else [labels])]
+
+
+_Labels = Annotated[Many[Line], NOT_EMPTY]
+Runner = Annotated[_Labels, BeforeValidator(_with_group, json_schema_input_type=_Labels | dict[str, Any])]
+"""Its labels. If it is in a group, the first stands for that."""
+
+
+def runs_on(runner: Runner) -> str | list[str] | dict[str, Any]:
+    """As a workflow writes it."""
+    first, *rest = runner
+    if first.startswith(_GROUP):
+        return {"group": first.removeprefix(_GROUP), **({"labels": rest} if rest else {})}
+    return list(runner) if rest else first
+
 
 HOSTED = {
     (OS.LINUX, Arch.X86_64, Gpu.SOFTWARE): "ubuntu-24.04",

@@ -26,6 +26,7 @@ from ciflow.matrix.op_table import OpTable
 from ciflow.matrix.rules import ExceptionTable, RuleTable, ToleranceTable
 from ciflow.matrix.suites.base import Suite
 from ciflow.matrix.suites.ops import OpsSuite
+from ciflow.matrix.touches import Touches
 from ciflow.spec.dtypes import DTYPES, DType
 from ciflow.spec.libraries import Shipped
 from ciflow.spec.names import Vocabulary, any_case
@@ -83,12 +84,13 @@ def _document() -> type[Table]:
     for name, hint in get_type_hints(Matrix).items():
         is_named = get_origin(hint) is Mapping
         table = get_args(hint)[-1] if is_named else next(iter(get_args(hint)), hint)
-        if isinstance(table, type) and issubclass(table, Table):
+        if isinstance(table, type) and issubclass(table, Table) and table is not Touches:
             about = Field(default=None, description=_summary(table))
             sections[name] = (dict[str, table] if is_named else table, about)  # type: ignore[valid-type]
     sections["dtypes"] = (dict[str, DTypeTable], Field(None, description=_summary(DTypeTable)))
     sections["ops"] = (dict[str, OpTable], Field(None, description=_summary(OpTable)))
     sections["case"] = (Many[CaseTable], Field(None, description=_summary(CaseTable)))
+    sections["touches"] = (Many[Touches], Field(None, description=_summary(Touches)))
     any_suite = reduce(operator.or_, _kinds())
     about = Field(default=None, description=_summary(suites))
     sections["suites"] = (dict[str, any_suite], about)  # type: ignore[valid-type]

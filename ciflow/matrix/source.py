@@ -38,6 +38,8 @@ class Mistake:
     on_key: bool = False
     given: tuple[str, ...] = ()
     """Other keys of the table that this rests on. It is withheld if one of them is itself wrong."""
+    source: "Source | None" = None
+    """The file that it is in, if that is not the one being read."""
 
 
 @dataclass(frozen=True)
@@ -81,11 +83,15 @@ class Source:
 
     def findings(self, mistakes: Iterable[Mistake]) -> list[Finding]:
         """The mistakes with their places, in the order of the file."""
-        located = [(self._positions.find(mistake.at, mistake.on_key), mistake) for mistake in mistakes]
-        return [
-            Finding(message=mistake.message, help=mistake.help, place=self._place(*span))
-            for span, mistake in sorted(located, key=lambda pair: pair[0])
-        ]
+        located = []
+        for mistake in mistakes:
+            source = mistake.source or self
+            place = source._place(*source._positions.find(mistake.at, mistake.on_key))
+            finding = Finding(message=mistake.message, help=mistake.help, place=place)
+            located.append(
+                ((source is not self, source.name, place.line, place.column, place.width), finding)
+            )
+        return [finding for _, finding in sorted(located, key=lambda pair: pair[0])]
 
     @cached_property
     def _lines(self) -> list[str]:

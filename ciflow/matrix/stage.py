@@ -6,25 +6,25 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from ciflow.matrix.fields import Count, Many, Set, Table
+from ciflow.matrix.fields import Count, Many, Set, Table, spelled
 from ciflow.matrix.source import KeyPath
 from ciflow.matrix.steps import Step
 from ciflow.spec.errors import BadInput
-from ciflow.spec.names import quoted
+from ciflow.spec.names import Vocabulary, quoted
 
 DEFAULT_TIMEOUT_MINUTES = 60
 
 # Through these a workflow tells all of its jobs one plan, and a job tells its steps what to run.
-_OURS = r"CIFLOW_(SUITES|OPS|SEED|JOB|SHARD|SHARDS|OUT|IMAGE|IMAGE_TAG|SETUP|BIN)"
+_OURS = r"CIFLOW_(SUITES|OPS|SEED|JOB|SHARD|SHARDS|OUT|IMAGE|IMAGE_TAG|SETUP|BIN|BUILD|TOUCHED)"
 # bash will not set these, or gives them another value than it is told; the last are the scripts' own.
 _THE_SHELLS = (
     r"E?UID|PPID|GROUPS|(SHELL|BASH)OPTS|BASHPID|BASH_(ALIASES|ARG[CV]0?|CMDS|COMMAND|LINENO|SOURCE|SUBSHELL"
     r"|VERSINFO)|S?RANDOM|SECONDS|EPOCH(SECONDS|REALTIME)|LINENO|HISTCMD|OPTIND|FUNCNAME|DIRSTACK|PIPESTATUS"
-    r"|(OLD)?PWD|_|ciflow_(caller|here|patterns|project|run)"
+    r"|(OLD)?PWD|_|ciflow_(caller|here|path|patterns|project|run|variables)"
 )
 
 
-def _variable(name: str) -> str:
+def parse_variable(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         help = "use letters, digits and _, not starting with a digit"
         raise BadInput(f"{quoted(name)} cannot name an environment variable", help)
@@ -35,7 +35,7 @@ def _variable(name: str) -> str:
     return name
 
 
-def _value(value: Any) -> Any:
+def parse_value(value: Any) -> Any:
     if isinstance(value, float):
         raise BadInput(f"the number {value} may not be spelled as you wrote it", "put it in quotes")
     if isinstance(value, str) and re.search("[\0\r]", value):
@@ -51,9 +51,34 @@ def _distinct(env: dict[str, str]) -> dict[str, str]:
     return dict(sorted(env.items()))
 
 
-Variable = Annotated[str, AfterValidator(_variable)]
-Value = Annotated[str, BeforeValidator(_value, json_schema_input_type=str | int | bool)]
+Variable = Annotated[str, AfterValidator(parse_variable)]
+Value = Annotated[str, BeforeValidator(parse_value, json_schema_input_type=str | int | bool)]
 Environment = Annotated[dict[Variable, Value], AfterValidator(_distinct)]
+
+_SCOPES = Vocabulary(
+    "permission",
+    [
+        *("actions", "artifact-metadata", "attestations", "checks", "contents", "deployments", "discussions"),
+        *(
+            "id-token",
+            "issues",
+            "models",
+            "packages",
+            "pages",
+            "pull-requests",
+            "security-events",
+            "statuses",
+        ),
+    ],
+)
+_LEVELS = Vocabulary("level of permission", ["read", "write"])
+
+
+def _grantable(permissions: dict[str, str]) -> dict[str, str]:
+    for scope, level in (("id-token", "read"), ("models", "write")):
+        if permissions.get(scope) == level:
+            raise BadInput(f"GitHub has no {level} permission for {scope}")
+    return permissions
 
 
 class Stage(Table):
@@ -64,6 +89,9 @@ class Stage(Table):
     secrets: Set[Variable] = Field(
         default=(), description="Names of repository secrets, which become variables."
     )
+    permissions: Annotated[
+        dict[Annotated[str, spelled(_SCOPES)], Annotated[str, spelled(_LEVELS)]], AfterValidator(_grantable)
+    ] = Field(default_factory=dict, description="What the job's token may do beyond reading the repository.")
     timeout_minutes: Count | None = Field(
         default=None, description="The limit for the test or build step. Default: 60, or 270 for training."
     )

@@ -64,7 +64,7 @@ def _jobs(matrix: Matrix) -> Iterator[tuple[Runner, dict[KeyPath, Stage]]]:
     machines: dict[str, set[str]] = defaultdict(set)
     for flow in sound_flows(matrix).values():
         for suite_name in flow.suites:
-            machines[suite_name].update(flow.machines)
+            machines[suite_name].update(matrix.suites[suite_name].machines_among(flow.machines))
     for suite_name, suite in matrix.suites.items():
         for name in sorted(machines[suite_name]):
             machine = matrix.machines[name]

@@ -26,7 +26,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
 _TYPE_NAMES = {str: "text in quotes", bool: "true or false", dict: "a table", int: "a whole number"}
 _ONLY_WITH = {"with": "uses", "shell": "run", "working-directory": "run"}
 
-_EXPRESSION = re.compile(r"\$\{\{(.*?)\}\}", re.DOTALL)
+EXPRESSION = re.compile(r"\$\{\{(.*?)\}\}", re.DOTALL)
 _SECRET = re.compile(r"(?<![\w.'-])secrets(?:\.(\w+)|\[\s*'(\w+)'\s*\])")
 
 
@@ -72,5 +72,5 @@ def unpinned_action(step: Step) -> str | None:
 def secrets_read(step: Step) -> Iterator[str]:
     for value in step.values():
         for text in value.values() if isinstance(value, dict) else [value]:
-            for expression in _EXPRESSION.findall(str(text)):
+            for expression in EXPRESSION.findall(str(text)):
                 yield from ((dotted or indexed).upper() for dotted, indexed in _SECRET.findall(expression))

@@ -13,6 +13,7 @@ from ciflow.matrix.suites.ops import JudgedSuite, OpsSuite
 from ciflow.plan.job import Job
 from ciflow.spec.platforms import Backend, Gpu
 from ciflow.spec.tiers import Tier
+from ciflow.spec.versions import TORCH
 
 _Idle = Mapping[str, str]
 """By key, why it has no effect."""
@@ -33,6 +34,10 @@ def idle_keys(matrix: Matrix, jobs: Sequence[Job]) -> Iterator[Mistake]:
         suite = matrix.suites[name]
         yield from _warnings(("suites", name), suite, _of_suite(suite, own))
         yield from (replace(found, at=("suites", name, *found.at)) for found in idle_dtypes(suite))
+    if matrix.touches and not any(job.suite.kind == "ops" for job in jobs):
+        yield Mistake(
+            ("touches",), "[[touches]] has no effect: it narrows only suites of kind ops", on_key=True
+        )
     yield from _untested([suite for suite in matrix.suites.values() if isinstance(suite, OpsSuite)])
 
 
@@ -57,7 +62,11 @@ def _other_pythons(matrix: Matrix, job: Job) -> Iterator[Mistake]:
         for index, step in enumerate(stage.steps):
             if step.get("uses", "").lower().startswith("actions/setup-python"):
                 message = f"this step does not change the Python that the tests of {job.suite_name} run in"
-                yield Mistake((*table, "steps", index), message, "set `python` under [project]")
+                yield Mistake(
+                    (*table, "steps", index),
+                    message,
+                    "set `matrix.python` in the suite, or `python` under [project]",
+                )
 
 
 def idle_dtypes(suite: Suite) -> Iterator[Mistake]:
@@ -74,7 +83,9 @@ def _warnings(at: KeyPath, table: Table, idle: _Idle) -> Iterator[Mistake]:
 
 def _of_machine(matrix: Matrix, jobs: Sequence[Job]) -> _Idle:
     idle = {}
-    if not (matrix.project.torch or any(job.suite.needs_oracle for job in jobs)):
+    if not (
+        matrix.project.torch or any(job.suite.needs_oracle or TORCH in job.variant.values for job in jobs)
+    ):
         idle["torch_index"] = "ciflow installs no torch for this machine's jobs, unless [project] has `torch`"
     if all(job.backend not in (None, Backend.TORCH) for job in jobs):
         idle["device"] = "it names a torch device, and this machine's jobs all run on WebGPU"

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 
+from ciflow.matrix.axes import Variant
 from ciflow.matrix.machine import Machine
 from ciflow.matrix.suites.base import Suite
 from ciflow.matrix.suites.ops import OpsSuite
@@ -15,7 +16,7 @@ from ciflow.spec.errors import BadInput
 from ciflow.spec.names import counted
 from ciflow.spec.platforms import Backend
 from ciflow.spec.results import Shard
-from ciflow.spec.rules import MODEL_FACTS, Facts, Rule, Rules, Tolerance, winner
+from ciflow.spec.rules import MATRIX, MODEL_FACTS, Facts, Rule, Rules, Tolerance, winner
 from ciflow.spec.timings import JobTimings
 from ciflow.spec.units import named_outright
 
@@ -41,6 +42,18 @@ class Job:
     """The patterns of ops that cut it down, if it is less than the matrix asks for."""
     asked_ops: frozenset[str] = frozenset()
     """Those that the command line names, and that this job is to answer for."""
+    variant: Variant = field(default_factory=Variant)
+    unsettled_rules: frozenset[str] = frozenset()
+    """The xfail rules whose failures may all be in ops that [[touches]] left out."""
+
+    @property
+    def base_id(self) -> str:
+        """What all combinations of its matrix share."""
+        return self.id.removesuffix(f".{self.variant.name}")
+
+    @property
+    def is_optional(self) -> bool:
+        return self.suite.is_optional(self.variant.values)
 
     @property
     def shards(self) -> list[Shard]:
@@ -72,6 +85,7 @@ class Job:
             "gpu": machine.gpu if machine else None,
             **dict.fromkeys(() if self.suite.kind == "models" else MODEL_FACTS),
             **self.suite.facts(),
+            **{MATRIX + key.lower(): value for key, value in self.variant.values.items()},
         }
 
     @cached_property
@@ -84,6 +98,7 @@ class Job:
             rule.admits(self.facts)
             and (self.suite.takes_tolerance or not isinstance(rule, Tolerance))
             and (self.suite.kind == "ops" or not rule.attrs)
+            and all(key in self.facts for key in rule.selectors if key.startswith(MATRIX))
         )
 
     @property

@@ -1,6 +1,6 @@
 """Making the plan: which jobs each flow has."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ciflow.matrix.checks import too_large
@@ -24,6 +24,15 @@ class Selection:
 
     suites: tuple[str, ...] = ()
     ops: tuple[str, ...] = ()
+    touched: tuple[str, ...] = ()
+    """Patterns for the ops that a pull request affects. They narrow suites of kind `ops` alone."""
+
+    def patterns(self) -> dict[str, tuple[str, ...]]:
+        return {
+            key: patterns
+            for key, patterns in {"suites": self.suites, "ops": self.ops or self.touched}.items()
+            if patterns
+        }
 
 
 EVERYTHING = Selection()
@@ -43,6 +52,10 @@ class Plan:
         job_id = text.strip().lower()
         if job := self.jobs.get(job_id):
             return job
+        if combined := [job.id for job in self.jobs.values() if job.base_id == job_id]:
+            raise BadInput(
+                f"{job_id} has a matrix, and each combination is a job", f"name one, such as {combined[0]}"
+            )
         for dropped in self.dropped.values():
             if job_id in dropped:
                 raise BadInput(f"{job_id} is in no flow: {dropped[job_id]}")
@@ -56,7 +69,7 @@ def make_plan(matrix: Matrix, selection: Selection = EVERYTHING) -> Plan:
     chosen = {name for pattern in selection.suites for name in suite_names.select(pattern)}
     ops = _without_models(selection.ops, matrix)
     units = {
-        name: suite.units(selection.ops if suite.kind == "models" else ops)
+        name: suite.units({"models": selection.ops, "ops": ops or selection.touched}.get(suite.kind, ops))
         for name, suite in matrix.suites.items()
         if name in chosen or not chosen
     }
@@ -90,11 +103,25 @@ def _names_only_models(pattern: str, matrix: Matrix) -> bool:
     return False
 
 
+def ops_left_out(whole: Iterable[Job], kept: Iterable[Job]) -> list[str]:
+    def ops_of(jobs: Iterable[Job]) -> set[str]:
+        return {
+            unit.partition("/")[0] for job in jobs if job.suite.kind == "ops" for unit in job.all_units or ()
+        }
+
+    return sorted(ops_of(whole) - ops_of(kept))
+
+
 def plan_warnings(matrix: Matrix, plan: Plan) -> Iterator[Mistake]:
     """What the file says to no effect. `plan` is the whole plan, not a selection."""
     jobs = list(plan.jobs.values())
     yield from warnings_of(matrix, jobs)
     yield from idle_keys(matrix, jobs)
+    for name, own in plan.flows.items():
+        if all(job.is_optional for job in own):
+            yield Mistake(
+                ("flows", name), "every job of this flow is optional, so its check cannot fail", on_key=True
+            )
 
 
 class _JobMaker:
@@ -108,8 +135,19 @@ class _JobMaker:
         self._shards = 0
         self._selection = selection
         self._narrowed = {
-            name for name, kept in units.items() if selection.ops and kept != matrix.suites[name].units()
+            name
+            for name, kept in units.items()
+            if (selection.ops or selection.touched) and kept != matrix.suites[name].units()
         }
+        left_out = [
+            {"suite": name, **suite.unit_facts(unit)}
+            for name, suite in matrix.suites.items()
+            if selection.touched and suite.kind == "ops"
+            for unit in set(suite.units() or ()).difference(units.get(name) or ())
+        ]
+        self._unsettled = frozenset(
+            rule.name for rule in matrix.rules.xfail if any(map(rule.admits, left_out))
+        )
         tested = {name: {unit.partition("/")[0] for unit in kept or ()} for name, kept in units.items()}
         # A suite answers for the named ops that it has, and every suite for those that none has.
         asked = frozenset(named_outright(selection.ops, matrix.ops)) - matrix.models.keys()
@@ -143,7 +181,9 @@ class _JobMaker:
             shares=shares,
             matrix_rules=self._matrix.rules,
             recorded=recorded,
-            partial=self._selection.ops if combination.suite in self._narrowed else (),
+            partial=self._selection.patterns()["ops"] if combination.suite in self._narrowed else (),
+            variant=combination.variant,
+            unsettled_rules=self._unsettled,
             asked_ops=self._asked[combination.suite],
             matrix_models=tuple(self._matrix.models),
         )

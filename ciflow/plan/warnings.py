@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ciflow.matrix.model import Matrix
+from ciflow.matrix.rule_files import unmatched_patterns
 from ciflow.matrix.source import Mistake
 from ciflow.matrix.suites.base import Suite
 from ciflow.plan.job import Job
@@ -31,11 +32,14 @@ def warnings_of(matrix: Matrix, jobs: Sequence[Job]) -> Iterator[Mistake]:
             yield replace(warning, at=("suites", name, *warning.at))
     yield from platform_warnings(matrix, jobs)
     yield from _model_warnings(matrix, jobs)
-    for section in ("tolerance", "skip", "xfail"):
-        for index, rule in enumerate(getattr(matrix.rules, section)):
-            if not any(next(job.shards_under(rule), None) for job in jobs):
-                help = "compare its selectors with `ciflow plan`, or remove it"
-                yield Mistake((section, index), f"{rule.name} matches no job", help, on_key=True)
+    for rule in matrix.rules.all():
+        if not any(next(job.shards_under(rule), None) for job in jobs):
+            (source, at), help = (
+                matrix.rule_places[rule.name],
+                "compare its selectors with `ciflow plan`, or remove it",
+            )
+            yield Mistake(at, f"{rule.name} matches no job", help, on_key=True, source=source)
+    yield from unmatched_patterns(matrix.folder, matrix.project.rules)
     yield from _timings_warnings(matrix.suites, jobs)
 
 

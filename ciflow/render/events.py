@@ -2,15 +2,13 @@
 
 import json
 import re
-import urllib.request
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ciflow.render.github_api import GitHub
 from ciflow.render.selection import Event
 from ciflow.spec.errors import BadInput, CannotRun
-
-_API_TIMEOUT_SECONDS = 30
 
 
 def read_event(environment: Mapping[str, str]) -> Event:
@@ -28,15 +26,11 @@ def read_event(environment: Mapping[str, str]) -> Event:
 def labels_behind_tag(environment: Mapping[str, str]) -> frozenset[str]:
     """The push of ciflow/FLOW/NUMBER carries no labels, so they are asked of that pull request."""
     match = re.fullmatch(r"refs/tags/ciflow/[^/]+/([0-9]+)", environment.get("GITHUB_REF", ""))
-    api, token = environment.get("GITHUB_API_URL"), environment.get("GH_TOKEN")
-    if not (match and api and token):
+    if not (match and (github := GitHub.of(environment))):
         return frozenset()
-    url = f"{api}/repos/{environment.get('GITHUB_REPOSITORY')}/pulls/{match[1]}"
-    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"})
     try:
-        with urllib.request.urlopen(request, timeout=_API_TIMEOUT_SECONDS) as response:
-            return _labels(json.load(response))
-    except (OSError, ValueError) as error:
+        return _labels(github.get(f"pulls/{match[1]}"))
+    except CannotRun as error:
         raise CannotRun(f"cannot read the labels of pull request {match[1]}: {error}") from error
 
 

@@ -3,11 +3,11 @@
 from ciflow.matrix.model import Matrix
 from ciflow.matrix.project import SOURCE_HELP
 from ciflow.plan.planner import Plan
+from ciflow.render.calls import calls_for
 from ciflow.render.files import File, Templates
 from ciflow.render.images import dockerfiles, recipes
 from ciflow.render.layout import Layout, refusal
 from ciflow.render.scripts import script_files
-from ciflow.render.stages import calls_for
 from ciflow.render.workflows import workflow_files
 
 

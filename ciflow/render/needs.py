@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+from ciflow.matrix.axes import Values
 from ciflow.matrix.machine import Machine
 from ciflow.matrix.model import installs_torch
 from ciflow.matrix.project import Project
 from ciflow.plan.job import Job
 from ciflow.spec.platforms import OS, Backend, Gpu
+from ciflow.spec.versions import NIGHTLY, TORCH, TORCH_INDEX
 
 _PYTORCH_WHEELS = "https://download.pytorch.org/whl"
 
@@ -25,6 +27,11 @@ _ON_VULKAN = (Backend.FIREFOX, Backend.WGPU, Backend.PROCESS)
 class Needs:
     oracle: bool
     """The packages of the extra `run`, torch aside."""
+    testing: bool = False
+    """Those of them that `ciflow.testing` takes with torch."""
+    has_matrix: bool = False
+    in_ciflow: bool = False
+    """Whether the tests run inside ciflow, so that a Python of their own needs it too."""
     torch_index: str | None
     """None where torch is not ours to install; empty for pip's own index."""
     torch_on_path: bool = False
@@ -39,11 +46,19 @@ class Needs:
     """apt packages."""
 
 
-def torch_index(machine: Machine, *, on_device: bool) -> str:
-    """The oracle alone is content with the CPU build, which is gigabytes smaller."""
+def torch_index(machine: Machine, *, on_device: bool, values: Values | None = None) -> str:
+    """The oracle alone is content with the CPU build, which is gigabytes smaller. `values` are a matrix's."""
+    values = values or {}
     build = _TORCH_BUILDS.get((machine.os, machine.gpu), "cpu") if on_device else "cpu"
-    name = machine.torch_index or ("default" if machine.os in (OS.MACOS, OS.IOS) else build)
+    usual = "default" if machine.os in (OS.MACOS, OS.IOS) else build
+    name = values.get(TORCH_INDEX) or machine.torch_index or usual
+    if values.get(TORCH) == NIGHTLY and "/" not in name:
+        name = f"{NIGHTLY}/{build if name == 'default' else name}"
     return "" if name == "default" else name if "://" in name else f"{_PYTORCH_WHEELS}/{name}"
+
+
+def torch_on_device(job: Job) -> bool:
+    return job.backend in (None, Backend.TORCH)
 
 
 def vulkan_packages(machine: Machine) -> tuple[str, ...]:
@@ -56,23 +71,32 @@ def uses_webgpu(job: Job) -> bool:
     return job.backend is not None and job.backend.is_webgpu
 
 
-def needs_of_build(project: Project, machine: Machine) -> Needs:
+def needs_of_build(project: Project, machine: Machine, has_matrix: bool = False) -> Needs:
     index = torch_index(machine, on_device=True) if project.torch else None
-    return Needs(oracle=bool(project.torch), torch_index=index, torch_on_path=index is not None)
+    return Needs(
+        oracle=False,
+        testing=bool(project.torch),
+        has_matrix=has_matrix,
+        torch_index=index,
+        torch_on_path=index is not None or has_matrix,
+    )
 
 
 def needs_of_job(project: Project, machine: Machine, job: Job) -> Needs:
-    oracle = job.suite.needs_extra or bool(project.torch)
+    has_matrix = bool(job.variant.values)
     with_torch = installs_torch(project, job.suite, job.backend)
     browser = job.backend if job.backend and job.backend.is_browser else None
-    on_torch = job.backend in (None, Backend.TORCH)
+    on_torch = torch_on_device(job)
     # The Chromium family carries its own software Vulkan.
     swiftshader = machine.gpu is Gpu.SOFTWARE and job.backend not in _ON_VULKAN
     needs_vulkan = machine.os is OS.LINUX and not on_torch and not swiftshader
     return Needs(
-        oracle=oracle,
+        oracle=job.suite.needs_extra,
+        testing=bool(project.torch) and not job.suite.needs_extra,
+        has_matrix=has_matrix,
+        in_ciflow=has_matrix and job.suite.needs_oracle,
         torch_index=torch_index(machine, on_device=on_torch) if with_torch else None,
-        torch_on_path=with_torch and job.suite.kind == "command",
+        torch_on_path=(with_torch or has_matrix) and job.suite.kind == "command",
         pytest=job.suite.kind == "pytest",
         models=job.suite.kind == "models",
         browser="android" if browser and machine.os is OS.ANDROID else browser and browser.value,

@@ -1,16 +1,16 @@
-"""Which of the repository's files a flow's `paths` select."""
+"""Which of the repository's files the `paths` of a flow or of [[touches]] select."""
 
 import os
 import posixpath
 import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
 from ciflow.matrix.model import Matrix
 from ciflow.matrix.path_patterns import regex_of
-from ciflow.matrix.source import Mistake
+from ciflow.matrix.source import KeyPath, Mistake
 from ciflow.render.layout import Layout, leaves_root, refusal
 from ciflow.spec.names import quoted
 
@@ -32,14 +32,13 @@ class PathFilter:
     patterns: tuple[_Pattern, ...]
 
     @classmethod
-    def of(cls, matrix: Matrix, layout: Layout, flow: str) -> "PathFilter":
-        given = matrix.flows[flow].paths
+    def of(cls, matrix: Matrix, layout: Layout, table: KeyPath, given: Sequence[str]) -> "PathFilter":
         patterns = []
         for text in (*given, ".") if given and all(text.startswith("!") for text in given) else given:
             excludes, body = text.startswith("!"), text.removeprefix("!")
             if leaves_root(path := layout.inside(body)):
                 message = f"the path {quoted(text)} is outside the repository"
-                raise refusal(matrix, ("flows", flow, "paths"), message)
+                raise refusal(matrix, (*table, "paths"), message)
             # The project's own folder is no pattern, whatever its name holds.
             shared = posixpath.commonpath([layout.folder, path])
             rest = path.removeprefix(shared) if shared else path
@@ -66,13 +65,17 @@ def unmatched_paths(matrix: Matrix, layout: Layout) -> Iterator[Mistake]:
     """Outside a git checkout there is nothing to go by."""
     if not (layout.root / ".git").exists() or (tracked := git(layout, "ls-files", "-z")) is None:
         return
-    for name, flow in matrix.flows.items():
-        patterns = PathFilter.of(matrix, layout, name).patterns
-        for index, (text, pattern) in enumerate(zip(flow.paths, patterns, strict=False)):
+    tables: dict[KeyPath, Sequence[str]] = {
+        ("flows", name): flow.paths for name, flow in matrix.flows.items()
+    }
+    tables |= {("touches", index): table.paths for index, table in enumerate(matrix.touches)}
+    for table, given in tables.items():
+        patterns = PathFilter.of(matrix, layout, table, given).patterns
+        for index, (text, pattern) in enumerate(zip(given, patterns, strict=False)):
             if not any(map(pattern.matches, tracked)):
                 message = f"the pattern {quoted(text)} matches no tracked file"
                 help = f"patterns are relative to {layout.matrix_name}; * stops at a slash, and ** does not"
-                yield Mistake(("flows", name, "paths", index), message, help)
+                yield Mistake((*table, "paths", index), message, help)
 
 
 def git(layout: Layout, *arguments: str) -> list[str] | None:

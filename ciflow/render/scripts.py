@@ -23,17 +23,33 @@ def script_files(
     suites = {name: matrix.suites[name] for name in sorted({job.suite_name for job in plan.jobs.values()})}
 
     installs: dict[Needs, list[str]] = defaultdict(list)
-    for job in plan.jobs.values():
-        installs[needs_of_job(matrix.project, matrix.machines[job.machine_name], job)].append(job.id)
+    for job in {job.base_id: job for job in plan.jobs.values()}.values():
+        needs = needs_of_job(matrix.project, matrix.machines[job.machine_name], job)
+        installs[needs].append(job.base_id + ".*" * needs.has_matrix)
     for target, callee in sorted(builds.items()):
-        installs[needs_of_build(matrix.project, callee.machine)].append(f"build:{target}")
+        needs = needs_of_build(matrix.project, callee.machine, bool(callee.matrix_keys))
+        installs[needs].append(f"build:{target}" + ".*" * needs.has_matrix)
+    combined = {job.suite_name for job in plan.jobs.values() if job.variant.values}
+    skip_labels = {
+        label
+        for label in (
+            *(flow.skip_label for flow in matrix.flows.values()),
+            *(suite.skip_label for suite in suites.values()),
+        )
+        if label
+    }
 
     source = str(matrix.project.ciflow)
     scripts: dict[str, dict[str, Any]] = {
-        "test.sh": {"machines": machines, "suites": suites, "example": next(iter(plan.jobs.values()))},
+        "test.sh": {
+            "machines": machines,
+            "suites": suites,
+            "combined": combined,
+            "example": next(iter(plan.jobs.values())),
+        },
         "install.sh": {"installs": installs, "source": f"ciflow @ {source}" if is_url(source) else source},
         "gate.sh": {},
-        "labels.sh": {"flows": matrix.flows, "suites": suites},
+        "labels.sh": {"flows": matrix.flows, "suites": suites, "skip_labels": sorted(skip_labels)},
     }
     if any(needs.browser or needs.vulkan for needs in installs):
         scripts["webgpu.sh"] = {}

@@ -2,19 +2,20 @@
 
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ciflow.matrix.flow import Trigger
 from ciflow.matrix.model import Matrix
-from ciflow.plan.planner import Selection, make_plan
+from ciflow.plan.planner import Selection, make_plan, ops_left_out
+from ciflow.render.calls import Call, calls_for
 from ciflow.render.layout import ACTIONS, WORKFLOWS, Layout
 from ciflow.render.paths import PathFilter, git
-from ciflow.render.stages import Call, calls_for
 from ciflow.spec.coverage import FILE_NAME as COVERAGE_FILE
 from ciflow.spec.errors import BadInput, CiflowError
 from ciflow.spec.names import Vocabulary
+from ciflow.spec.units import select_ops
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,55 +52,92 @@ class Event:
 @dataclass(frozen=True, kw_only=True)
 class Decision:
     calls: Mapping[str, Call]
-    """Empty where nothing under `paths` changed."""
+    """Empty where nothing that it tests has changed."""
     suites: tuple[str, ...] = ()
     partial: bool = False
     held: tuple[str, ...] = ()
     """The jobs that a fork's code may not start on this event."""
+    touched: tuple[str, ...] = ()
+    untouched: Sequence[str] = ()
+    """The ops that [[touches]] leaves out."""
 
     def outputs(self) -> dict[str, str]:
-        """Under each chosen job's id stand its shards, or true."""
-        values = {id: list(map(str, call.shards)) or True for id, call in self.calls.items()}
-        values |= {"partial": self.partial}
+        """Under each chosen job's id stand its combinations, its shards, or true."""
+        values = {id: call.output for id, call in self.calls.items()}
+        values |= {"partial": self.partial, "tests": bool(self.calls)}
+        values |= {"count": sum(not call.is_optional for call in self.calls.values())}
         outputs = {key: json.dumps(value, separators=(",", ":")) for key, value in values.items()}
-        return outputs | {"count": str(len(self.calls)), "suites": " ".join(self.suites)}
+        return outputs | {"suites": " ".join(self.suites), "touched": " ".join(self.touched)}
 
 
 def decide(matrix: Matrix, layout: Layout, name: str, event: Event, asked: Selection) -> Decision:
-    flow = matrix.flows[name]
-    labelled = f"ciflow/{name}" in event.labels
-    if flow.paths and not labelled:
-        if not _touches(layout, PathFilter.of(matrix, layout, name), event):
+    flow, changed = matrix.flows[name], _changed(matrix, layout, event)
+    if flow.paths and changed is not None:
+        changed = list(filter(PathFilter.of(matrix, layout, ("flows", name), flow.paths).selects, changed))
+    if flow.paths and f"ciflow/{name}" not in event.labels:
+        if changed == []:
             return Decision(calls={})
         if event.name == "pull_request" and Trigger.PULL_REQUEST not in flow.on:
             message = f"this pull request changes files that ciflow/{name} tests"
             raise CiflowError(message, f"add the label ciflow/{name} to run it")
-    known = Vocabulary("suite", flow.suites)
-    suites = {suite for pattern in asked.suites for suite in known.select(pattern)}
-    suites |= {suite for suite in flow.suites if f"test-config/{suite}" in event.labels}
-    jobs = make_plan(matrix, Selection(suites=tuple(sorted(suites)), ops=asked.ops)).flows[name]
+    suites = _suites(matrix, name, event, asked)
+    whole = make_plan(matrix).flows[name]
+    jobs = make_plan(matrix, selection := Selection(suites=suites, ops=asked.ops)).flows[name]
     if not jobs:
         raise BadInput(f"the chosen suites and ops leave ciflow/{name} no job")
-    calls = calls_for(matrix, jobs)
+    touched = _touched(matrix, layout, changed) if event.name == "pull_request" and changed else ()
+    kept = make_plan(matrix, replace(selection, touched=touched)).flows[name] if touched else jobs
+    calls = calls_for(matrix, whole, kept)
     held = {call.name for call in calls.values() if event.is_unapproved_fork and not call.callee.hosted}
     return Decision(
         calls=calls,
-        suites=tuple(sorted(suites)),
-        partial=bool(asked.ops) or len(jobs) < len(make_plan(matrix).flows[name]),
+        suites=suites,
+        partial=bool(asked.ops) or len(jobs) < len(whole),
         held=tuple(sorted(held)),
+        touched=touched if (untouched := ops_left_out(jobs, kept)) else (),
+        untouched=untouched,
     )
 
 
-def _touches(layout: Layout, theirs: PathFilter, event: Event) -> bool:
-    """True also where git cannot tell, as after a force push."""
+def _suites(matrix: Matrix, name: str, event: Event, asked: Selection) -> tuple[str, ...]:
+    """Empty for all."""
+    every = matrix.flows[name].suites
+    known = Vocabulary("suite", every)
+    chosen = {suite for pattern in asked.suites for suite in known.select(pattern)}
+    chosen |= {suite for suite in every if f"test-config/{suite}" in event.labels}
+    if waived := {
+        suite for suite in every if (matrix.suites[suite].skip_label or "").lower() in event.labels
+    }:
+        chosen = (chosen or set(every)) - waived
+        if not chosen:
+            raise BadInput(f"the labels of this pull request leave ciflow/{name} no suite")
+    return tuple(sorted(chosen))
+
+
+def _touched(matrix: Matrix, layout: Layout, changed: Sequence[str]) -> tuple[str, ...]:
+    """Patterns for the ops that these files affect. Empty for all, as when no table names one of them."""
+    ops: set[str] = set()
+    unnamed = set(changed)
+    for index, table in enumerate(matrix.touches):
+        if named := set(
+            filter(PathFilter.of(matrix, layout, ("touches", index), table.paths).selects, changed)
+        ):
+            unnamed -= named
+            ops.update(select_ops(table.ops, matrix.ops) if table.ops else ())
+    return () if unnamed else tuple(sorted(ops)) or ("!*",)
+
+
+def _changed(matrix: Matrix, layout: Layout, event: Event) -> list[str] | None:
+    """None where everything must run: CI's own files changed, or git cannot tell, as after a force push."""
     if (base := event.base) is None:
-        return True
+        return None
     # The event's base may lag behind the commit that GitHub merged the pull request into.
     if git(layout, "rev-parse", "HEAD^2") == [f"{event.get('pull_request', 'head', 'sha')}\n"]:
         base = "HEAD^1"
     # Trees alone are compared, so a checkout without old file contents is enough.
     if (changed := git(layout, "diff-tree", "-r", "-z", "--name-only", "--no-renames", base, "HEAD")) is None:
-        return True
+        return None
     ours = (layout.source, layout.inside(COVERAGE_FILE), layout.scripts, layout.docker, WORKFLOWS, ACTIONS)
     folders = tuple(f"{path}/".removeprefix("./") for path in ours)
-    return any(f"{path}/".startswith(folders) or theirs.selects(path) for path in changed)
+    rules = PathFilter.of(matrix, layout, ("project", "rules"), matrix.project.rules)
+    return None if any(f"{path}/".startswith(folders) or rules.selects(path) for path in changed) else changed

@@ -2,38 +2,21 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 
-from ciflow.matrix.flow import Flow, Trigger
-from ciflow.matrix.steps import Step, unpinned_action
+from ciflow.matrix.flow import Trigger
+from ciflow.matrix.steps import EXPRESSION, Step, unpinned_action
+from ciflow.render.calls import Call
 from ciflow.render.files import File, Templates
 from ciflow.render.layout import WORKFLOWS
 from ciflow.render.limits import check_calls, check_size
 from ciflow.render.paths import PathFilter
+from ciflow.render.pull_requests import PullRequests
 from ciflow.render.quoting import yaml_block
-from ciflow.render.stages import Call, Callee
+from ciflow.render.stages import Callee
+from ciflow.spec.versions import VERSION_KEYS
 
-
-@dataclass(frozen=True, kw_only=True)
-class PullRequests:
-    """Which events of a pull request a flow listens to."""
-
-    every: bool
-    """It reports on pull requests that lack its label."""
-    label: bool
-
-    @classmethod
-    def of(cls, flow: Flow, calls: Iterable[Call]) -> "PullRequests":
-        automatic = Trigger.PULL_REQUEST in flow.on
-        # A fork's code reaches a self-hosted runner through the label alone.
-        label = Trigger.LABEL in flow.on or (automatic and not all(call.callee.hosted for call in calls))
-        return cls(every=automatic or (label and bool(flow.paths)), label=label)
-
-    @property
-    def types(self) -> list[str]:
-        listed = {"opened": self.every, "synchronize": True, "reopened": True, "labeled": self.label}
-        return [name for name, wanted in listed.items() if wanted and (self.every or self.label)]
+_VALUES = "fromJSON(inputs.values)"
 
 
 def workflow_files(templates: Templates, flows: Mapping[str, Mapping[str, Call]]) -> Iterator[File]:
@@ -50,9 +33,12 @@ def workflow_files(templates: Templates, flows: Mapping[str, Mapping[str, Call]]
             name=name,
             label=f"ciflow/{name}",
             flow=flow,
-            filtered=bool(PathFilter.of(matrix, layout, name).patterns),
+            filtered=bool(PathFilter.of(matrix, layout, ("flows", name), flow.paths).patterns),
             calls=calls.values(),
-            pull_requests=PullRequests.of(flow, calls.values()),
+            pull_requests=PullRequests.of(name, flow, calls.values()),
+            touches=bool(matrix.touches),
+            # GitHub skips what follows a skipped job, and a selection may leave out one that others need.
+            skips_needs=any(call.after or len(call.builds) > 1 for call in calls.values()),
         )
         yield check_size(matrix, file, ("flows", name))
     for path, callee in callees.items():
@@ -63,14 +49,48 @@ def workflow_files(templates: Templates, flows: Mapping[str, Mapping[str, Call]]
             path,
             callee=callee,
             machine=callee.machine,
-            steps=[_step_text(templates, step) for step in steps],
-            after=[_step_text(templates, _with_condition(step)) for step in after],
+            touches=bool(matrix.touches),
+            steps=[_step_text(templates, _with_values(step, callee)) for step in steps],
+            after=[_step_text(templates, _with_values(_with_condition(step), callee)) for step in after],
         )
         yield check_size(matrix, file, ("machines", callee.machine_name))
     yield templates.fill("workflows/python.yml", f"{layout.python_action}/action.yml")
     yield templates.fill("workflows/check.yml", layout.helper("check"))
     if tagged := [f"ciflow/{name}" for name, flow in matrix.flows.items() if Trigger.LABEL_TAG in flow.on]:
         yield templates.fill("workflows/tags.yml", layout.helper("tags"), labels=tagged)
+    commenting, tracking = (
+        [name for name, flow in matrix.flows.items() if getattr(flow, key)] for key in ("comment", "issue")
+    )
+    if commenting or tracking:
+        yield templates.fill(
+            "workflows/notify.yml", layout.helper("notify"), commenting=commenting, tracking=tracking
+        )
+
+
+def _with_values(step: Step, callee: Callee) -> Step:
+    """A called workflow has no `matrix` context, so the step reads the same values from an input."""
+    if not callee.matrix_keys:
+        return step
+
+    def expression(text: str) -> str:
+        return re.sub(
+            r"'[^']*'|(?<![\w.-])matrix(?=[.\[])",
+            lambda match: _VALUES if match[0] == "matrix" else match[0],
+            text,
+        )
+
+    def rewritten(value: object) -> object:
+        if isinstance(value, dict):
+            return {key: rewritten(item) for key, item in value.items()}
+        return EXPRESSION.sub(lambda match: expression(match[0]), value) if isinstance(value, str) else value
+
+    step = {
+        key: expression(value) if key == "if" and isinstance(value, str) else rewritten(value)
+        for key, value in step.items()
+    }
+    taken = {*VERSION_KEYS, *map(str.lower, step.get("env", ()))}
+    variables = {key: f"${{{{ {_VALUES}.{key} }}}}" for key in callee.matrix_keys if key.lower() not in taken}
+    return step | ({"env": variables | step.get("env", {})} if variables else {})
 
 
 def _with_condition(step: Step) -> Step:

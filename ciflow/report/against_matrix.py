@@ -1,11 +1,11 @@
 """What merged results show only beside the matrix: lost coverage, idle rules, and a narrowed run."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 
 from ciflow.matrix.model import Matrix
 from ciflow.plan.job import Job
-from ciflow.plan.planner import Selection
+from ciflow.plan.planner import Selection, ops_left_out
 from ciflow.report.cases import plain_passes
 from ciflow.report.coverage import check_coverage, ops_that_ran
 from ciflow.report.model import JobReport, Report
@@ -26,10 +26,14 @@ def check_against(report: Report, matrix: Matrix, jobs: Collection[Job]) -> None
         ]
 
 
-def check_selection(report: Report, matrix: Matrix, selection: Selection, leaves_jobs_out: bool) -> None:
+def check_selection(
+    report: Report, matrix: Matrix, selection: Selection, whole: Sequence[Job], jobs: Sequence[Job]
+) -> None:
     """For a whole flow. A job that the selection narrowed says so itself."""
-    if leaves_jobs_out:
-        report.partial |= {key: sorted(patterns) for key, patterns in vars(selection).items() if patterns}
+    if len(jobs) < len(whole):
+        report.partial |= {key: sorted(patterns) for key, patterns in selection.patterns().items()}
+    if selection.touched and not selection.ops:
+        report.untouched = ops_left_out(whole, jobs)
     if not report.missing:
         skipped = {result.op for job in report.jobs for result in job.having({Status.SKIP})}
         blamed = {op for job in report.jobs for header in job.headers for op in header.named or ()}

@@ -11,6 +11,7 @@ from ciflow.spec.results import EXIT_CODE_ONLY, RED_STATUSES, Status
 
 
 def as_json(report: Report, changes: Changes | None = None) -> dict[str, Any]:
+    excused = report.red_optional_jobs
     return {
         "ok": report.ok,
         "counts": _counts(report.counts),
@@ -19,9 +20,11 @@ def as_json(report: Report, changes: Changes | None = None) -> dict[str, Any]:
         "lost": report.lost,
         "warnings": report.warnings,
         **({"partial": report.partial} if report.partial else {}),
+        **({"untouched": report.untouched} if report.untouched else {}),
         "jobs": [
             {
                 "id": job.id,
+                **({"optional": True, "ok": job.id not in excused} if job.is_optional else {}),
                 "counts": _counts(job.counts),
                 "adapters": adapters_of(job),
                 "exit_code_only": any(EXIT_CODE_ONLY in header.units for header in job.headers),

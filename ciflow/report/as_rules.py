@@ -9,7 +9,7 @@ from ciflow.report.causes import symptom
 from ciflow.report.completeness import named
 from ciflow.report.escaping import one_line
 from ciflow.report.model import Report
-from ciflow.report.suggestion import Suggestion, suggest
+from ciflow.report.suggestion import Planned, Suggestion, suggest
 from ciflow.spec.dtypes import DType
 from ciflow.spec.ops import OPS
 from ciflow.spec.results import CaseResult, Status
@@ -19,7 +19,7 @@ _WIDTH = 110
 _ESCAPED = re.compile(r'["\\]|[^ -~]|#(?=#\[)')
 
 
-def as_rules(report: Report, planned: Collection[str] | None = None) -> Iterator[str]:
+def as_rules(report: Report, planned: Planned | None = None) -> Iterator[str]:
     for suggestion in suggest(report, planned):
         yield ""
         yield from _rule(suggestion)

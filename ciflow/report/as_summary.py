@@ -104,7 +104,7 @@ def _jobs(report: Report) -> str:
         counts, slowest = job.counts, max((end.seconds for end in job.ends.values()), default=None)
         is_red = job.id in doubted or bool(RED_STATUSES & counts.keys())
         row = table_row(
-            f"{'❌' if is_red else '✅'} {code(job.id)}",
+            f"{'❌' if is_red else '✅'} {code(job.id)}{' (optional)' * job.is_optional}",
             *(f"{counts[status]:,}" if counts[status] else "" for status in statuses),
             f"{len(job.ends)} of {job.shards}{', incomplete' if job.id in incomplete else ''}",
             "" if slowest is None else f"{slowest:,.0f} s",

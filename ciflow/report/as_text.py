@@ -56,10 +56,19 @@ def alerts(report: Report) -> list[Alert]:
 
 
 def cautions(report: Report) -> list[str]:
-    return [*filter(None, [narrowing(report)]), *report.warnings]
+    optional = [
+        f"{job}: it is red, and as an optional job it does not decide the verdict"
+        for job in sorted(report.red_optional_jobs)
+    ]
+    return [*filter(None, [narrowing(report)]), *optional, *report.warnings]
 
 
 def narrowing(report: Report) -> str | None:
+    if ops := report.untouched:
+        more = f" and {len(ops) - _MOST_UNITS:,} more" if len(ops) > _MOST_UNITS else ""
+        why = "by [[touches]], the files that this pull request changes do not affect them"
+        listed = " ".join(ops[:_MOST_UNITS]) + more
+        return f"this partial run leaves out {counted(len(ops), 'op')}: {why} ({listed})"
     kept = " and ".join(f"the {key} {' '.join(patterns)}" for key, patterns in sorted(report.partial.items()))
     return f"this is a partial run, narrowed to {kept}" if kept else None
 
@@ -87,6 +96,7 @@ def verdict_line(report: Report) -> str:
         "partial run": report.partial,
         "results are missing": report.missing,
         "coverage was lost": report.lost,
+        f"{counted(len(report.red_optional_jobs), 'optional job')} red": report.red_optional_jobs,
         f"a job ran no {' or '.join(dtypes)} case": dtypes,
     }
     said = "".join(f"; {remark}" for remark, holds in remarks.items() if holds)
@@ -138,7 +148,8 @@ def _summary(job: JobReport) -> Iterator[str]:
     where = f" on {_hanging(', '.join(adapters))}" if adapters else ""
     if any(EXIT_CODE_ONLY in header.units for header in job.headers):
         where += f", {EXIT_CODE_ONLY}"
-    yield f"{job.id}: {tally(job.counts)} ({len(job.headers)} of {counted(job.shards, 'shard')}{where})"
+    name = job.id + " (optional)" * job.is_optional
+    yield f"{name}: {tally(job.counts)} ({len(job.headers)} of {counted(job.shards, 'shard')}{where})"
     reasons = Counter(result.reason for result in job.having({Status.SKIP}))
     for reason, count in reasons.most_common(_MOST_REASONS):
         yield f"    {count:,} skipped: {_hanging(reason)}"

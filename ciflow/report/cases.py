@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ciflow.report.model import JobReport, Report
+from ciflow.report.model import JobReport, Report, blamed_by
 from ciflow.report.reading import case_records
 from ciflow.spec.fuzzing import is_drawn
 from ciflow.spec.libraries import Shipped
@@ -26,8 +26,9 @@ class JobName(NamedTuple):
 
     @classmethod
     def of(cls, job_id: str) -> "JobName":
-        suite, machine, backend = [*job_id.split(".", 2), "", ""][:3]
-        return cls(suite, machine, backend or None)
+        suite, machine, backend = [*job_id.split("."), "", ""][:3]
+        # The values of a matrix come last, each after its key and a dash.
+        return cls(suite, machine, backend if backend and "-" not in backend else None)
 
     @property
     def is_adhoc(self) -> bool:
@@ -71,18 +72,14 @@ def tests_builtin(report: Report) -> bool:
 def incomplete_jobs(report: Report) -> set[str]:
     """A gap that names no job, such as a file with no header, may be in any of them."""
     jobs = {job.id for job in report.jobs}
-    blamed = {_blamed(line) for line in report.missing}
+    blamed = {blamed_by(line) for line in report.missing}
     return blamed if blamed <= jobs else jobs
 
 
 def doubted_jobs(report: Report) -> set[str]:
     """Those that are incomplete, or have a problem such as a check that could not fail."""
-    return incomplete_jobs(report) | {_blamed(line) for line in [*report.problems, *report.lost]}
+    return incomplete_jobs(report) | {blamed_by(line) for line in [*report.problems, *report.lost]}
 
 
 def tally(counts: Counter[Status]) -> str:
     return ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status]) or "no verdicts"
-
-
-def _blamed(line: str) -> str:
-    return re.split("[ :]", line, maxsplit=1)[0]

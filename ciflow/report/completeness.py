@@ -1,8 +1,8 @@
 """Whether a shard's file is the one that was planned, and whole; and whether a job's shards add up."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.plan.job import Job, Share
@@ -11,6 +11,7 @@ from ciflow.report.reading import Contents
 from ciflow.spec.census import census, census_size
 from ciflow.spec.names import counted
 from ciflow.spec.results import Header
+from ciflow.spec.versions import broken_promise
 
 _MOST_NAMED = 5
 
@@ -22,11 +23,19 @@ class Wanted:
     plan: str
     shares: tuple[Share, ...]
     fuzzes: bool = False
+    matrix: Mapping[str, str] = field(default_factory=dict)
+    is_optional: bool = False
 
     @classmethod
     def of(cls, job: Job) -> "Wanted":
         fuzzes = isinstance(job.suite, OpsSuite) and job.suite.fuzz_minutes > 0
-        return cls(plan=job.digest, shares=job.shares, fuzzes=fuzzes)
+        return cls(
+            plan=job.digest,
+            shares=job.shares,
+            fuzzes=fuzzes,
+            matrix=job.variant.values,
+            is_optional=job.is_optional,
+        )
 
 
 def named(items: Collection[str]) -> str:
@@ -44,6 +53,8 @@ def foreignness(header: Header, wanted: Wanted, commit: str | None) -> str | Non
         return f"comes from another commit ({header.commit or 'none'}, expected {commit or 'none'})"
     if header.not_started:
         return f"gave no verdict: {header.not_started}"
+    if broken := broken_promise(wanted.matrix, header.versions):
+        return broken
     return "did not fuzz, as the plan says it must" if wanted.fuzzes and not header.fuzz else None
 
 

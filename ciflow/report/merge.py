@@ -39,14 +39,15 @@ def merge(paths: Iterable[Path], jobs: Sequence[Job] | None = None, commit: str 
     for job_id, job_wanted in wanted.items():
         files = found.get(job_id, {})
         job = _add_job(report, job_id, job_wanted, files, commit)
+        job.is_optional = job_wanted.is_optional
         report.missing += [
             f"{job_id} {index}/{job.shards}: no results"
             for index in range(1, job.shards + 1)
             if index not in files
         ]
-    _turn_stale_rules_red(
-        report, {result.rule for job in report.jobs for result in job.notable if result.rule}
-    )
+    unsettled = {name for job in jobs or () for name in job.unsettled_rules}
+    met = {result.rule for job in report.jobs for result in job.notable if result.rule}
+    _turn_stale_rules_red(report, met - unsettled)
     return report
 
 
@@ -90,7 +91,15 @@ def _claimed(found: Mapping[str, Mapping[int, Attempt]]) -> dict[str, Wanted]:
     }
     if (shards := sum(header.shards for header in latest.values())) > MAX_SHARDS:
         raise OverLimit(f"these results are of {shards:,} shards, and the limit is {MAX_SHARDS:,}")
-    return {job: Wanted(plan=header.plan, shares=(None,) * header.shards) for job, header in latest.items()}
+    return {
+        job: Wanted(
+            plan=header.plan,
+            shares=(None,) * header.shards,
+            matrix=header.matrix or {},
+            is_optional=bool(header.optional),
+        )
+        for job, header in latest.items()
+    }
 
 
 def _add_job(

@@ -1,5 +1,6 @@
 """A merged report, which each output shows in its own way."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -31,6 +32,8 @@ class JobReport:
     """
     is_whole: bool = False
     """Whether each of its shards is here, with all its verdicts."""
+    is_optional: bool = False
+    """It is reported, and does not decide the verdict."""
 
     @property
     def counts(self) -> Counter[Status]:
@@ -59,11 +62,29 @@ class Report:
     """Those of which some job ran no case at all."""
     partial: dict[str, list[str]] = field(default_factory=dict)
     """The patterns of "ops" and "suites" that narrowed the run, if it is less than the matrix asks for."""
+    untouched: list[str] = field(default_factory=list)
+    """The ops that [[touches]] left out."""
 
     @property
     def counts(self) -> Counter[Status]:
         return sum((job.counts for job in self.jobs), Counter())
 
     @property
+    def red_jobs(self) -> set[str]:
+        """With them, whatever else a line of `missing` blames, such as a file."""
+        failing = {job.id for job in self.jobs if RED_STATUSES & job.counts.keys()}
+        return failing | set(map(blamed_by, [*self.missing, *self.problems, *self.lost]))
+
+    @property
+    def red_optional_jobs(self) -> set[str]:
+        optional = {job.id for job in self.jobs if job.is_optional}
+        return optional and optional & self.red_jobs
+
+    @property
     def ok(self) -> bool:
-        return not (self.missing or self.problems or self.lost or RED_STATUSES & self.counts.keys())
+        return self.red_jobs <= {job.id for job in self.jobs if job.is_optional}
+
+
+def blamed_by(line: str) -> str:
+    """What is wrong with a job starts with its id."""
+    return re.split("[ :]", line, maxsplit=1)[0]

@@ -15,11 +15,14 @@ from ciflow.report.cases import JobName, incomplete_jobs, library_of, plain_pass
 from ciflow.report.model import JobReport, Report
 from ciflow.spec.fuzzing import FUZZED, SHRUNK, is_drawn
 from ciflow.spec.results import EXIT_CODE_ONLY, FAILED, CaseResult, Status, case_facts
+from ciflow.spec.rules import MATRIX
 
 Scope = Mapping[str, tuple[str, ...]]
 """The values that each selector of jobs allows."""
 Place = Mapping[str, str | None]
 """A job's value for each of those selectors."""
+Planned = Mapping[str, Mapping[str, str]]
+"""Every job of the matrix file, with the values of its combination."""
 
 _BOUNDARY = re.compile(r"::|[/\[#-]")
 # A pattern has no escapes and is one stripped line, so `?` stands in for what it cannot hold.
@@ -44,13 +47,15 @@ class _Job:
     """Whether all its cases are known. If not, no glob is safe."""
 
 
-def suggest(report: Report, planned: Collection[str] | None = None) -> list[Suggestion]:
-    """`planned` has the id of every job of the matrix. Without it, no selector is left out as needless."""
+def suggest(report: Report, planned: Planned | None = None) -> list[Suggestion]:
+    """Without `planned`, no selector is left out as needless."""
     incomplete = incomplete_jobs(report)
     jobs = {job.id: _read(job, job.id not in incomplete) for job in report.jobs}
     if planned is not None and not jobs.keys() <= set(planned):
         planned = None
-    unseen = [_place(job_id, None) for job_id in planned or () if job_id not in jobs]
+    unseen = [
+        _place(job_id, None, values) for job_id, values in (planned or {}).items() if job_id not in jobs
+    ]
     scopes = _Scopes({job_id: job.place for job_id, job in jobs.items()}, unseen, planned is not None)
     failing = [job_id for job_id, job in jobs.items() if job.failures]
     # The greedy choice can lose to a plain rule for each job.
@@ -65,14 +70,16 @@ def suggest(report: Report, planned: Collection[str] | None = None) -> list[Sugg
     ]
 
 
-def _place(job_id: str, library: str | None) -> Place:
+def _place(job_id: str, library: str | None, values: Mapping[str, str]) -> Place:
     name = JobName.of(job_id)
-    return {"library": library, "backend": name.backend} if name.is_adhoc else name._asdict()
+    by_matrix = {MATRIX + key: _UNWRITABLE.sub("?", value) for key, value in values.items()}
+    return {"library": library, "backend": name.backend} if name.is_adhoc else name._asdict() | by_matrix
 
 
 def _read(job: JobReport, is_whole: bool) -> _Job:
     has_catalogue = not any(header.fuzz and header.fuzz.alone for header in job.headers)
-    found = _Job(place=_place(job.id, library_of(job)), is_whole=is_whole and has_catalogue)
+    values = next((header.matrix for header in job.headers if header.matrix), {})
+    found = _Job(place=_place(job.id, library_of(job), values), is_whole=is_whole and has_catalogue)
     for result in job.having(FAILED):
         found.failures.setdefault(_name(result.case, result.op), []).append(result)
     kept = [(r.case, r.op) for r in job.notable if r.status not in FAILED | {Status.SKIP}]
@@ -115,7 +122,8 @@ class _Scopes:
     def of(self, group: tuple[str, ...]) -> Scope:
         """With no selector that makes no difference in this matrix."""
         scope = self._hull(group)
-        for key in ("machine", "backend", "suite") if self._is_matrix else ():
+        of_matrix = sorted(key for key in scope if key.startswith(MATRIX))
+        for key in (*of_matrix, "machine", "backend", "suite") if self._is_matrix else ():
             wider = {other: values for other, values in scope.items() if other != key}
             if self._taken(wider) == group and not any(_admits(wider, place) for place in self._unseen):
                 scope = wider
@@ -123,7 +131,7 @@ class _Scopes:
 
     def _hull(self, group: Collection[str]) -> Scope:
         places = [self._places[job] for job in group]
-        keys = [key for key in places[0] if all(place.get(key) for place in places)]
+        keys = [key for key in places[0] if all(place.get(key) is not None for place in places)]
         return {key: tuple(sorted({str(place[key]) for place in places})) for key in keys}
 
     def _taken(self, scope: Scope) -> tuple[str, ...]:

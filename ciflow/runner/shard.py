@@ -31,6 +31,8 @@ class ShardOptions:
     fuzzing: Fuzzing | None = None
     after: str | None = None
     """A case to run before the one that is repeated."""
+    python: str | None = None
+    """That of the project's own tests, if it is not ciflow's or the one on PATH."""
 
     def repro(self, case: str) -> str:
         """The command that repeats a case."""

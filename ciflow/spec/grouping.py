@@ -17,9 +17,7 @@ TOGETHER = Vocabulary(
 )
 
 
-def scope_of(test: str, together: Together | None) -> str:
-    """The file or the outermost class that stays whole; or else the test itself."""
+def scope_of(test: str, together: Together) -> str:
+    """As the agent in pytest has it, which can import nothing of ciflow's."""
     file, *names = test.partition("[")[0].split("::")
-    if together is Together.FILE:
-        return file
-    return f"{file}::{names[0]}" if together and len(names) > 1 else test
+    return file if together is Together.FILE else f"{file}::{names[0]}" if len(names) > 1 else test

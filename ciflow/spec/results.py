@@ -93,6 +93,9 @@ class Header:
     """The ops that were asked for by name. Each must run in some shard of the job."""
     partial: Sequence[str] | None = None
     """The patterns of ops that narrowed the job, if it is less than the matrix asks for."""
+    matrix: Mapping[str, str] | None = None
+    """The values of its combination."""
+    optional: bool | None = None
     setup: bool | None = None
     """Whether its suite has a `setup`, which repeating a case needs too."""
     not_started: str | None = None

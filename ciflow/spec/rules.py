@@ -16,6 +16,8 @@ MODEL_FACTS = ("model", "tier")
 
 ATTR = "attrs."
 """What the selector and the fact of an attribute start with."""
+MATRIX = "matrix."
+"""Likewise, of a value of a job's matrix."""
 
 
 def attr_text(value: Any) -> str:

@@ -12,17 +12,19 @@ def overridden(job: Job) -> dict[str, str]:
     return {
         name: value
         for name, value in _given(job).items()
-        if os.environ.get(name, value) != value and (job.suite.setup or name not in job.suite.env)
+        if name not in job.variant.values
+        and os.environ.get(name, value) != value
+        and (job.suite.setup or name not in job.suite.env)
     }
 
 
 def _given(job: Job) -> dict[str, str]:
-    return {**(job.machine.env if job.machine else {}), **job.suite.env}
+    return {**(job.machine.env if job.machine else {}), **job.suite.env, **job.variant.variables}
 
 
 @contextmanager
 def job_environment(job: Job) -> Iterator[None]:
-    """Sets the `env` of its machine and its suite, for every process that the job starts."""
+    """Sets the `env` of its machine and its suite, and its matrix's variables, for all that it starts."""
     given, kept = _given(job), overridden(job)
     before = {name: os.environ.get(name) for name in given}
     os.environ.update({name: given[name] for name in given.keys() - kept})

@@ -38,12 +38,14 @@ def prepare(options: ShardOptions, **own: str) -> dict[str, str]:
         "CIFLOW_RETRY": "0",
         **own,
     }
-    if taken := sorted(variables.keys() & {*machine.env, *job.suite.env}):
+    if taken := sorted(variables.keys() & {*machine.env, *job.suite.env, *job.variant.values}):
         raise BadInput(f"ciflow sets {', '.join(taken)} itself for {job.id}", "remove that from `env`")
     try:
         options.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise cannot_write(options.out, error) from error
+    if options.python:  # for what the tests start in turn
+        variables["PATH"] = f"{Path(options.python).parent}{os.pathsep}{os.environ.get('PATH', '')}"
     return {**os.environ, **variables}
 
 

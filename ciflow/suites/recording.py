@@ -15,6 +15,7 @@ from ciflow.spec.files import OverLimit, replace_file
 from ciflow.spec.fuzzing import is_drawn
 from ciflow.spec.results import MAX_LINE_BYTES, CaseResult, End, Header, Status
 from ciflow.suites import open_suite
+from ciflow.suites.python import keep_promise
 from ciflow.suites.xfail import with_xfails
 
 Line = Header | CaseResult | End
@@ -87,6 +88,8 @@ def open_attempt(options: ShardOptions, provenance: Provenance, not_started: str
                 units=(),
                 planned=(),
                 partial=job.partial or None,
+                matrix=job.variant.values or None,
+                optional=job.is_optional or None,
                 setup=bool(job.suite.setup) or None,
                 not_started=reason,
             )
@@ -127,6 +130,7 @@ def record_shard(attempt: Attempt, local_rules: Collection[str], observer: Obser
             fuzz=options.fuzzing,
             not_started=None,
         )
+        keep_promise(options.job.variant.values, header.versions)
         write = stack.enter_context(_lines_after(header, attempt.path))
         observer.begin(header)
         count = 0

@@ -1,4 +1,4 @@
-"""The few routes of GitHub's REST API that labels, tags and the gate need, on loopback."""
+"""The few routes of GitHub's REST API that labels, tags, the gate and `ciflow notify` need, on loopback."""
 
 import json
 import threading
@@ -13,6 +13,7 @@ class Api(HTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.pull_request = None
         self.tags = {}
+        self.zips = {}
         self.runs = []
         """Of the commit, oldest first: how each one's checks ended, by name. `later` holds those to come."""
         self.permission = "write"
@@ -79,13 +80,17 @@ class _Handler(BaseHTTPRequestHandler):
     def _respond(self):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         status, value = 401, {}
-        if self.headers["Authorization"] == "Bearer token":
+        if self.path.startswith("/signed/"):  # as the store of artifacts, which refuses a second credential
+            status, value = (400, {}) if self.headers["Authorization"] else (200, self.server.zips[self.path])
+        elif self.headers["Authorization"] == "Bearer token":
             status, value = self.server.answer(
                 self.command, self.path.removeprefix(f"/repos/{REPOSITORY}/"), body
             )
         self.send_response(status)
+        if status == 302:
+            self.send_header("Location", value)
         self.end_headers()
-        self.wfile.write(json.dumps(value).encode())
+        self.wfile.write(value if isinstance(value, bytes) else json.dumps(value).encode())
 
     do_GET = do_POST = do_PATCH = do_DELETE = _respond
 

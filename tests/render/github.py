@@ -76,13 +76,16 @@ class Event:
         return "types" not in filters or self.payload["action"] in filters["types"]
 
 
-def pull_request(action, label=None, *, labels=(), fork=False, number=7, base="0" * 40, head="1" * 40):
+def pull_request(
+    action, label=None, *, labels=(), fork=False, number=7, base="0" * 40, head="1" * 40, draft=False
+):
     names = [*labels, label] if action == "labeled" else labels
     payload = {
         "action": action,
         "number": number,
         "pull_request": {
             "number": number,
+            "draft": draft,
             "labels": [{"name": name} for name in names],
             "base": {"sha": base, "ref": "main"},
             "head": {
@@ -124,18 +127,20 @@ def walk(project, expressions, event, *, failing=None, env=None):
     workflow = project.workflow("gpu")
     if not event.starts(workflow):
         return None
-    context, needs, shards, log = event.context(), {}, {}, ""
+    context, needs, ancestors, shards, log = event.context(), {}, {}, {}, ""
     for id, job in workflow["jobs"].items():
         context["needs"] = {name: needs[name] for name in job.get("needs", ())}
-        ready = "always()" in job["if"] or all(
-            need["result"] == "success" for need in context["needs"].values()
+        # With no status function, a job is skipped after any skipped job, however far back.
+        ancestors[id] = {one for name in context["needs"] for one in (name, *ancestors[name])}
+        ready = re.search(r"(always|cancelled)\(\)", job["if"]) or all(
+            needs[name]["result"] == "success" for name in ancestors[id]
         )
         needs[id] = {"result": "skipped", "outputs": {}}
         if not (ready and expressions.holds(job["if"], context)):
             continue
         needs[id]["result"] = (failing or {}).get(id, "success")
         if "uses" in job:
-            shard = job.get("strategy", {}).get("matrix", {}).get("shard")
+            shard = next(iter(job.get("strategy", {}).get("matrix", {}).values()), None)
             shards[id] = expressions.value(shard, context) if shard else None
             continue
         step = job["steps"][-1]

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import textwrap
+import zipfile
 from pathlib import Path
 
 import yaml
@@ -62,6 +63,21 @@ def fake_programs(folder, **bodies):
         (folder / name).write_text(f"#!/bin/bash\n{body}\n")
         (folder / name).chmod(0o755)
     return f"{folder}{os.pathsep}{clean_environment()['PATH']}"
+
+
+def index_of_torches(folder, *versions):
+    """The URL of a package index whose wheels of torch hold only a version."""
+    (folder / "torch").mkdir(parents=True)
+    names = [f"torch-{version}-py3-none-any.whl" for version in versions]
+    for version, name in zip(versions, names, strict=True):
+        with zipfile.ZipFile(folder / "torch" / name, "w") as wheel:
+            about = f"torch-{version}.dist-info"
+            wheel.writestr("torch/__init__.py", f"__version__ = {version!r}\n")
+            wheel.writestr(f"{about}/METADATA", f"Metadata-Version: 2.1\nName: torch\nVersion: {version}\n")
+            wheel.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+            wheel.writestr(f"{about}/RECORD", "")
+    (folder / "torch/index.html").write_text("".join(f'<a href="{name}">{name}</a>' for name in names))
+    return folder.as_uri()
 
 
 class Project:

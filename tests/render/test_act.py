@@ -11,8 +11,8 @@ import yaml
 from ciflow.matrix.project import default_pins
 from tests.render.api import Api
 from tests.render.github import REPOSITORY, pull_request
-from tests.render.projects import HERE, matrix_text, run
-from tests.support import REPO, result_lines
+from tests.render.projects import HERE, index_of_torches, matrix_text, run
+from tests.support import REPO, ciflow, result_lines
 
 ADAPTER = """
 def run(call):
@@ -74,6 +74,7 @@ def act(project, tmp_path):
             *("act", event.name, "--eventpath", tmp_path / "event.json", "--json", *arguments, *options),
             *("--workflows", ".github/workflows/gpu.yml", "--action-cache-path", tmp_path / "act"),
             *("--platform", "ubuntu-24.04=-self-hosted", "--platform", "own=-self-hosted"),
+            *("--platform", "ubuntu-22.04=-self-hosted"),
             *("--action-offline-mode", "--no-cache-server", "--container-daemon-socket", "-"),
             *("--secret", "GITHUB_TOKEN=token"),
             cwd=project.root,
@@ -187,3 +188,49 @@ def test_a_fork_goes_through_image_build_and_test(project, act, wheel, tmp_path,
         2,
         2,
     ]
+
+
+TEST_OF_VERSIONS = """
+import importlib.util, pathlib, sys, torch
+
+def test_its_own_python():
+    assert sys.version_info[:2] == (3, 10) and not importlib.util.find_spec("ciflow")
+    assert pathlib.Path("output/lib").read_text() == "built\\n"
+
+def test_kernel():
+    assert torch.__version__ in ("2.12.0", "2.13.0")
+"""
+
+
+def test_a_gallery_project_with_a_red_combination_an_optional_failure_and_a_lost_shard(project, act, wheel, tmp_path):
+    text = (REPO / "examples/cuda-extension/matrix.toml").read_text().partition("[flows.")[0]
+    text = re.sub(r'(?m)^project.ciflow = .*', f'project.ciflow = "{wheel}"', text)
+    project.write("ci/build-cpu.sh", "mkdir output && echo built >output/lib")
+    project.write("ci/install.sh", "true")
+    project.write("test_versions.py", TEST_OF_VERSIONS)
+    project.render(text + '[flows.gpu]\nsuites = "cpu"\nmachines = "linux"\ncomment = true\n')
+    index = index_of_torches(tmp_path / "index", "2.4.1", "2.12.0", "2.13.0", "2.14.0.dev20260101")
+    act(LABELLED, "--env", f"CIFLOW_TORCH_INDEX={index}", lose="torch-2.12.0")
+    headers = {line["job"]: line["versions"] for line in result_lines(act.artifacts) if "format" in line}
+    assert {job: (versions["python"][:5], versions["torch"]) for job, versions in headers.items()} == {
+        "cpu.linux.torch-2.4.1": ("3.10.", "2.4.1"),
+        "cpu.linux.torch-2.13.0": ("3.10.", "2.13.0"),
+        "cpu.linux.torch-nightly": ("3.10.", "2.14.0.dev20260101"),
+    }
+
+    # As above, the gate needs a second run.
+    workflow = project.workflow("gpu")
+    for id in [id for id, job in workflow["jobs"].items() if "uses" in job]:
+        workflow["jobs"][id] = {"runs-on": "ubuntu-24.04", "steps": [{"run": "true"}]}
+    project.write(".github/workflows/gpu.yml", yaml.safe_dump(workflow))
+    assert act(LABELLED, attempt=2).failed == ["ciflow/gpu"]
+    verdict = json.loads((act.artifacts / "ciflow-verdict.attempt-2/verdict.json").read_text())
+    assert {(one["job"], one["case"]) for one in verdict["failures"]} == {
+        (f"cpu.linux.torch-{version}", "test_versions.py::test_kernel") for version in ("2.4.1", "nightly")
+    }
+    assert [line.split()[0] for line in verdict["missing"]] == ["cpu.linux.torch-2.12.0"]
+
+    for artifact in act.artifacts.glob("results.*torch-2.4.1*"):
+        artifact.rename(tmp_path / artifact.name)
+    rest = ciflow("report", act.artifacts, cwd=project.root)
+    assert rest.returncode == 0 and "1 optional job red" in rest.stdout

@@ -13,6 +13,10 @@ from tests.support import REPO, ciflow
 MATRICES = {
     ".": "matrix.toml",
     "examples/browsers": "matrix.toml",
+    "examples/cuda-extension": "matrix.toml",
+    "examples/device-ops": "matrix.toml",
+    "examples/quantization": "matrix.toml",
+    "examples/triton-library": "matrix.toml",
     "examples/monorepo": "packages/kernels/matrix.toml",
     "examples/rust-wasm": "matrix.toml",
     "examples/xpu": "matrix.toml",
@@ -65,7 +69,10 @@ def test_every_job_is_pinned_limited_and_free_of_injection(root):
         assert workflow["permissions"] == {}
         for id, job in workflow["jobs"].items():
             writes = [scope for scope, level in job.get("permissions", {}).items() if level == "write"]
-            assert writes == [] or (writes == ["packages"] and id.startswith("image")), name
+            allowed = {"image": "packages", "comment": "pull-requests", "issue": "issues"}.get(
+                id.split("_")[0]
+            )
+            assert writes in ([], [allowed]) or (writes == ["id-token"] and "h100" in name + id), name
             steps = job.get("steps", ())
             for step in steps:
                 assert re.fullmatch(r"\./.*|[\w/-]+@[0-9a-f]{40}", step.get("uses", "./"))

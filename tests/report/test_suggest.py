@@ -63,7 +63,7 @@ def run(call):
 def suggested(tmp_path, jobs, planned=JOBS, **header):
     for job, cases in jobs.items():
         write_shard(tmp_path, job, cases, **header)
-    text = "\n".join(as_rules(report_of(tmp_path), planned))
+    text = "\n".join(as_rules(report_of(tmp_path), planned and {job: {} for job in planned}))
     (tmp_path / "matrix.toml").write_text(MATRIX + text)
     return [
         {key: rule[key] for key in rule if key != "reason"} for rule in tomllib.loads(text).get("xfail", [])

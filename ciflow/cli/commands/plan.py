@@ -40,7 +40,7 @@ def plan(
     if not any(made.flows[name] for name in flows):
         raise BadInput("the chosen suites and ops leave no job")
     estimates = {job.id: estimate(job) for name in flows for job in made.flows[name]}
-    partial = {key: patterns for key, patterns in vars(selection).items() if patterns}
+    partial = selection.patterns()
     if as_json:
         rows = [
             row for name in flows for job in made.flows[name] for row in _rows(name, job, estimates[job.id])
@@ -77,7 +77,15 @@ def _cells(job: Job, found: Estimate) -> tuple[object, ...]:
     units = "collected" if job.all_units is None else len(job.all_units)
     form = "{}" if found.is_timed else "{}+" if None in found.seconds else "~{}"
     minutes = form.format(sum(found.minutes))
-    return job.id, job.suite.kind, job.facts["os"], job.facts["gpu"], len(job.shares), units, minutes
+    return (
+        job.id + " (optional)" * job.is_optional,
+        job.suite.kind,
+        job.facts["os"],
+        job.facts["gpu"],
+        len(job.shares),
+        units,
+        minutes,
+    )
 
 
 def _rows(flow: str, job: Job, found: Estimate) -> Iterator[dict[str, Any]]:
@@ -87,6 +95,8 @@ def _rows(flow: str, job: Job, found: Estimate) -> Iterator[dict[str, Any]]:
             "flow": flow,
             "kind": job.suite.kind,
             **{key: job.facts[key] for key in ("suite", "machine", "os", "gpu", "backend")},
+            **({"matrix": job.variant.values} if job.variant.values else {}),
+            **({"optional": True} if job.is_optional else {}),
             "shard": shard.index,
             "shards": shard.count,
             "units": units,

@@ -15,9 +15,8 @@ from ciflow.cli.options import (
     open_plan,
     selection_of,
 )
-from ciflow.cli.output import say, warn
 from ciflow.cli.provenance import commit_of
-from ciflow.cli.verdict import exit_with, say_verdict, show
+from ciflow.cli.verdict import exit_with, show
 from ciflow.matrix.load import find_matrix
 from ciflow.plan.planner import EVERYTHING, make_plan
 from ciflow.report.against_matrix import check_against, check_selection
@@ -46,12 +45,19 @@ def report(
         Path | None,
         typer.Option(metavar="FILE", help="Write a Markdown table of what passed, or renew it in a README."),
     ] = None,
+    verdict: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write what `ciflow notify` reads.")
+    ] = None,
     against: Annotated[
         Path | None, typer.Option(metavar="DIR", help="List new failures and fixes since these results.")
     ] = None,
     suggest: Annotated[
         bool, typer.Option("--suggest", help="Print only xfail rules that cover the failures.")
     ] = False,
+    into: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="With --suggest: append the rules to this file of rules."),
+    ] = None,
     matrix: MatrixOption = None,
 ) -> None:
     """Merge results into one verdict.
@@ -62,15 +68,24 @@ def report(
     \b
     ciflow report --flow webgpu --html report.html
     ciflow report --against results-of-main
-    ciflow report --suggest >> matrix.toml
+    ciflow report --suggest --into ci/known/nightly.toml
     """
     from ciflow.cli.publishing import tell_github, write_files
+    from ciflow.cli.suggesting import suggest_rules
 
     if suggest and (as_json or against):
         raise BadInput(
             f"--suggest prints only rules, so it cannot go with --{'json' if as_json else 'against'}"
         )
-    given = {"--html": html, "--junit": junit, "--summary": summary, "--support": support}
+    if into and not suggest:
+        raise BadInput("--into names where suggested rules go, so it needs --suggest")
+    given = {
+        "--html": html,
+        "--junit": junit,
+        "--summary": summary,
+        "--support": support,
+        "--verdict": verdict,
+    }
     files = {flag: path for flag, path in given.items() if path is not None}
     _check_files(files)
     paths, earlier = results_files(folder), None
@@ -80,7 +95,7 @@ def report(
     changes = compare(merged, earlier) if earlier else None
     tell_github(merged, changes, stdout_is_data=as_json or suggest)
     if suggest:
-        _suggest(merged, matrix)
+        suggest_rules(merged, matrix, into)
     else:
         show(merged, as_json, changes)
     write_files(merged, changes, files)
@@ -131,25 +146,6 @@ def _merged(
         jobs = tuple(map(plan.job, sorted({header.job for header in map(read_header, paths) if header})))
     merged = merge(paths, jobs, commit_of(loaded.folder))
     if flow:
-        check_selection(merged, loaded, selection, leaves_jobs_out=len(jobs) < len(whole.flows[name]))
+        check_selection(merged, loaded, selection, whole.flows[name], jobs)
     check_against(merged, loaded, whole.jobs.values())
     return merged
-
-
-def _suggest(merged: Report, matrix: Path | None) -> None:
-    from ciflow.report.as_rules import as_rules, beyond_rules
-
-    # The whole plan, since a rule must keep off the jobs of other flows.
-    planned = make_plan(open_matrix(matrix)).jobs.keys() if matrix or find_matrix(Path.cwd()) else None
-    lines = list(as_rules(merged, planned))
-    for line in lines:
-        say(line)
-    for message in beyond_rules(merged):
-        warn(message)
-    say_verdict(merged, err=True)
-    if lines:
-        say(
-            "help: append these rules to matrix.toml, give each its reason, and run `ciflow render`", err=True
-        )
-    else:
-        say("no case needs a rule", err=True)

@@ -19,6 +19,7 @@ from ciflow.cli.adhoc import (
 )
 from ciflow.cli.options import MatrixOption, known_ops, open_plan
 from ciflow.cli.output import say, warn
+from ciflow.cli.running import PythonOption, python_for
 from ciflow.plan.job import Job
 from ciflow.report.as_text import describe
 from ciflow.runner.shard import Execution, ShardOptions
@@ -50,6 +51,7 @@ def repro(
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a page that shows it without ciflow.")
     ] = None,
+    python: PythonOption = None,
     matrix: MatrixOption = None,
 ) -> None:
     """Run one case again, in detail.
@@ -79,7 +81,13 @@ def repro(
     if chosen.suite.kind != "ops":
         refuse(f"with a job of kind {chosen.suite.kind}", after=after)
     options = ShardOptions(
-        job=chosen, shard=Shard(1, 1), folder=folder, out=folder, device=device, after=after
+        job=chosen,
+        shard=Shard(1, 1),
+        folder=folder,
+        out=folder,
+        device=device,
+        after=after,
+        python=python_for(chosen, python),
     )
     if chosen.suite.setup:
         help = "if you have not yet, run it in this shell:\n" + textwrap.indent(

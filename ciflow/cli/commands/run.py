@@ -31,7 +31,16 @@ from ciflow.cli.options import (
     selection_of,
     words,
 )
-from ciflow.cli.running import DEFAULT_OUT, OutOption, SeedOption, fuzz_seed, job_flags, run_shards
+from ciflow.cli.running import (
+    DEFAULT_OUT,
+    OutOption,
+    PythonOption,
+    SeedOption,
+    fuzz_seed,
+    job_flags,
+    python_for,
+    run_shards,
+)
 from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.plan.job import Job
 from ciflow.runner.shard import ShardOptions
@@ -70,6 +79,7 @@ def run(
         typer.Option(metavar="PATH", help="Replay this file or folder, and not the catalogue."),
     ] = None,
     case_timeout: CaseTimeoutOption = None,
+    python: PythonOption = None,
     matrix: MatrixOption = None,
 ) -> None:
     """Run a job of the matrix, or cases chosen by flags.
@@ -98,13 +108,14 @@ def run(
             out=out,
             seed=seed or 0,
             fuzzing=_fuzzing(plan.job(job), seed),
+            python=python_for(plan.job(job), python),
             repro_flags=job_flags(plan.job(job), loaded),
         )
         run_shards(options, chosen, loaded)
         return
     if backend is None:
         raise BadInput("name a job, or a backend with --backend", "`ciflow plan` lists the jobs")
-    refuse("with --backend, which needs no matrix file", matrix=matrix, suite=suite)
+    refuse("with --backend, which needs no matrix file", matrix=matrix, suite=suite, python=python)
     selected = {"ops": words(op) or None, "dtypes": words(dtype) or None}
     fixture_units, known = None, known_ops()
     if fixtures:

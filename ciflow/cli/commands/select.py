@@ -10,6 +10,7 @@ import typer
 
 from ciflow.cli.options import MatrixOption, open_plan, selection_of
 from ciflow.cli.output import say, say_finding
+from ciflow.report.escaping import code_block
 from ciflow.spec.errors import BadInput, CannotRun, Finding
 from ciflow.spec.names import counted, quoted
 
@@ -41,8 +42,16 @@ def select(
     decision = decide(model, Layout.of(model), name, event, selection_of(None, None))
 
     for call in decision.calls.values():
-        say(f"{call.name}: {counted(len(call.shards), 'shard')}" if call.shards else call.name)
-    if not decision.calls:
+        size = counted(len(call.rows), "shard" if call.shards else "combination")
+        say(call.name + " (optional)" * call.is_optional + f": {size}" * bool(call.shards or call.has_matrix))
+    if decision.untouched:
+        why = "by [[touches]], the files that this pull request changes do not affect them"
+        say(
+            left_out
+            := f"{counted(len(decision.untouched), 'op')} left out: {why} ({' '.join(decision.untouched)})"
+        )
+        _append("GITHUB_STEP_SUMMARY", [code_block(left_out)])
+    elif not decision.calls:
         say(f"no file under the `paths` of ciflow/{name} changed, so nothing runs")
     if decision.partial:
         say(f"this is part of the flow, so it reports as ciflow/{name} (partial)")
@@ -50,6 +59,10 @@ def select(
         message = f"a fork's new commit does not start self-hosted jobs: {', '.join(decision.held)}"
         help = f"review the commit, then add the label ciflow/{name}; if it is there, remove it first"
         say_finding("warning", Finding(message=message, help=help))
-    if path := os.environ.get("GITHUB_OUTPUT"):
+    _append("GITHUB_OUTPUT", [f"{key}={value}" for key, value in decision.outputs().items()])
+
+
+def _append(variable: str, lines: list[str]) -> None:
+    if path := os.environ.get(variable):
         with Path(path).open("a", encoding="utf-8") as file:
-            file.writelines(f"{key}={value}\n" for key, value in decision.outputs().items())
+            file.writelines(f"{line}\n" for line in lines)

@@ -6,12 +6,24 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
 
-from ciflow.matrix.fields import Context, Positive, Text, context_of, defined_in, relative_path, whole_number
+from ciflow.matrix.axes import Axes, AxesField, Switch, Values
+from ciflow.matrix.fields import (
+    NOT_EMPTY,
+    Context,
+    Label,
+    Positive,
+    Set,
+    Text,
+    context_of,
+    defined_in,
+    relative_path,
+    whole_number,
+)
 from ciflow.matrix.machine import Machine
 from ciflow.matrix.source import Mistake
 from ciflow.matrix.stage import Stage
 from ciflow.spec.errors import BadInput
-from ciflow.spec.names import quoted
+from ciflow.spec.names import is_selected, quoted
 from ciflow.spec.platforms import Backend
 from ciflow.spec.rules import Facts
 from ciflow.spec.timings import FILE_NAME, Timings, read_timings
@@ -77,6 +89,23 @@ class Suite(Stage):
     setup: Text | None = Field(
         default=None, description="A command that runs before each shard. The tests see what it exports."
     )
+    matrix: AxesField = Field(
+        default_factory=Axes, exclude=True, description="Versions and variables. Each combination is a job."
+    )
+    machines: Annotated[Set[Annotated[str, defined_in("machines")]], NOT_EMPTY] = Field(
+        default=(), exclude=True, description="Of a flow's machines, it runs only on these."
+    )
+    needs: Set[Annotated[str, defined_in("suites")]] = Field(
+        default=(), exclude=True, description="Suites of the same flow that must pass first."
+    )
+    optional: Switch = Field(
+        default=False,
+        exclude=True,
+        description="Whether it is reported without deciding the check; or for which values of its matrix.",
+    )
+    skip_label: Label | None = Field(
+        default=None, exclude=True, description="A pull request with this label does not run it."
+    )
 
     needs_oracle: ClassVar[bool] = False
     """Whether ciflow itself computes what is expected."""
@@ -107,6 +136,14 @@ class Suite(Stage):
     def downloads(self) -> list[str]:
         """What its jobs fetch that never changes, and that a workflow can therefore cache."""
         return []
+
+    def machines_among(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if name in self.machines or not self.machines]
+
+    def is_optional(self, values: Values) -> bool:
+        if isinstance(self.optional, bool):
+            return self.optional
+        return all(key in values and is_selected(globs, values[key]) for key, globs in self.optional.items())
 
     def backend_choices(self) -> Sequence[Backend | None]:
         """A job is made for each; None stands for a kind that has no backends."""

@@ -59,6 +59,9 @@ def _op_pattern(pattern: str, info: ValidationInfo) -> str:
     return pattern
 
 
+OpPattern = Annotated[str, AfterValidator(_op_pattern)]
+
+
 def _library(text: str, info: ValidationInfo) -> str:
     # Where `backends` has a mistake, it is not known what the text is meant to be.
     return parse_library(text, is_command=Backend.PROCESS in info.data.get("backends", Backend))
@@ -140,7 +143,7 @@ class JudgedSuite(Suite):
 
 
 class OpsSuite(JudgedSuite):
-    ops: Set[Annotated[str, AfterValidator(_op_pattern)]] = Field(
+    ops: Set[OpPattern] = Field(
         default=("*",), description="Names, families, globs and `!exclusions`. An op that is named must run."
     )
     depth: Annotated[Depth, spelled(DEPTHS)] = Field(
@@ -166,7 +169,7 @@ class OpsSuite(JudgedSuite):
     fuzz_max_elements: Count = Field(
         default=DEFAULT_ELEMENTS, description="The most elements in an input of a fuzzed case."
     )
-    fuzz_when: dict[Annotated[str, AfterValidator(_op_pattern)], Text] = Field(
+    fuzz_when: dict[OpPattern, Text] = Field(
         default_factory=dict, description="By op, family or glob: a condition that fuzzed calls must meet."
     )
     fixtures: Set[RelativePath] = Field(

@@ -77,6 +77,7 @@ def _job(job: JobReport, is_whole: bool) -> Json:
         },
         "seeds": sorted({_seed(header) for header in job.headers}),
         "whole": is_whole,
+        "optional": job.is_optional,
         "shards": [
             {
                 "attempt": attempts.get(index),

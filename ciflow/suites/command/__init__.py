@@ -27,6 +27,7 @@ from ciflow.suites.external import (
     verdict,
 )
 from ciflow.suites.gpu_check import checked_gpu
+from ciflow.suites.python import checked_versions, promises_versions
 
 _SHELL_STATUSES = range(126, 193)
 """What bash makes of a program that it cannot find or start, or that a signal killed."""
@@ -77,12 +78,14 @@ def _open_device(
 ) -> tuple[Mapping[str, Any], Mapping[str, str]]:
     """The header's adapter and versions. A browser's variables are added to `environment`."""
     job = options.job
+    python = options.python or shutil.which("python") or shutil.which("python3")
+    versions = checked_versions(options, environment, python) if promises_versions(options) else {}
     if job.backend is None:
-        return checked_gpu(options, environment, shutil.which("python") or shutil.which("python3")), {}
+        return checked_gpu(options, environment, python), versions
     from ciflow.suites.command.browsers import open_browser  # it needs the extra `run`
 
     adapter = open_browser(options, environment, folder)
-    return adapter.described(), adapter.versions
+    return adapter.described(), {**adapter.versions, **versions}
 
 
 def _shard_name(options: ShardOptions) -> str:

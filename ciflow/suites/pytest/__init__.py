@@ -1,45 +1,55 @@
 """Suites of kind `pytest`: the project's own tests, divided and reported by ciflow's plugin."""
 
 import sys
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib.metadata import PackageNotFoundError, version
 
 from ciflow.matrix.suites.pytest import PytestSuite
+from ciflow.plan.tests_of_a_shard import share_of
 from ciflow.processes import scratch_folder
-from ciflow.pytest_plugin.exchange import Assignment
+from ciflow.pytest_plugin.agent.exchange import Assignment, Choice, Collected
 from ciflow.runner.shard import Execution, ShardOptions
-from ciflow.spec.census import census_size
+from ciflow.spec.census import census
 from ciflow.spec.errors import BadInput, CannotRun
 from ciflow.spec.names import quoted
+from ciflow.spec.results import Status, case_facts
+from ciflow.spec.rules import winner
+from ciflow.spec.timings import Timings
 from ciflow.suites.external import prepare, verdict
 from ciflow.suites.gpu_check import checked_gpu
-from ciflow.suites.pytest.process import launch
+from ciflow.suites.pytest.process import PytestProcess, launch
 from ciflow.suites.pytest.runner import Runner
+from ciflow.suites.python import check_age, checked_versions
 
 
 @contextmanager
 def open_shard(options: ShardOptions) -> Iterator[Execution]:
-    environment, versions = _environment(options), {"pytest": _pytest_version()}
-    adapter = checked_gpu(options, environment, sys.executable)
+    versions = _versions(options, environment := _environment(options))
+    adapter = checked_gpu(options, environment, options.python or sys.executable)
     with launch(options, environment, _assignment(options)) as process:
         if (collected := process.collected()) is None:
             ran = [f"pytest ran {outcome.test} without listing it first" for outcome in process.outcomes()]
             problems = ["pytest did not finish collecting the tests", *ran[:1], *process.problems]
             yield Execution(units=[], planned=[], results=iter(()), versions=versions, problems=problems)
             return
-        runner = Runner(options, environment, collected)
-        if census_size(collected.census) == 0:
+        share = _choose(options, process, collected)
+        runner, everything = (
+            Runner(options, environment, collected, share),
+            [*collected.tests, *collected.skipped],
+        )
+        if not everything:
             runner.problems.append("pytest collected no tests")
-        runner.problems += [f"more than one test has the id {test}" for test in collected.repeated]
+        repeated = [test for test, count in Counter(everything).items() if count > 1]
+        runner.problems += [f"more than one test has the id {test}" for test in repeated]
         yield Execution(
-            units=collected.share,
-            planned=collected.share,
+            units=share,
+            planned=share,
             results=runner.run(process),
             adapter=adapter,
             versions=versions,
-            collection=collected.census,
+            collection=census(everything),
             problems=runner.problems,
             durations=runner.durations,
         )
@@ -48,13 +58,13 @@ def open_shard(options: ShardOptions) -> Iterator[Execution]:
 @contextmanager
 def open_case(options: ShardOptions, case_id: str) -> Iterator[Execution]:
     with scratch_folder() as out:
-        environment = _environment(replace(options, out=out))
-        checked_gpu(options, environment, sys.executable)
+        _versions(options, environment := _environment(replace(options, out=out)))
+        checked_gpu(options, environment, options.python or sys.executable)
         with launch(options, environment, replace(_assignment(options), repeat=case_id)) as process:
             outcomes = [outcome for outcome in process.outcomes() if outcome.test == case_id]
     if not outcomes:
         raise BadInput(f"pytest did not run {quoted(case_id)}", "its output above says what it collected")
-    results = [verdict(case_id, outcome.status, outcome.reason) for outcome in outcomes]
+    results = [verdict(case_id, Status(outcome.status), outcome.reason) for outcome in outcomes]
     yield Execution(units=[case_id], planned=[case_id], results=iter(results))
 
 
@@ -63,21 +73,25 @@ def _environment(options: ShardOptions) -> dict[str, str]:
     return {"PYTHONHASHSEED": "0", **prepare(options)}
 
 
-def _pytest_version() -> str:
-    try:
-        return version("pytest")
-    except PackageNotFoundError as error:
-        help = 'install it beside ciflow, as with setup = "pip install pytest" in the suite'
-        raise CannotRun(f"pytest is not installed for {sys.executable}", help) from error
+def _versions(options: ShardOptions, environment: Mapping[str, str]) -> dict[str, str]:
+    versions = checked_versions(options, environment, python := options.python or sys.executable)
+    check_age(versions, python)
+    if "pytest" not in versions:
+        help = 'install it there, as with setup = "pip install pytest" in the suite'
+        raise CannotRun(f"pytest is not installed for {python}", help)
+    return versions
 
 
 def _assignment(options: ShardOptions) -> Assignment:
+    assert isinstance(options.job.suite, PytestSuite)
+    return Assignment(keep_together=options.job.suite.keep_together)
+
+
+def _choose(options: ShardOptions, process: PytestProcess, collected: Collected) -> list[str]:
+    """Tells pytest what to run. The share also has what a rule skips, and in shard 1 the skipped files."""
     job = options.job
-    assert isinstance(job.suite, PytestSuite)
-    return Assignment(
-        shard=str(options.shard),
-        timings_file=job.suite.timings.name,
-        seconds={test: timing.seconds for test, timing in job.recorded.items()},
-        skip=[list(rule.selectors.get("case", ["*"])) for rule in job.rules.skip],
-        keep_together=job.suite.keep_together,
-    )
+    left_out = {test for test in collected.tests if winner(job.rules.skip, case_facts(test, None, None))}
+    timings = Timings(name=job.suite.timings.name, exists=bool(job.recorded), jobs={job.id: job.recorded})
+    share, lines = share_of(options.shard, timings, collected.tests, collected.groups, weightless=left_out)
+    process.choose(Choice(tests=[test for test in share if test not in left_out], lines=lines))
+    return [*share, *(collected.skipped if options.shard.index == 1 else ())]

@@ -1,14 +1,18 @@
 """One pytest process, watched from outside, so that its death is a verdict and no silence."""
 
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from ciflow.matrix.suites.pytest import PytestSuite
 from ciflow.processes import ending, scratch_folder
-from ciflow.pytest_plugin.exchange import (
+from ciflow.pytest_plugin import agent
+from ciflow.pytest_plugin.agent.exchange import (
     Assignment,
+    Choice,
     Collected,
     Exchange,
     Finished,
@@ -22,6 +26,10 @@ from ciflow.suites.external import on_retry, started
 
 _POLL_SECONDS = 0.1
 _TESTS_FAILED, _INTERRUPTED = 1, 2
+# As `python -m pytest`. Beside a build the folder stays off the path, or the sources would take its place.
+_START = """import os, runpy, sys
+sys.path[:] = [os.getcwd()] * {in_folder} + list(filter(None, sys.path)) + [sys.argv.pop(1)]
+runpy.run_module("pytest", run_name="__main__", alter_sys=True)"""
 
 
 class PytestProcess:
@@ -41,6 +49,9 @@ class PytestProcess:
     def collected(self) -> Collected | None:
         """None if the process ended first."""
         return next(filter(None, (self._exchange.collected() for _ in self._ticks())), None)
+
+    def choose(self, choice: Choice) -> None:
+        self._exchange.answer(choice)
 
     def outcomes(self) -> Iterator[Outcome]:
         running: dict[str, bool] = {}
@@ -91,10 +102,11 @@ def launch(
     with scratch_folder() as folder:
         exchange = Exchange(folder)
         exchange.assign(assignment)
+        plugins = folder / "plugins"
+        shutil.copytree(Path(agent.__file__).parent, plugins / "ciflow_agent")
         command = [
-            sys.executable,
-            *(["-P"] if suite.build else []),  # or the sources would be imported in the place of the build
-            *("-m", "pytest", "-p", "ciflow.pytest_plugin.reporting"),
+            *(options.python or sys.executable, "-c", _START.format(in_folder=not suite.build), str(plugins)),
+            *("-p", "ciflow_agent.reporting"),
             f"--ciflow-exchange={folder}",
             "--continue-on-collection-errors",
             *suite.args,

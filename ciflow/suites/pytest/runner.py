@@ -1,11 +1,11 @@
 """Getting one verdict for each test of a share, in as many pytest processes as that takes."""
 
 import shlex
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ciflow.matrix.suites.pytest import PytestSuite
-from ciflow.pytest_plugin.exchange import Assignment, Collected
+from ciflow.pytest_plugin.agent.exchange import Assignment, Collected
 from ciflow.runner.shard import ShardOptions
 from ciflow.spec.names import counted
 from ciflow.spec.results import BY_RULE, NOT_RUN, RED_STATUSES, CaseResult, Status
@@ -17,11 +17,18 @@ _PASSED = (Status.PASS, Status.FLAKY)
 
 
 class Runner:
-    def __init__(self, options: ShardOptions, environment: Mapping[str, str], collected: Collected) -> None:
+    def __init__(
+        self,
+        options: ShardOptions,
+        environment: Mapping[str, str],
+        collected: Collected,
+        share: Sequence[str],
+    ) -> None:
         self._options = options
         self._environment = environment
         self._collected = collected
-        self._groups = {test: group for group in collected.groups for test in group}
+        self._share = share
+        self._groups = {test: group for group in collected.groups if len(group) > 1 for test in group}
         self._passed: set[str] = set()
         self._is_red = False
         self._blamed_for_teardown: set[str] = set()
@@ -32,7 +39,7 @@ class Runner:
     def run(self, first: PytestProcess) -> Iterator[CaseResult]:
         """After a crash the rest run in a new process. After -x they do too, if the failure was excused."""
         pending: set[str] = set()
-        for test in self._collected.share:
+        for test in self._share:
             skip = verdict(test, Status.SKIP, self._collected.skipped.get(test))
             if rule := rule_for(self._options.job.rules.skip, skip):
                 yield replace(skip.tagged(BY_RULE), reason=rule.reason)
@@ -116,7 +123,7 @@ class Runner:
                 if outcome.status in _PASSED:
                     self._passed.add(test)
                 self.durations[test] = outcome.seconds / self._collected.workers
-                result = verdict(test, outcome.status, outcome.reason)
+                result = verdict(test, Status(outcome.status), outcome.reason)
                 yield replace(result, repro=self._repro(test)) if is_red else result
             elif test not in asked:
                 problems.append(f"pytest ran {test}, which is not in this shard's share")
@@ -129,9 +136,10 @@ class Runner:
         job = self._options.job
         assert isinstance(job.suite, PytestSuite) and job.machine
         has_options = any(argument.startswith("-") for argument in job.suite.args)
-        if test in self._groups or job.suite.env or job.machine.env or has_options or job.suite.build:
+        has_setting = job.suite.env or job.machine.env or job.suite.build or job.variant.values
+        if test in self._groups or has_options or has_setting:
             return self._options.repro(test)
         return shlex.join(["pytest", test])
 
     def _only(self, tests: Collection[str]) -> Assignment:
-        return Assignment(shard=str(self._options.shard), only=sorted(tests))
+        return Assignment(only=sorted(tests))

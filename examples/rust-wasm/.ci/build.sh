@@ -5,6 +5,7 @@
 # Runs a build, and checks that it made each of its outputs.
 #
 #   build.sh BUILD.MACHINE [DIR]   with DIR, also packs the outputs there
+#   build.sh BUILD.MACHINE.COMBINATION [DIR]   the same, for a build with a matrix
 #   build.sh --unpack DIR          puts them back, with their modes and links
 #
 # Text from the matrix stands in single quotes, where it is not meant to expand:

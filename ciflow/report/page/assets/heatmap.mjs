@@ -41,11 +41,11 @@ function cell(op, job, tallies) {
 }
 
 function heading(job) {
-  const { id, adapters, whole: isWhole } = data.jobs[job];
-  const parts = id.split(".");
+  const { id, adapters, optional, whole: isWhole } = data.jobs[job];
+  const parts = id.split(/\.(?!\d)/); // the values of a matrix stay together
   const name = [html("span", {}, `${parts.slice(0, -1).join(".")}.`), html("b", {}, parts.at(-1))];
   const button = html("button", { type: "button", "data-job": id, title: [id, ...adapters].join("\n") }, name);
-  return html("th", { scope: "col" }, button, !isWhole && html("em", {}, "incomplete"));
+  return html("th", { scope: "col" }, button, !isWhole && html("em", {}, "incomplete"), optional && html("em", {}, "optional"));
 }
 
 /** The ops in the worst state come first. */

@@ -52,6 +52,7 @@ jobs:
       contents: read
     outputs:
       count: ${{ steps.select.outputs.count }}
+      tests: ${{ steps.select.outputs.tests }}
       suites: ${{ steps.select.outputs.suites }}
       partial: ${{ steps.select.outputs.partial }}
       test_browser_linux_chromium: ${{ steps.select.outputs.test_browser_linux_chromium }}
@@ -281,14 +282,14 @@ jobs:
         if: needs.plan.result == 'success'
         run: bash .ci/install.sh
       - name: Download the results
-        if: needs.plan.result == 'success' && needs.plan.outputs.count != '0'
+        if: needs.plan.result == 'success' && needs.plan.outputs.tests == 'true'
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           pattern: results.*
           path: ${{ runner.temp }}/ciflow-results
       - name: Report
         id: report
-        if: needs.plan.result == 'success' && needs.plan.outputs.count != '0'
+        if: needs.plan.result == 'success' && needs.plan.outputs.tests == 'true'
         env:
           CIFLOW_SUITES: ${{ needs.plan.outputs.suites }}
           CIFLOW_OPS: ${{ inputs.ops }}

@@ -3,6 +3,7 @@ description: Copies a folder or a file to $ARTIFACTS without modes or hidden fil
 inputs:
   name: { description: The artifact, required: true }
   path: { description: A folder or a file, required: true }
+  overwrite: { description: Whether an older one may be there, default: "false" }
 outputs:
   artifact-url: { description: Where it is, value: "artifact:${{ inputs.name }}" }
 runs:
@@ -12,9 +13,11 @@ runs:
       env:
         NAME: ${{ inputs.name }}
         FOLDER: ${{ inputs.path }}
+        OVERWRITE: ${{ inputs.overwrite }}
       run: |
         [[ $NAME != *[\"\:\<\>\|\*\?\\/]* ]]
         [[ -n $LOSE && $NAME == *"$LOSE"* ]] && exit
+        [[ $OVERWRITE == true ]] && rm -rf "${ARTIFACTS:?}/$NAME"
         mkdir "$ARTIFACTS/$NAME"
         [[ -f $FOLDER ]] && exec cp "$FOLDER" "$ARTIFACTS/$NAME"
         cp -r --no-preserve=mode "$FOLDER"/* "$ARTIFACTS/$NAME"

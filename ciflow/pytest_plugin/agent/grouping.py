@@ -5,14 +5,12 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import pytest
 
-from ciflow.spec.grouping import Together, scope_of
-
 # The marks of pytest-order and pytest-depends, and their arguments that name tests, which need no mark.
 _ORDERING_MARKS = {"order": ("after", "before"), "depends": ("on",)}
 _SCOPES: dict[str, type[pytest.Collector]] = {"module": pytest.Module, "class": pytest.Class}
 
 
-def groups_of(items: Sequence[pytest.Item], together: Together | None) -> list[list[str]]:
+def groups_of(items: Sequence[pytest.Item], together: str | None) -> list[list[str]]:
     """Every test is in one group, most of them alone. Each keeps pytest's order."""
     needed = {key for item in items for key in _dependencies(item)}
     if needed:
@@ -34,8 +32,16 @@ def groups_of(items: Sequence[pytest.Item], together: Together | None) -> list[l
     return list(groups.values())
 
 
-def _ties(item: pytest.Item, together: Together | None) -> Iterator[Hashable]:
-    file = scope_of(item.nodeid, Together.FILE)
+def scope_of(test: str, together: str) -> str:
+    """The file, or else the outermost class; a test in no class stands for itself."""
+    file, *names = test.partition("[")[0].split("::")
+    if together == "file":
+        return file
+    return f"{file}::{names[0]}" if len(names) > 1 else test
+
+
+def _ties(item: pytest.Item, together: str | None) -> Iterator[Hashable]:
+    file = scope_of(item.nodeid, "file")
     if together:
         yield "scope", scope_of(item.nodeid, together)
     for mark in item.iter_markers():

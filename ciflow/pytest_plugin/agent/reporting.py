@@ -1,27 +1,16 @@
 """The plugin that `ciflow run` adds with -p: it takes an assignment, and tells what became of each test."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from ciflow.pytest_plugin.exchange import (
-    Collected,
-    Exchange,
-    Finished,
-    Outcome,
-    Sender,
-    Started,
-    Uncollectable,
-)
-from ciflow.pytest_plugin.selecting import Selector
-from ciflow.spec.census import census
-from ciflow.spec.grouping import Together
-from ciflow.spec.names import is_selected
-from ciflow.spec.results import RED_STATUSES, Shard, Status
-from ciflow.spec.timings import ANY_JOB, Timing, Timings
+from .choosing import Chooser
+from .exchange import Collected, Exchange, Finished, Outcome, Sender, Started, Uncollectable
+
+_RED = ("fail", "error", "xpass")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -40,15 +29,12 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(_Reporter(sender))
 
 
-class _Assigned(Selector):
+class _Assigned(Chooser):
     def __init__(self, config: pytest.Config, exchange: Exchange) -> None:
         self._exchange = exchange
-        self._assignment = assignment = exchange.assignment()
+        self._assignment = exchange.assignment()
         self._skipped_files: dict[str, str] = {}
-        jobs = {ANY_JOB: {test: Timing(seconds) for test, seconds in assignment.seconds.items()}}
-        timings = Timings(name=assignment.timings_file or "", exists=bool(assignment.seconds), jobs=jobs)
-        together = Together(assignment.keep_together) if assignment.keep_together else None
-        super().__init__(config, Shard.parse(assignment.shard), timings, together)
+        super().__init__(config, self._assignment.keep_together)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.skipped:
@@ -59,28 +45,21 @@ class _Assigned(Selector):
             return self._assignment.only
         if (test := self._assignment.repeat) is not None:
             return next((group[: group.index(test) + 1] for group in groups if test in group), ())
-        left_out = {test for test in ids if any(is_selected(globs, test) for globs in self._assignment.skip)}
-        share = self.share_of(ids, groups, weightless=left_out)
-        everything, own = [*ids, *self._skipped_files], set(share)
-        skipped = self._skipped_files if self._shard.index == 1 else {}
-        self._exchange.announce(
+        workers = getattr(self._config, "workerinput", {}).get("workercount", 1)
+        choice = self._exchange.announce(
             Collected(
-                census=census(everything),
-                share=[*share, *skipped],
-                skipped=skipped,
-                repeated=[test for test, count in Counter(everything).items() if count > 1],
-                groups=[list(group) for group in groups if len(group) > 1 and group[0] in own],
-                workers=getattr(self._config, "workerinput", {}).get("workercount", 1),
+                tests=list(ids), skipped=self._skipped_files, groups=list(map(list, groups)), workers=workers
             )
         )
-        return own - left_out
+        self.lines += choice.lines
+        return choice.tests
 
 
 @dataclass
 class _Test:
     """What the phases of one test have come to so far."""
 
-    status: Status | None = None
+    status: str | None = None
     reason: str | None = None
     seconds: float = 0.0
     was_rerun: bool = False
@@ -113,26 +92,26 @@ class _Reporter:
         if str(report.outcome) == "rerun":  # pytest-rerunfailures
             test.status, test.was_rerun = None, True
             return
-        was_green = test.status is not None and test.status not in RED_STATUSES
+        was_green = test.status is not None and test.status not in _RED
         verdict = _verdict(report)
-        if is_subtest and verdict and verdict[0] is Status.SKIP:
+        if is_subtest and verdict and verdict[0] == "skip":
             test.subtest_skip = verdict[1]
         else:
             test.ran_a_subtest |= is_subtest
         if is_subtest and not report.failed:
             verdict = None
-        elif verdict == (Status.PASS, None) and test.subtest_skip and not test.ran_a_subtest:
-            verdict = Status.SKIP, f"every subtest is skipped: {test.subtest_skip}"
+        elif verdict == ("pass", None) and test.subtest_skip and not test.ran_a_subtest:
+            verdict = "skip", f"every subtest is skipped: {test.subtest_skip}"
         if verdict and (test.status is None or (was_green and report.failed)):
             test.status, test.reason = verdict
         if test.status is None:
             return
         if report.when in ("setup", "call"):
-            self._send(Started(test=report.nodeid, in_teardown=test.status not in RED_STATUSES))
+            self._send(Started(test=report.nodeid, in_teardown=test.status not in _RED))
             return
         # This is the teardown, or the phase of its own in which xdist reports a dead worker.
-        if test.was_rerun and test.status is Status.PASS:
-            test.status, test.reason = Status.FLAKY, "it passed when pytest ran it again"
+        if test.was_rerun and test.status == "pass":
+            test.status, test.reason = "flaky", "it passed when pytest ran it again"
         self._send(
             Outcome(
                 test=report.nodeid,
@@ -150,19 +129,19 @@ class _Reporter:
         self._send(Finished(stopped=stopped, other_failures=session.testsfailed > self._failures))
 
 
-def _verdict(report: pytest.TestReport) -> tuple[Status, str | None] | None:
+def _verdict(report: pytest.TestReport) -> tuple[str, str | None] | None:
     """None for a setup or a teardown that went well, which proves nothing."""
     if report.failed:
         reason = _failure_reason(report)
         if report.when == "call":
-            return Status.XPASS if reason.startswith("[XPASS(strict)]") else Status.FAIL, reason
-        return Status.ERROR, f"in {report.when}: {reason}" if report.when in ("setup", "teardown") else reason
+            return "xpass" if reason.startswith("[XPASS(strict)]") else "fail", reason
+        return "error", f"in {report.when}: {reason}" if report.when in ("setup", "teardown") else reason
     if report.skipped and hasattr(report, "wasxfail"):
         was_tried = not report.wasxfail.startswith("[NOTRUN]")  # as under xfail(run=False)
-        return Status.XFAIL if was_tried else Status.SKIP, report.wasxfail or "marked xfail"
+        return "xfail" if was_tried else "skip", report.wasxfail or "marked xfail"
     if report.skipped:
-        return Status.SKIP, _skip_reason(report)
-    return (Status.PASS, None) if report.when == "call" else None
+        return "skip", _skip_reason(report)
+    return ("pass", None) if report.when == "call" else None
 
 
 def _skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:

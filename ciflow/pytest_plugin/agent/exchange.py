@@ -5,20 +5,16 @@ Files, since they outlast a process that dies, and since xdist's workers can rea
 
 import json
 import os
-from dataclasses import asdict, dataclass, field
+import time
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from ciflow.spec.results import Status
+_POLL_SECONDS = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
 class Assignment:
-    shard: str
-    timings_file: str | None = None
-    seconds: dict[str, float] = field(default_factory=dict)
-    skip: list[list[str]] = field(default_factory=list)
-    """Globs for the tests that stay in the share and are not run."""
     keep_together: str | None = None
     only: list[str] | None = None
     """The tests to run, where an earlier process has found the share."""
@@ -28,15 +24,21 @@ class Assignment:
 
 @dataclass(frozen=True, kw_only=True)
 class Collected:
-    census: str
-    share: list[str]
+    tests: list[str]
     skipped: dict[str, str]
-    """The files in the share that pytest skipped as it imported them, with the reason."""
-    repeated: list[str]
-    """Ids that more than one test has."""
+    """The files that pytest skipped as it imported them, with the reason."""
     groups: list[list[str]]
-    """The tests of the share that must run together, in order."""
+    """Each test is in one. Those of a group must run together, in order."""
     workers: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    """The answer to what was collected."""
+
+    tests: list[str]
+    lines: list[str]
+    """For pytest's summary."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +51,7 @@ class Started:
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
     test: str
-    status: Status
+    status: str
     reason: str | None = None
     seconds: float = 0.0
     in_teardown: bool = False
@@ -103,15 +105,24 @@ class Exchange:
     def assignment(self) -> Assignment:
         return Assignment(**json.loads((self.folder / "assignment").read_bytes()))
 
-    def announce(self, collected: Collected) -> None:
-        """Each of xdist's workers does, so each has a file of its own, which appears whole."""
-        path = self.folder / str(os.getpid())
-        path.write_text(json.dumps(asdict(collected)))
-        path.replace(path.with_suffix(".collected"))
+    def announce(self, collected: Collected) -> Choice:
+        """Each of xdist's workers does, so each has a file of its own. It waits for the answer."""
+        self._put(f"{os.getpid()}.collected", vars(collected))
+        while not (self.folder / "choice").exists():
+            time.sleep(_POLL_SECONDS)
+        return Choice(**json.loads((self.folder / "choice").read_bytes()))
 
     def collected(self) -> Collected | None:
         path = next(self.folder.glob("*.collected"), None)
         return None if path is None else Collected(**json.loads(path.read_bytes()))
+
+    def answer(self, choice: Choice) -> None:
+        self._put("choice", vars(choice))
+
+    def _put(self, name: str, value: object) -> None:
+        """The file appears whole."""
+        (draft := self.folder / f"{name}.draft").write_text(json.dumps(value))
+        draft.replace(self.folder / name)
 
     def sender(self) -> "Sender":
         return Sender(self._events.open("ab"))
@@ -122,10 +133,4 @@ class Exchange:
             file.seek(self._offset)
             lines = [line for line in file if line.endswith(b"\n")]
         self._offset += sum(map(len, lines))
-        return [_event(*json.loads(line)) for line in lines]
-
-
-def _event(kind: str, fields: dict[str, Any]) -> Event:
-    if "status" in fields:
-        fields["status"] = Status(fields["status"])
-    return _EVENTS[kind](**fields)
+        return [_EVENTS[kind](**fields) for kind, fields in map(json.loads, lines)]

@@ -1,0 +1,29 @@
+"""`ciflow env`."""
+
+from typing import Annotated
+
+import typer
+
+from ciflow.cli import completion
+from ciflow.cli.options import MatrixOption, open_matrix
+from ciflow.plan.planner import make_plan
+
+
+def env(
+    job: Annotated[
+        str,
+        typer.Argument(metavar="JOB", help="A job's id, or build:ID.", autocompletion=completion.jobs),
+    ],
+    matrix: MatrixOption = None,
+) -> None:
+    """Print the values of a job's matrix, for bash.
+
+    The generated scripts call this. It also puts the job's own Python on PATH, once install.sh has made it.
+
+    \b
+    eval "$(ciflow env unit.linux.python-3.10)"
+    """
+    from ciflow.render.variables import exports
+
+    loaded = open_matrix(matrix)
+    typer.echo("".join(f"{line}\n" for line in exports(loaded, make_plan(loaded), job)).encode(), nl=False)

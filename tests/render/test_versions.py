@@ -1,0 +1,247 @@
+"""A suite's or a build's `matrix`, and the keys that say which jobs decide the check."""
+
+import json
+import re
+import sys
+
+import pytest
+
+from ciflow.matrix.load import load_matrix
+from ciflow.plan.planner import make_plan
+from ciflow.spec.errors import InvalidFile
+from tests.render.api import Api
+from tests.render.github import Event, manual, pull_request, push, walk
+from tests.render.projects import lint, matrix_text, run
+from tests.render.test_scripts import INDEX, pip_calls
+from tests.support import REPO, ciflow, result_lines
+
+UNIT = '[suites.unit]\nkind = "pytest"\n'
+CHECK = "ciflow/gpu"
+
+
+def with_unit(keys, flow="", **tables):
+    return matrix_text(flow=f'suites = "unit"\n{flow}', more=UNIT + keys, **tables)
+
+
+def jobs_of(project, text):
+    project.write("matrix.toml", text)
+    return make_plan(load_matrix(project.root / "matrix.toml")).jobs
+
+
+def test_include_and_exclude_combine_as_in_githubs_manual(project):
+    keys = """matrix.fruit = ["apple", "pear"]
+        matrix.animal = ["cat", "dog"]
+        matrix.exclude = [{ fruit = "pear", animal = "dog" }]
+        matrix.include = [
+            { color = "green" }, { color = "pink", animal = "cat" }, { fruit = "apple", shape = "circle" },
+            { fruit = "banana" }, { fruit = "banana", animal = "cat" },
+        ]"""
+    assert sorted(" ".join(job.variant.values.values()) for job in jobs_of(project, with_unit(keys)).values()) == [
+        "apple cat pink circle",
+        "apple dog green circle",
+        "banana",
+        "banana cat",
+        "pear cat pink",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ("matrix.python = [3.10]", "put it in quotes"),
+        ('matrix.python = ["3.9"]', '"3.10" or later'),
+        ('matrix.torch = ["newest"]', "no version of torch"),
+        ('matrix.A = ["1"]\nmatrix.exclude = [{ A = "2" }]', "no combination has"),
+        ('matrix.A = ["1"]\nenv.A = "2"', "also in `env`"),
+        ('matrix.A = ["1"]\noptional = { A = "2" }', "no combination has such"),
+        ("".join(f"matrix.A{n} = [1, 2, 3, 4]\n" for n in range(20)), "over the limit"),
+        ('needs = ["unit"]', "wait for each other"),
+        ('needs = ["ops"]', "does not run"),
+    ],
+)
+def test_a_mistake_is_named(project, keys, said):
+    with pytest.raises(InvalidFile) as caught:
+        jobs_of(project, with_unit(keys))
+    assert said in " ".join(f"{one.message} {one.help}" for one in caught.value.findings)
+
+
+def test_44_combinations_on_four_machines_stay_short(project, expressions):
+    machines = "".join(f'[machines.m{n}]\nos = "linux"\ngpu = "nvidia"\nrunner = "m{n}"\n' for n in range(3))
+    keys = """matrix.python = ["3.10", "3.12", "3.13"]
+        matrix.torch = ["2.9.1", "2.12", "2.13", "nightly"]
+        matrix.exclude = [{ python = "3.10", torch = "nightly" }]
+        optional = { torch = "nightly" }\n"""
+    project.render(with_unit(keys + machines, 'machines = ["box", "m0", "m1", "m2"]\non = "pull_request"'))
+    chosen = walk(project, expressions, pull_request("opened")).shards
+    assert len({row["id"] for rows in chosen.values() for row in rows}) == 44
+    assert sum(text.count(b"\n") for path, text in project.files().items() if path.endswith(".yml")) < 1000
+
+
+def test_more_combinations_than_a_matrix_holds_are_split(project, expressions):
+    project.render(with_unit(f"matrix.N = {list(range(130))}\nshards = 2"))
+    done = walk(project, expressions, manual())
+    assert [len(rows) for rows in done.shards.values()] == [256, 4] and done.gate == "success"
+
+
+BUILT = """build = "lib"
+    needs = ["ops"]
+    optional = { torch = "nightly" }
+    steps = [{ if = "matrix.torch == 'matrix.x'", run = "echo $CC" }]
+    [builds.lib]
+    run = 'echo "$CC" >out'
+    outputs = "out"
+    matrix = { torch = ["2.13", "nightly"], CC = "a b$c" }"""
+OPS, BUILD, TEST = "test_ops_box_torch", "build_lib_box", "test_unit_box"
+EARLY_BUILD, EARLY_TEST = f"{BUILD}__optional", f"{TEST}__optional"
+
+
+@pytest.mark.parametrize(
+    ("failing", "gate", "skipped"),
+    [
+        (None, "success", set()),
+        (EARLY_TEST, "success", set()),
+        (EARLY_BUILD, "success", {EARLY_TEST}),
+        (TEST, "failure", set()),
+        (BUILD, "failure", {TEST}),
+        (OPS, "failure", {BUILD, TEST, EARLY_BUILD, EARLY_TEST}),
+    ],
+)
+def test_what_a_failure_stops(project, expressions, failing, gate, skipped):
+    project.render(matrix_text(flow='suites = ["ops", "unit"]', more=UNIT + BUILT))
+    done = walk(project, expressions, manual(), failing={failing: "failure"})
+    assert (done.gate, {OPS, BUILD, TEST, EARLY_BUILD, EARLY_TEST} - done.shards.keys()) == (gate, skipped)
+
+
+def test_a_suite_that_is_chosen_alone_waits_for_nothing_and_takes_its_own_build(project, expressions):
+    lint(project.render(matrix_text(flow='suites = ["ops", "unit"]', more=UNIT + BUILT)).root)
+    done = walk(project, expressions, manual(suite="unit"))
+    assert (done.check, done.gate) == (f"{CHECK} (partial)", "success")
+    [built], [tested] = done.shards[EARLY_BUILD], done.shards[EARLY_TEST]
+    assert tested["build"] == built["id"] and json.loads(tested["values"]) == {"torch": "nightly", "CC": "a b$c"}
+    run("bash", ".ci/build.sh", built["id"], cwd=project.root, check=True)
+    assert project.read("out") == "a b$c\n"
+    step = next(one for one in project.workflow("_test.box.unit")["jobs"]["test"]["steps"] if one.get("run") == "echo $CC")
+    assert step["if"] == "fromJSON(inputs.values).torch == 'matrix.x'"
+    assert expressions.text(step["env"]["CC"], {"inputs": tested}) == "a b$c"
+
+
+@pytest.mark.parametrize(
+    ("values", "machine", "torch"),
+    [
+        ('torch = "2.9"', "", f"{INDEX}/cpu torch==2.9.*"),
+        ('torch = "2.9.1", torch_index = "cu126"', "", f"{INDEX}/cu126 torch==2.9.1"),
+        ('torch = "nightly"', 'runner = "own"\ngpu = "amd"', f"--pre {INDEX}/nightly/rocm7.2 torch"),
+        ('torch = "nightly"', 'os = "macos"\ngpu = "apple"', f"--pre {INDEX}/nightly/cpu torch"),
+    ],
+)
+def test_a_combination_replaces_the_torch_that_is_there(project, tmp_path, values, machine, torch):
+    [job] = jobs_of(project, text := with_unit(f"matrix = {{ {values} }}", machine=machine))
+    assert pip_calls(project, tmp_path, text, job, has_torch=True)[1:] == [f"--force-reinstall {torch}", "pytest"]
+
+
+def test_a_pytest_job_installs_no_browser_wgpu_or_onnx(project, tmp_path):
+    calls = " ".join(pip_calls(project, tmp_path, with_unit("", project='torch = "2.13.0"'), "unit.box"))
+    assert "torch==2.13.0" in calls and not re.search("playwright|wgpu|onnx", calls)
+
+
+@pytest.mark.parametrize("values", ['python = "3.10"', 'torch = "2.1"', 'torch = "nightly"'])
+def test_other_versions_than_were_promised_are_never_green(project, values):
+    [job] = jobs_of(project, with_unit(f"matrix = {{ {values} }}"))
+    project.write("test_one.py", "def test_one(): pass")
+    done = ciflow("run", job, "--python", sys.executable, cwd=project.root)
+    assert done.returncode == 3 and "this job is for" in done.stderr
+
+
+def test_a_rule_in_a_file_of_its_own_holds_for_one_combination(project):
+    text = with_unit('matrix.ENGINE = ["eager", "triton"]', project='rules = "known/*.toml"')
+    project.write("known/unit.toml", "# known failures\n")
+    project.write("test_one.py", "import os\ndef test_ok(): pass\ndef test_one(): assert os.environ['ENGINE'] == 'eager'")
+    jobs = list(jobs_of(project, text))
+    assert [ciflow("run", job, cwd=project.root).returncode for job in jobs] == [0, 1]
+    assert ciflow("report", "--suggest", "--into", "known/unit.toml", cwd=project.root).returncode == 1
+    assert project.read("known/unit.toml").startswith("# known failures\n")
+    assert [ciflow("run", job, "--out", "again", cwd=project.root).returncode for job in jobs] == [0, 0]
+    assert [line["status"] for line in result_lines(project.root / "again") if line.get("case", "").endswith("one")] == ["pass", "xfail"]
+
+
+WAIVERS = 'on = "pull_request"\ndrafts = false\nskip_label = "no ci"'
+NOT_REQUESTED = (f"{CHECK} (not requested)", "skipped", False)
+
+
+@pytest.mark.parametrize(
+    ("event", "earlier", "expected"),
+    [
+        (pull_request("opened", draft=True), [], NOT_REQUESTED),
+        (pull_request("ready_for_review"), [], (CHECK, "success", True)),
+        (pull_request("synchronize", labels=["No CI"]), [], NOT_REQUESTED),
+        (pull_request("ready_for_review", labels=["no ci"]), [], NOT_REQUESTED),
+        (pull_request("unlabeled", "no ci"), [], (CHECK, "success", True)),
+        (pull_request("unlabeled", "bug"), [{"plan": "success", CHECK: "success"}], (CHECK, "success", False)),
+        (pull_request("unlabeled", "bug"), [{"plan": "success", CHECK: "failure"}], (CHECK, "failure", False)),
+        (pull_request("unlabeled", "bug"), [], (CHECK, "failure", False)),
+        (pull_request("unlabeled", "bug", draft=True), [], NOT_REQUESTED),
+    ],
+)
+def test_a_draft_or_a_label_that_opts_out_is_never_green_untested(project, expressions, event, earlier, expected):
+    project.render(matrix_text(flow=WAIVERS))
+    with Api() as api:
+        api.runs = earlier
+        done = walk(project, expressions, event, env={"GITHUB_API_URL": api.url})
+    assert (done.check, done.gate, bool(done.shards)) == expected
+
+
+def test_a_suites_own_label_makes_the_run_partial(project, expressions):
+    project.render(matrix_text(flow='suites = ["ops", "unit"]\non = "pull_request"', more=f'{UNIT}skip_label = "no-unit"'))
+    done = walk(project, expressions, pull_request("synchronize", labels=["no-unit"]))
+    assert (done.check, list(done.shards)) == (f"{CHECK} (partial)", [OPS])
+
+
+TOUCHES = """
+    [[touches]]
+    paths = "add.wgsl"
+    ops = "add"
+    [[touches]]
+    paths = "*.md"
+    ops = []
+"""
+
+
+@pytest.mark.parametrize(
+    ("paths", "left_out", "shards"),
+    [
+        (["add.wgsl", "README.md"], "mul", 1),
+        (["README.md"], "add mul", 0),
+        (["add.wgsl", "common.wgsl"], None, 2),
+        (["add.wgsl", "known.toml"], None, 2),
+    ],
+)
+def test_a_pull_request_runs_the_ops_that_it_touches(project, expressions, tmp_path, paths, left_out, shards):
+    project.write("known.toml", "")
+    more = TOUCHES + '[[touches]]\npaths = "known.toml"\nops = []'
+    base = project.render(matrix_text(project='rules = "known.toml"', flow='on = ["pull_request", "push"]', more=more)).commit()
+    for path in paths:
+        project.write(path, "# changed\n")
+    project.commit()
+    (summary := tmp_path / "summary").touch()
+    done = walk(project, expressions, pull_request("opened", base=base), env={"GITHUB_STEP_SUMMARY": str(summary)})
+    assert (done.check, done.gate, len(done.shards.get(OPS, ()))) == (CHECK, "success", shards)
+    assert re.findall(r"left out: .*\((.*)\)", summary.read_text()) == ([left_out] if left_out else [])
+    for event in (push("refs/heads/main", before=base), Event("merge_group", {"merge_group": {"base_sha": base}})):
+        assert len(walk(project, expressions, event).shards[OPS]) == 2
+
+
+def test_only_the_run_that_touches_narrowed_takes_its_results(project):
+    project.render(matrix_text(more=TOUCHES)).commit()
+    touched = {"CIFLOW_TOUCHED": "add"}
+    assert ciflow("run", "ops.box.torch", cwd=project.root, env=touched).returncode == 0
+    narrowed = ciflow("report", "--flow", "gpu", cwd=project.root, env=touched)
+    assert narrowed.returncode == 0 and re.search(r"leaves out 1 op: .*\(mul\)", narrowed.stdout)
+    assert ciflow("report", "--flow", "gpu", cwd=project.root).returncode == 1
+
+
+def test_the_docs_give_the_length_of_each_ported_project():
+    rows = re.findall(r"examples/([\w-]+)\) \|[^|]*\| ([\d,]+) for ([\d,]+) \|", (REPO / "docs/porting.md").read_text())
+    assert len(rows) == 4
+    for folder, ours, theirs in rows:
+        assert int(ours) == (REPO / "examples" / folder / "matrix.toml").read_text().count("\n")
+        assert 3 * int(ours) <= int(theirs.replace(",", ""))
