@@ -83,7 +83,9 @@ def test_a_label_is_needed_only_for_these_files(project, expressions, path, gate
 def selected(tmp_path, patterns, folder="."):
     (path := tmp_path / folder / "matrix.toml").parent.mkdir(exist_ok=True)
     path.write_text(matrix_text(flow=f"paths = {json.dumps(patterns)}"))
-    return PathFilter.of(matrix := load_matrix(path), Layout.of(matrix, tmp_path), "gpu").selects
+    matrix = load_matrix(path)
+    given = matrix.flows["gpu"].paths
+    return PathFilter.of(matrix, Layout.of(matrix, tmp_path), ("flows", "gpu"), given).selects
 
 
 @pytest.mark.parametrize(
