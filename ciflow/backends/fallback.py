@@ -7,23 +7,29 @@ so it shares the fate of its unit.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from ciflow.numerics.calls import Computed, NotComputed, Outcome, Task
 from ciflow.spec.results import Status
 
-Item = TypeVar("Item", bound=Task)
 
-_FALLBACK = NotComputed(Status.FALLBACK, "the result was computed with no GPU dispatch")
+class Tried(Protocol):
+    @property
+    def unit(self) -> str: ...
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether its result has no elements."""
+
+
+Item = TypeVar("Item", bound=Tried)
+
+FALLBACK = NotComputed(Status.FALLBACK, "the result was computed with no GPU dispatch")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trivial(Computed):
     """Came back with no dispatch, from a call that needs none."""
-
-
-def unit_of(task: Task) -> str:
-    return f"{task.call.op}/{task.call.dtype}"
 
 
 def by_activity(task: Task, computed: Computed, *, dispatched: bool, read_back: bool) -> Outcome:
@@ -33,7 +39,7 @@ def by_activity(task: Task, computed: Computed, *, dispatched: bool, read_back: 
         return computed
     if _is_trivial(task, computed):
         return Trivial(outputs=computed.outputs, faults=computed.faults)
-    return _FALLBACK
+    return FALLBACK
 
 
 def _is_trivial(task: Task, computed: Computed) -> bool:
@@ -58,9 +64,9 @@ class Evidence:
         """Holds a trivial case back until another of its unit has run on the GPU, or none can any more."""
         held: dict[str, list[tuple[Item, Outcome]]] = defaultdict(list)
         for task, outcome in outcomes:
-            unit = unit_of(task)
-            for other in [other for other in held if other != unit and other in self._off]:
-                yield from ((waiting, _FALLBACK) for waiting, _ in held.pop(other))
+            unit = task.unit
+            for other in [other for other in held if other != unit and other in self._off] if held else ():
+                yield from ((waiting, FALLBACK) for waiting, _ in held.pop(other))
             if isinstance(outcome, Trivial) and unit not in self._on:
                 held[unit].append((task, outcome))
                 continue
@@ -70,8 +76,7 @@ class Evidence:
             elif outcome.status is Status.FALLBACK:
                 self._off.add(unit)
             yield task, outcome
-            del task, outcome  # a large case must not stay in memory while the next one runs
         for unit, waiting in held.items():
             for task, outcome in waiting:
-                excused = unit not in self._off and (self._on or task.output.size == 0)
-                yield task, outcome if excused else _FALLBACK
+                excused = unit not in self._off and (self._on or task.is_empty)
+                yield task, outcome if excused else FALLBACK

@@ -1,9 +1,9 @@
 """What a backend is to the rest of ciflow."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ciflow.numerics.calls import Outcome, Task
 from ciflow.spec.errors import BadInput
@@ -66,19 +66,29 @@ class BatchRefused(Exception):
     """The host is alive, but cannot tell which task of the batch an error belongs to."""
 
 
+class Packed(NamedTuple):
+    request: Any
+    """Plain data, as the replies are, so that another process can hand it to the device."""
+    read: Callable[[int, Any], Sequence[Outcome]]
+    """From the number of a reply and the reply."""
+
+
 class Host(Protocol):
     """A process that runs batches. It works on one while the caller prepares the next."""
+
+    answers_each: bool
+    """Whether each task has a reply of its own, so that a crash or a hang names its case."""
+
+    def pack(self, tasks: Sequence[Task], adapter: Adapter) -> Packed:
+        """It needs no `start`."""
 
     def start(self) -> Adapter:
         """Raises CannotRun or BadInput, with the remedy."""
 
-    def submit(self, tasks: Sequence[Task]) -> None: ...
+    def submit(self, request: Any) -> None: ...
 
-    def collect(self, seconds: float) -> list[Outcome] | Iterator[Outcome]:
-        """An outcome for each task submitted. Raises HostLost or BatchRefused.
-
-        A host that answers task by task gives an iterator, and is lost on the first task not answered.
-        """
+    def collect(self, seconds: float) -> Iterator[Any]:
+        """The replies, with `seconds` for each. Raises HostLost or BatchRefused."""
 
     def stop(self) -> None:
         """Leaves no process or file behind. It is safe at any time, and `start` may follow."""

@@ -4,13 +4,12 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Self, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
 
-from ciflow.backends.fallback import Evidence, unit_of
-from ciflow.backends.host import BatchRefused, Host, HostLost, HostSilent
+from ciflow.backends.fallback import Evidence
+from ciflow.backends.host import Adapter, BatchRefused, Host, HostLost, HostSilent
 from ciflow.backends.identity import check_gpu
-from ciflow.backends.stopwatch import Stopwatch
 from ciflow.numerics.calls import Computed, NotComputed, Outcome, Task
 from ciflow.spec.errors import CiflowError
 from ciflow.spec.platforms import Gpu
@@ -18,11 +17,9 @@ from ciflow.spec.results import NOT_RUN, Status
 
 Item = TypeVar("Item", bound=Task)
 
-_LARGE_ELEMENTS = 1 << 21
-_CALL_ELEMENTS = 1 << 14
-"""Sending a call costs about as much as sending this many elements."""
 _MOST_ALONE = 128
 _PART = 32
+_HELD_SECONDS = 1
 
 MOST_LOSSES_OF_A_UNIT = 6
 MOST_LOSSES_IN_A_ROW = 15
@@ -37,13 +34,24 @@ class Retried(Computed):
     crash: str
 
 
+@dataclass
+class Replies:
+    """Some of the replies to a batch, as the host gave them."""
+
+    start: int = 0
+    items: list[Any] = field(default_factory=list)
+    waits: list[float] = field(default_factory=list)
+    """The seconds that each took."""
+    is_last: bool = True
+
+
 class Supervisor:
     def __init__(self, host: Host, gpu: Gpu | None, case_seconds: float) -> None:
-        self._host = host
+        self.host = host
+        self.evidence = Evidence()
+        self.adapter: Adapter
         self._gpu = gpu
         self._case_seconds = case_seconds
-        self.stopwatch = Stopwatch()
-        self._evidence = Evidence()
         self._is_lost = False
         self._streak: Counter[str] = Counter()
         """The cases that lost the host since one last answered, by unit."""
@@ -53,7 +61,7 @@ class Supervisor:
         try:
             self._start()
         except BaseException:
-            self._host.stop()
+            self.host.stop()
             raise
         return self
 
@@ -61,7 +69,7 @@ class Supervisor:
         self.stop()
 
     def stop(self) -> None:
-        self._host.stop()
+        self.host.stop()
 
     def renew(self) -> None:
         """The next case meets a fresh host, and no unit stays given up."""
@@ -75,101 +83,84 @@ class Supervisor:
 
     def run(self, batches: Iterable[Sequence[Item]]) -> Iterator[tuple[Item, Outcome]]:
         """One outcome a task. They come in order, but for those that `Evidence` holds back."""
-        return self._evidence.settled(self._run(batches))
+        return self.evidence.settled(pair for batch in batches for pair in self.work(batch))
 
-    def _run(self, batches: Iterable[Sequence[Item]]) -> Iterator[tuple[Item, Outcome]]:
-        """While the host works on one batch, the caller judges the last and the next is made."""
-        upcoming = iter(batches)
-        batch = next(upcoming, None)
-        done: list[tuple[Item, Outcome]] = []
-        while batch is not None:
-            if self._abandoned and any(unit_of(task) in self._abandoned for task in batch):
-                yield from done
-                done = []
-                yield from self._work_off(batch)
-                batch = next(upcoming, None)
-                continue
-            self._submit(batch)
-            yield from done
-            done = []
-            is_large = any(max(task.call.elements, task.output.size) > _LARGE_ELEMENTS for task in batch)
-            following = None if is_large else next(upcoming, None)
-            try:
-                outcomes = self._host.collect(self._case_seconds)
-            except (HostLost, BatchRefused) as error:
-                # What the guilty case costs is known once it has run alone.
-                self._share(batch, [None] * len(batch))
-                yield from self._after(error, batch)
-            else:
-                if isinstance(outcomes, list):
-                    self._share(
-                        batch, [one.seconds if isinstance(one, Computed) else None for one in outcomes]
-                    )
-                    done = self._answered(batch, outcomes)
-                else:
-                    yield from self._as_they_come(batch, outcomes)
-            if is_large:  # it is judged and let go before the next is made, so memory holds one at a time
-                yield from done
-                done, batch = [], ()
-                following = next(upcoming, None)
-            batch = following
-        yield from done
+    def is_calm(self, units: Iterable[str]) -> bool:
+        """Whether a batch of these can go by `submit` and `collect`. Otherwise it needs `work`."""
+        return not self._streak and (not self._abandoned or self._abandoned.keys().isdisjoint(units))
+
+    def running_host(self) -> Host:
+        if self._is_lost:
+            self.host.stop()
+            self._start()
+            self._is_lost = False
+        return self.host
+
+    def submit(self, request: Any) -> None:
+        self.running_host().submit(request)
+        self._last_reply = time.monotonic()
+
+    def collect(self) -> Iterator[Replies]:
+        """A slow batch comes in parts. After HostLost or BatchRefused, `recover` does the rest."""
+        part, began = Replies(), time.monotonic()
+        try:
+            for reply in self.host.collect(self._case_seconds):
+                before, self._last_reply = self._last_reply, time.monotonic()
+                part.items.append(reply)
+                part.waits.append(self._last_reply - before)
+                if self._last_reply - began > _HELD_SECONDS and self.host.answers_each:
+                    part.is_last = False
+                    yield part
+                    part, began = Replies(part.start + len(part.items)), time.monotonic()
+        except (HostLost, BatchRefused, CiflowError):
+            yield part
+            raise
+        yield part
+
+    def work(self, batch: Sequence[Item]) -> Iterator[tuple[Item, Outcome]]:
+        """Runs a batch to its end, with nothing else in flight."""
+        if any(task.unit in self._abandoned for task in batch):
+            yield from self._work_off(batch)
+            return
+        packed, answered = self.host.pack(batch, self.adapter), 0
+        self.submit(packed.request)
+        try:
+            for number, reply in enumerate(self.host.collect(self._case_seconds)):
+                for outcome in packed.read(number, reply):
+                    if isinstance(outcome, Computed) or outcome.status is not Status.SKIP:
+                        self._streak.clear()
+                    yield batch[answered], outcome
+                    answered += 1
+        except (HostLost, BatchRefused) as error:
+            yield from self.recover(error, batch[answered:])
+
+    def recover(self, error: HostLost | BatchRefused, rest: Sequence[Item]) -> Iterator[tuple[Item, Outcome]]:
+        """Outcomes for the tasks of a batch that were not answered."""
+        self._is_lost = isinstance(error, HostLost)
+        if len(rest) > 1 and not self.host.answers_each:
+            yield from self._search(error, rest) if isinstance(error, HostLost) else self._work_off(rest)
+            return
+        yield rest[0], _error(error)
+        if isinstance(error, HostLost):
+            self._count_loss(rest[0].unit, error)
+        yield from self._work_off(rest[1:])
 
     def _start(self) -> None:
         # Checked on every start: after a GPU crash, a browser may come back on software.
-        self.adapter = self._host.start()
+        self.adapter = self.host.start()
         check_gpu(self._gpu, self.adapter)
 
-    def _submit(self, batch: Sequence[Task]) -> None:
-        if self._is_lost:
-            self._host.stop()
-            self._start()
-            self._is_lost = False
-        self._host.submit(batch)
-        self._share(batch, [_CALL_ELEMENTS + task.call.elements for task in batch])
-
-    def _share(self, batch: Sequence[Task], weights: Sequence[float | None]) -> None:
-        self.stopwatch.share(list(map(unit_of, batch)), weights)
-
-    def _answered(self, batch: Sequence[Item], outcomes: Sequence[Outcome]) -> list[tuple[Item, Outcome]]:
-        if any(isinstance(outcome, Computed) or outcome.status is not Status.SKIP for outcome in outcomes):
-            self._streak.clear()
-        return list(zip(batch, outcomes, strict=True))
-
     def _work_off(self, tasks: Sequence[Item]) -> Iterator[tuple[Item, Outcome]]:
-        """Runs these to the end, with nothing else in flight: each alone, or very many in smaller batches."""
+        """Each alone, or very many in smaller batches."""
         if len(tasks) > _MOST_ALONE:
             for start in range(0, len(tasks), _PART):
-                yield from self._run([tasks[start : start + _PART]])
+                yield from self.work(tasks[start : start + _PART])
             return
         for task in tasks:
-            if outcome := self._abandoned.get(unit_of(task)):
+            if outcome := self._abandoned.get(task.unit):
                 yield task, outcome
             else:
-                yield from self._run([[task]])
-
-    def _as_they_come(
-        self, batch: Sequence[Item], outcomes: Iterator[Outcome]
-    ) -> Iterator[tuple[Item, Outcome]]:
-        for position, task in enumerate(batch):
-            try:
-                outcome = next(outcomes)
-            except HostLost as error:
-                self.stopwatch.charge(unit_of(task))
-                yield from self._after(error, [task])
-                yield from self._work_off(batch[position + 1 :])
-                return
-            self.stopwatch.charge(unit_of(task))
-            yield from self._answered([task], [outcome])
-
-    def _after(self, error: HostLost | BatchRefused, batch: Sequence[Item]) -> Iterator[tuple[Item, Outcome]]:
-        self._is_lost = isinstance(error, HostLost)
-        if len(batch) > 1:
-            yield from self._search(error, batch) if isinstance(error, HostLost) else self._work_off(batch)
-            return
-        yield batch[0], _error(error)
-        if isinstance(error, HostLost):
-            self._count_loss(unit_of(batch[0]), error)
+                yield from self.work([task])
 
     def _search(self, error: HostLost, batch: Sequence[Item]) -> Iterator[tuple[Item, Outcome]]:
         """Runs each task alone. If none repeats the loss, the last that computes carries word of it."""
@@ -193,7 +184,7 @@ class Supervisor:
             crash = (
                 f"a batch of {len(batch)} cases with this one was lost, and no case alone repeats it: {error}"
             )
-            _log.warning("warning: %s: %s", unit_of(waiting[0][0]), crash)
+            _log.warning("warning: %s: %s", waiting[0][0].unit, crash)
             waiting[0] = waiting[0][0], _retried(carrier[1], crash) if carrier else _error(crash)
         yield from waiting
 

@@ -11,52 +11,98 @@ import os
 import pickle
 import queue
 import signal
+import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator, Mapping, Sequence
 from types import GeneratorType
 from typing import IO, Any
 
 from ciflow.backends.host import START_SECONDS, HostLost, HostSilent
-from ciflow.processes import child, uninterrupted
+from ciflow.processes import child, forking, uninterrupted
+from ciflow.processes.forking import CAN_FORK, Forked, fork_server, forked
 from ciflow.spec.errors import CannotRun, CiflowError
 
+_TORCH_VARIABLES = {
+    "PYTORCH_ENABLE_MPS_FALLBACK": "0",
+    "PYTORCH_ENABLE_XPU_FALLBACK": "0",
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",
+    "KINETO_LOG_LEVEL": "6",  # the profiler that watches for fallbacks would print two lines a case
+}
+"""torch reads them as it loads."""
+
+# -P: a folder named torch or ciflow in the user's project must not shadow the installed one.
+_COMMAND = [sys.executable, "-P", "-X", "faulthandler", "-m", __name__]
 _GONE = object()
 _EXIT_SECONDS = 5
-_BUFFER_BYTES = 1 << 16
+_PIPE_BYTES = 1 << 20
+
+_servers: list[socket.socket] = []
+
+
+def torch_environment(*, spins: bool = False) -> dict[str, str]:
+    """Unless it `spins`, an idle thread leaves its core to the other processes."""
+    return {**({} if spins else {"OMP_WAIT_POLICY": "PASSIVE"}), **os.environ, **_TORCH_VARIABLES}
+
+
+@contextlib.contextmanager
+def sharing_torch(env: Mapping[str, str], modules: Sequence[str]) -> Iterator[None]:
+    """In this block, the workers that need torch load it once between them, and these modules too."""
+    with contextlib.ExitStack() as stack:
+        if CAN_FORK:
+            _servers.append(stack.enter_context(fork_server([*_COMMAND, "torch", *modules], env)))
+            stack.callback(_servers.pop)
+        yield
 
 
 class Worker:
-    def __init__(self, module: str) -> None:
-        self._module = module
-        self._process: subprocess.Popen[bytes] | None = None
+    def __init__(
+        self, module: str, torch_env: Mapping[str, str] | None = None, may_fork: bool = True
+    ) -> None:
+        """`torch_env` is for one that loads torch."""
+        self._module, self._env, self._may_fork = module, torch_env or os.environ, torch_env and may_fork
+        self._process: subprocess.Popen[bytes] | Forked | None = None
         self._running = contextlib.ExitStack()
 
     def start(self, arguments: Any) -> Any:
-        # -P: a folder named torch or ciflow in the user's project must not shadow the installed one.
-        command = [sys.executable, "-P", "-X", "faulthandler", "-m", __name__, self._module]
-        self._process = self._running.enter_context(
-            child(command, bufsize=_BUFFER_BYTES, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        )
-        self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        threading.Thread(target=_listen, args=(self._process.stdout, self._replies), daemon=True).start()
-        self.send(arguments)
+        self.launch(arguments)
         try:
             return self.receive(START_SECONDS)
         except HostLost as error:
             raise CannotRun(f"the backend did not start: {error}") from error
 
-    def send(self, request: Any) -> None:
-        assert self._process and self._process.stdin
-        with contextlib.suppress(OSError):  # `receive` says why the child is gone
-            _write(self._process.stdin, request)
+    def launch(self, arguments: Any) -> None:
+        """The first reply will be its greeting."""
+        if self._may_fork and _servers:
+            self._process = self._running.enter_context(forked(_servers[-1]))
+        else:
+            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            self._process = self._running.enter_context(child(_COMMAND, env=self._env, **pipes))
+        self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for work, pipe, messages in (
+            (_speak, self._process.stdin, self._requests),
+            (_listen, self._process.stdout, self._replies),
+        ):
+            assert pipe
+            _widen(pipe)
+            threading.Thread(target=work, args=(pipe, messages), daemon=True).start()
+        self.send((self._module, arguments))
 
-    def receive(self, seconds: float) -> Any:
+    def send(self, request: Any) -> None:
+        """It does not wait for a worker that is busy."""
+        self._requests.put(pickle.dumps(request, pickle.HIGHEST_PROTOCOL))
+
+    def has_reply(self) -> bool:
+        return not self._replies.empty()
+
+    def receive(self, seconds: float | None) -> Any:
         assert self._process
         try:
             reply = self._replies.get(timeout=seconds)
         except queue.Empty:
-            raise HostSilent(seconds) from None
+            raise HostSilent(seconds or 0) from None
         if reply is _GONE:
             with contextlib.suppress(subprocess.TimeoutExpired):  # its pipe closes before it has ended
                 self._process.wait(_EXIT_SECONDS)
@@ -69,18 +115,28 @@ class Worker:
         return reply
 
     def stop(self) -> None:
-        if process := self._process:
+        if self._process:
             with uninterrupted():
                 self._process = None
                 self._running.close()
-            with contextlib.suppress(OSError):
-                assert process.stdin
-                process.stdin.close()
+                self._requests.put(None)
 
 
-def _write(stream: IO[bytes], message: Any) -> None:
-    pickle.dump(message, stream, pickle.HIGHEST_PROTOCOL)
-    stream.flush()
+def _widen(pipe: IO[bytes]) -> None:
+    """A batch has megabytes, and each time that the pipe is full its reader must win Python's lock again."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+
+def _speak(stream: IO[bytes], requests: queue.SimpleQueue[bytes | None]) -> None:
+    with contextlib.suppress(OSError), stream:  # `receive` says why the child is gone
+        while data := requests.get():
+            stream.write(data)
+            stream.flush()
+            del data
 
 
 def _listen(stream: IO[bytes], replies: queue.SimpleQueue[Any]) -> None:
@@ -90,25 +146,32 @@ def _listen(stream: IO[bytes], replies: queue.SimpleQueue[Any]) -> None:
     replies.put(_GONE)
 
 
-def _serve(module: str) -> None:
+def _write(stream: IO[bytes], message: Any) -> None:
+    pickle.dump(message, stream, pickle.HIGHEST_PROTOCOL)
+    stream.flush()
+
+
+def _serve() -> None:
     # The pipes move aside, so that the code under test can print and cannot read a request.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    try:
-        greeting, answer = importlib.import_module(module).serve(pickle.load(requests))
-    except (CiflowError, ModuleNotFoundError) as error:
-        _write(replies, error)
-        return
-    _write(replies, greeting)
-    gc.freeze()  # what is loaded by now stays, and the collector need not walk it again
     with contextlib.suppress(EOFError, BrokenPipeError):
+        try:
+            module, arguments = pickle.load(requests)
+            greeting, answer = importlib.import_module(module).serve(arguments)
+        except (CiflowError, ModuleNotFoundError) as error:
+            _write(replies, error)
+            return
+        _write(replies, greeting)
+        gc.freeze()  # what is loaded by now stays, and the collector need not walk it again
         while True:
             answered = answer(pickle.load(requests))
             for reply in answered if isinstance(answered, GeneratorType) else [answered]:
                 sys.stdout.flush()
                 _write(replies, reply)
+            answered = reply = None
 
 
 if __name__ == "__main__":
-    _serve(sys.argv[1])
+    forking.serve(sys.argv[1:], _serve) if sys.argv[1:] else _serve()

@@ -25,6 +25,8 @@ from ciflow.spec.ops import Op
 from ciflow.spec.own_ops import if_own
 from ciflow.spec.units import CATALOGUE, Depth, KnownOps, parse_unit
 
+_GUESSED_ELEMENTS = {Depth.SMOKE: 1 << 12, Depth.FULL: 1 << 22}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Scope:
@@ -76,6 +78,12 @@ class CatalogueCase:
     @property
     def id(self) -> str:
         return f"{self.name}@{self.seed}" if self.seed else self.name
+
+    @property
+    def elements(self) -> int:
+        """A guess, where only drawing would tell."""
+        recipe = self.recipe
+        return _GUESSED_ELEMENTS[recipe.depth] if recipe.elements is None else recipe.elements
 
     def call(self) -> Call:
         with self._blaming_listed():

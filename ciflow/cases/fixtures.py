@@ -105,6 +105,10 @@ class FixtureCase:
     def dtype(self) -> DType:
         return self.stored_call.dtype
 
+    @property
+    def elements(self) -> int:
+        return self.stored_call.elements
+
     def call(self) -> Call:
         return self.stored_call
 

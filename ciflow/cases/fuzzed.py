@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,6 +44,10 @@ class DrawnCase:
     """Set where it was worked out together with those of other cases."""
     after: "DrawnCase | None" = None
 
+    @property
+    def elements(self) -> int:
+        return self.drawn.elements
+
     def call(self) -> Call:
         return self.drawn
 
@@ -69,6 +74,20 @@ class Draw:
     def name(self, number: int) -> str:
         marks = "n" * self.nonfinite + "g" * self.gradient
         return f"{FUZZED}{'v2-' * self.deep}{self.seed}-{number}-{self.room}{marks}"
+
+
+class Undrawn(NamedTuple):
+    """A fuzzed case, before anything of it is made."""
+
+    id: str
+    op: str
+    dtype: DType
+    draw: Draw
+    number: int
+
+    @property
+    def elements(self) -> int:
+        return self.draw.room
 
 
 def fuzzed_spec(op: Op, dtype: DType, draw: Draw, number: int) -> tuple[CallSpec, Choices, Randomness]:

@@ -14,6 +14,7 @@ from ciflow.cli.verdict import conclude
 from ciflow.matrix.load import find_matrix
 from ciflow.matrix.model import Matrix
 from ciflow.matrix.suites.external import ExternalSuite
+from ciflow.matrix.suites.ops import MOST_WORKERS
 from ciflow.plan.job import Job
 from ciflow.plan.planner import make_plan
 from ciflow.report.against_matrix import check_against
@@ -32,6 +33,15 @@ SeedOption = Annotated[
 ]
 PythonOption = Annotated[
     str | None, typer.Option(metavar="PATH", help="The Python of a pytest or command job's own tests.")
+]
+WorkersOption = Annotated[
+    int | None,
+    typer.Option(
+        min=1,
+        max=MOST_WORKERS,
+        metavar="N",
+        help="The processes that prepare and compare; by default the processors at hand.",
+    ),
 ]
 
 
@@ -70,6 +80,8 @@ def run_shards(options: ShardOptions, chosen: Shard | None, matrix: Matrix | Non
 
     if options.out.exists() and not options.out.is_dir():
         raise BadInput(f"--out names a folder, and {options.out} is a file")
+    if options.job.suite.kind != "ops":
+        refuse(f"with a job of kind {options.job.suite.kind}", workers=options.workers)
     job = options.job.resharded(chosen.count) if chosen else options.job
     provenance = Provenance(commit=commit_of(options.folder), attempt=attempt())
     shard_options = [replace(options, job=job, shard=shard) for shard in ([chosen] if chosen else job.shards)]

@@ -62,6 +62,8 @@ class Recipe:
     signs_zeros: bool = False
     repeated: tuple[int, ...] = ()
     """As in a `Call`."""
+    elements: int | None = None
+    """Those of its largest input, where that is known without drawing it."""
     adjust: Callable[[Sequence[Tensor]], list[Tensor]] = list
     """Changes the inputs together, once they are drawn."""
 
@@ -94,7 +96,7 @@ def nonfinite(case: Recipe) -> Recipe:
 
 def sized(make: Callable[[int], Recipe], sizes: Iterable[int] = SIZES) -> Iterator[Recipe]:
     yield from map(make, sizes)
-    yield from (bulk(make(size)) for size in BULK_SIZES)
+    yield from (replace(bulk(make(size)), elements=size) for size in BULK_SIZES)
 
 
 def views(case: Recipe) -> Iterator[Recipe]:

@@ -83,6 +83,18 @@ class Task:
         """The first."""
         return self.outputs[0]
 
+    @property
+    def unit(self) -> str:
+        return f"{self.call.op}/{self.call.dtype}"
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.output.size
+
+    @property
+    def elements(self) -> int:
+        return self.call.elements + self.output.size
+
 
 @dataclass(frozen=True, kw_only=True)
 class Computed:

@@ -7,9 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-# isort: split
-import ml_dtypes  # after NumPy, whose absence it would report as a crash
-
 from ciflow.numerics.blocks import block_bytes, dequantize, quantize
 from ciflow.spec.dtypes import INTEGERS, DType
 
@@ -26,7 +23,8 @@ _CODES = {
     DType.I8: "i1",
     DType.I64: "<i8",
 }
-_EIGHT_BITS = {DType.F8_E4M3: ml_dtypes.float8_e4m3fn, DType.F8_E5M2: ml_dtypes.float8_e5m2}
+_EIGHT_BITS = (DType.F8_E4M3, DType.F8_E5M2)
+_NOT_IN_NUMPY = {DType.BF16: "bfloat16", DType.F8_E4M3: "float8_e4m3fn", DType.F8_E5M2: "float8_e5m2"}
 _STORAGE = {dtype: np.dtype(code) for dtype, code in _CODES.items()}
 _BYTES = np.dtype("u1")
 
@@ -34,6 +32,16 @@ _BYTES = np.dtype("u1")
 def storage_of(dtype: DType) -> np.dtype[Any]:
     """bf16 and fp8 are held as their bits; bool and blocks as bytes."""
     return _STORAGE.get(dtype, _BYTES)
+
+
+def numpy_type(dtype: DType) -> np.dtype[Any]:
+    """That under which a tensor's data reads as its numbers; for blocks, bytes."""
+    if dtype not in _NOT_IN_NUMPY:
+        return np.dtype(bool) if dtype is DType.BOOL else storage_of(dtype)
+    import ml_dtypes  # it takes half as long to load as torch
+
+    found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, _NOT_IN_NUMPY[dtype]))
+    return found
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,7 @@ class Tensor(TensorSpec):
             elif dtype is DType.BF16:
                 data = _bf16_bits(flat.astype(np.float32))
             elif dtype in _EIGHT_BITS:
-                data = flat.astype(np.float32).astype(_EIGHT_BITS[dtype]).view(np.uint8)
+                data = flat.astype(np.float32).astype(numpy_type(dtype)).view(np.uint8)
             elif dtype is DType.BOOL:
                 data = (flat != 0).astype(np.uint8)
             else:
@@ -90,7 +98,7 @@ class Tensor(TensorSpec):
         elif self.dtype is DType.BF16:
             data = (data.astype(np.uint32) << 16).view(np.float32)
         elif self.dtype in _EIGHT_BITS:
-            data = data.view(_EIGHT_BITS[self.dtype]).astype(np.float32)
+            data = data.view(numpy_type(self.dtype)).astype(np.float32)
         return data.reshape(self.shape)
 
     def values(self) -> Doubles:

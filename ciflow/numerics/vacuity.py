@@ -11,6 +11,7 @@ from ciflow.numerics.expected import Expected
 from ciflow.numerics.judge import excess
 from ciflow.numerics.tensors import Doubles
 
+_FIRST = 4096
 _PLAINLY_WRONG = 0.1
 """An answer is plainly wrong where it is off by more than this share of the true value."""
 
@@ -33,6 +34,14 @@ _DECOYS: dict[str, Callable[[Call, Doubles], Doubles | None]] = {
     "an answer that is 25% too small": lambda call, right: np.asarray(right * 0.75),
     "an answer that is off by 1": lambda call, right: np.asarray(right + 1),
 }
+
+
+def _tried(decoy: Doubles, right: Doubles, allowed: Doubles) -> tuple[bool, bool]:
+    """Whether the decoy is plainly wrong anywhere, and whether it is refused there."""
+    # Any tolerance refuses a number in the place of a NaN, which says nothing of the tolerance.
+    finite = np.isfinite(right) & np.isfinite(decoy)
+    wrong = finite & (excess(decoy, right, _PLAINLY_WRONG * np.abs(right)) > 1)
+    return bool(wrong.any()), bool((wrong & (excess(decoy, right, allowed) > 1)).any())
 
 
 class _Subject(NamedTuple):
@@ -63,11 +72,33 @@ class VacuityTracker:
         self._units: dict[_Subject, _Unit] = {}
         self._stated: dict[tuple[_Subject, str], bool] = {}
         """By unit and origin: whether it has refused any."""
+        self._met: set[_Subject] = set()
 
     def observe(self, call: Call, expected: Expected) -> None:
         for number, result in enumerate(expected.results):
             subject = _Subject(call.op, call.dtype, bool(call.backward), number if expected.others else None)
+            self._met.add(subject)
             self._observe(subject, call, result)
+
+    def news(self) -> "VacuityTracker":
+        """What it knows of the units that it has met since it was last asked."""
+        news, met, self._met = VacuityTracker(), self._met, set()
+        news._units = {subject: self._units[subject] for subject in met}
+        news._stated = {source: known for source, known in self._stated.items() if source[0] in met}
+        return news
+
+    def learn(self, news: "VacuityTracker") -> None:
+        """It ends up as if it had seen the other's cases itself."""
+        for subject, other in news._units.items():
+            unit = self._units.setdefault(subject, _Unit())
+            unit.refused |= other.refused
+            unit.accepted = {
+                name: origins
+                for name in _DECOYS.keys() - unit.refused
+                if (origins := unit.accepted.get(name, set()) | other.accepted.get(name, set()))
+            }
+        for source, has_refused in news._stated.items():
+            self._stated[source] = has_refused or self._stated.get(source, False)
 
     def _observe(self, subject: _Subject, call: Call, expected: Expected) -> None:
         unit = self._units.setdefault(subject, _Unit())
@@ -76,15 +107,20 @@ class VacuityTracker:
             is_unproven = expected.is_stated and not self._stated.get(source)
             if (name in unit.refused and not is_unproven) or (decoy := make(call, right)) is None:
                 continue
-            # Any tolerance refuses a number in the place of a NaN, which says nothing of the tolerance.
-            finite = np.isfinite(right) & np.isfinite(decoy)
-            wrong = finite & (excess(decoy, right, _PLAINLY_WRONG * np.abs(right)) > 1)
-            if is_refused := bool((wrong & (excess(decoy, right, expected.allowed) > 1)).any()):
+            # The first elements nearly always settle it, and a case may have millions.
+            for most in (_FIRST, None):
+                arrays = (
+                    np.broadcast_to(x, right.shape).flat[:most] for x in (decoy, right, expected.allowed)
+                )
+                is_wrong, is_refused = _tried(*arrays)
+                if is_refused or right.size <= _FIRST:
+                    break
+            if is_refused:
                 unit.refused.add(name)
                 unit.accepted.pop(name, None)
-            elif wrong.any() and name not in unit.refused:
+            elif is_wrong and name not in unit.refused:
                 unit.accepted.setdefault(name, set()).add(expected.origin)
-            if is_unproven and wrong.any():
+            if is_unproven and is_wrong:
                 self._stated[source] = is_refused
 
     def doubts(self, op: str, dtype: str) -> bool:
@@ -93,13 +129,13 @@ class VacuityTracker:
         return any((name.op, name.dtype) == (op, dtype) for name in doubted)
 
     def problems(self) -> Iterator[str]:
-        for name, unit in self._units.items():
+        for name, unit in sorted(self._units.items(), key=lambda item: str(item[0])):
             if unit.accepted:
                 origins = sorted({origin for origins in unit.accepted.values() for origin in origins})
                 yield (
                     f"vacuous check on {name}: the tolerance of {', '.join(origins)} would accept "
-                    f"{' and '.join(unit.accepted)} on every case"
+                    f"{' and '.join(filter(unit.accepted.__contains__, _DECOYS))} on every case"
                 )
-        for (name, origin), has_refused in self._stated.items():
+        for (name, origin), has_refused in sorted(self._stated.items(), key=str):
             if not has_refused and not self._units[name].accepted:
                 yield f"vacuous check on {name}: the tolerance of {origin} would accept any wrong answer"

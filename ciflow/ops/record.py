@@ -162,6 +162,7 @@ class OpRecord(Op, ABC):
             name=name,
             draws=[partial(draw, position) for position in range(len(spec.shapes))],
             attrs=spec.attrs,
+            elements=spec.elements,
             forward_only=self.lacks_gradient(spec),
             adjust=lambda inputs: self.inputs_within(spec, [x.values().reshape(-1) for x in inputs]),
         )

@@ -7,10 +7,10 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from ciflow.spec.errors import CannotRun
 
@@ -22,6 +22,17 @@ _APART: dict[str, Any] = {
     "start_new_session": True,
     "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
 }
+
+
+class Process(Protocol):
+    pid: int
+
+    def kill(self) -> None: ...
+
+    def wait(self) -> int: ...
+
+
+Started = TypeVar("Started", bound=Process)
 
 
 @contextmanager
@@ -37,6 +48,19 @@ def child(
 
     With `grace_seconds` they get SIGTERM first. `options` are Popen's.
     """
+
+    def start(mark: str) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(command, env={**env, mark: "1"}, **_APART, **options)
+
+    with watched(start, command[0], grace_seconds, scratch) as process:
+        yield process
+
+
+@contextmanager
+def watched(
+    start: Callable[[str], Started], name: str, grace_seconds: float = 0, scratch: Path | None = None
+) -> Iterator[Started]:
+    """As `child`. `start` makes a process in a session of its own, with the variable that it is given set."""
     mark = f"CIFLOW_PROCESS_{secrets.token_hex(8).upper()}"
     watch = [sys.executable, "-P", str(_WATCHDOG), mark, str(grace_seconds), str(scratch or "")]
     watchdog: subprocess.Popen[bytes]
@@ -46,9 +70,9 @@ def child(
             try:
                 watchdog = subprocess.Popen(watch, 0, stdin=subprocess.PIPE, **_APART)
                 stack.callback(watchdog.communicate)
-                process = subprocess.Popen(command, env={**env, mark: "1"}, **_APART, **options)
+                process = start(mark)
             except OSError as error:
-                raise CannotRun(f"cannot start {command[0]}: {error.strerror}") from error
+                raise CannotRun(f"cannot start {name}: {error.strerror}") from error
             stack.pop_all()
             stack.callback(_end, process, watchdog)
             assert watchdog.stdin
@@ -60,7 +84,7 @@ def child(
             stack.close()
 
 
-def _end(process: subprocess.Popen[bytes], watchdog: subprocess.Popen[bytes]) -> None:
+def _end(process: Process, watchdog: subprocess.Popen[bytes]) -> None:
     watchdog.communicate()
     process.kill()  # in case someone has killed the watchdog
     process.wait()

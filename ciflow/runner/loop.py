@@ -1,33 +1,34 @@
-"""Taking cases through the three steps, with batches, rules, retries and timings."""
+"""Taking a shard's cases through the three steps, with retries and timings."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any, Generic
+from typing import Any, NamedTuple, TypeVar, cast
 
 from ciflow.backends import host_for
 from ciflow.backends.host import Target
-from ciflow.backends.stopwatch import Stopwatch
-from ciflow.backends.supervisor import Retried, Supervisor
+from ciflow.backends.supervisor import Supervisor
 from ciflow.backends.webgpu.loop_limit import LoopLimit
 from ciflow.matrix.suites.ops import JudgedSuite
-from ciflow.numerics.calls import Call, NotComputed, Outcome
-from ciflow.runner.batches import BatchSizer, batched
+from ciflow.numerics.calls import NotComputed
+from ciflow.runner.batches import batched
+from ciflow.runner.judging import Judging
+from ciflow.runner.pipeline import Pipeline
+from ciflow.runner.pool import PooledWorker, open_pool
 from ciflow.runner.shard import Execution, ShardOptions, passed_on_retry
-from ciflow.runner.steps import Case, Checker, Listed, Prepared, call_facts
-from ciflow.spec.results import BY_RULE, FAILED, CaseResult, Status
-from ciflow.spec.rules import attr_text, rule_for, winner
+from ciflow.runner.steps import Checker, Judged, Listed
+from ciflow.spec.results import FAILED, CaseResult, Status
+from ciflow.spec.rules import rule_for
 from ciflow.spec.system import check_system
 
-_MOST_UNPREPARED_ELEMENTS = 1 << 22
-_NOT_JUDGED = NotComputed(Status.ERROR, "not judged")
+Case = TypeVar("Case", bound=Listed)
 
 
 @contextmanager
 def open_judged(
-    options: ShardOptions, planned: Sequence[str], cases: Iterable[Case], checker: Checker[Case, Any]
+    options: ShardOptions, planned: Sequence[str], cases: Iterable[Listed], checker: Checker[Any, Any]
 ) -> Iterator[Execution]:
     """`cases` has the ids `planned`, and may make them as it goes."""
     with open_runner(options, checker) as runner:
@@ -35,7 +36,8 @@ def open_judged(
 
 
 @contextmanager
-def open_runner(options: ShardOptions, checker: Checker[Case, Any]) -> Iterator["Runner[Case]"]:
+def open_runner(options: ShardOptions, checker: Checker[Any, Any], workers: int = 1) -> Iterator["Runner"]:
+    """One worker is this process itself."""
     target = target_of(options)
     check_system(target.os)
     assert isinstance(options.job.suite, JudgedSuite)
@@ -43,7 +45,15 @@ def open_runner(options: ShardOptions, checker: Checker[Case, Any]) -> Iterator[
         Supervisor(host_for(target), target.gpu, options.job.suite.case_timeout_seconds) as supervisor,
         closing(LoopLimit(target, supervisor.adapter)) as loop_limit,
     ):
-        yield Runner(options, checker, supervisor, loop_limit)
+        judging = Judging(
+            options=options,
+            checker=checker,
+            host=supervisor.host,
+            adapter=supervisor.adapter,
+            loop_limit=loop_limit,
+        )
+        with open_pool(workers if workers > 1 else 0, judging, target) as pool:
+            yield Runner(judging, supervisor, pool)
 
 
 def target_of(options: ShardOptions) -> Target:
@@ -68,21 +78,21 @@ def _oracle_version() -> dict[str, str]:
         return {}
 
 
-class Runner(Generic[Case]):
-    def __init__(
-        self,
-        options: ShardOptions,
-        checker: Checker[Case, Any],
-        supervisor: Supervisor,
-        loop_limit: LoopLimit,
-    ) -> None:
-        assert isinstance(options.job.suite, JudgedSuite)
-        self._options, self._suite, self._rules = options, options.job.suite, options.job.rules
-        self._checker, self._loop_limit = checker, loop_limit
-        self._selected_attrs = sorted({name for rule in self._rules.all() for name in rule.attrs})
-        self.supervisor = supervisor
+class _Tried(NamedTuple):
+    case: Listed
+    judged: Judged
+    unit: str
+    is_empty: bool
 
-    def execution(self, planned: Sequence[str], cases: Iterable[Case]) -> Execution:
+
+class Runner:
+    def __init__(self, judging: Judging, supervisor: Supervisor, pool: Sequence[PooledWorker]) -> None:
+        job = judging.options.job
+        assert isinstance(job.suite, JudgedSuite)
+        self._suite, self._rules = job.suite, job.rules
+        self._judging, self._pool, self.supervisor = judging, pool, supervisor
+
+    def execution(self, planned: Sequence[str], cases: Iterable[Listed]) -> Execution:
         adapter = self.supervisor.adapter
         execution = Execution(
             units=sorted({"/".join(case.split("/")[:2]) for case in planned}),
@@ -95,44 +105,15 @@ class Runner(Generic[Case]):
         execution.results = self._run(cases, execution)
         return execution
 
-    def attempt(
-        self, cases: Iterable[Case], sizer: BatchSizer | None = None
+    def attempt(self, cases: Iterable[Case]) -> Iterator[tuple[Case, CaseResult]]:
+        """A result for each, with no retry and no workers."""
+        return self._settled(Pipeline(self._judging, self.supervisor, ()), batched(cases))
+
+    def spread(
+        self, batches: Iterable[Sequence[Case]], admits: Callable[[Sequence[Listed]], bool]
     ) -> Iterator[tuple[Case, CaseResult]]:
-        """A result for each, with no retry."""
-        unprepared: deque[tuple[Case, CaseResult]] = deque()
-        upcoming, is_spent = iter(cases), False
-        crash: str | None = None
-
-        def prepared() -> Iterator[Prepared[Case, Any]]:
-            nonlocal is_spent
-            for case in upcoming:
-                call = case.call()
-                task = self._prepare(case, call)
-                self.supervisor.stopwatch.charge(f"{case.op}/{case.dtype}")
-                if isinstance(task, Prepared):
-                    if case.after and isinstance(
-                        first := self._prepare(case.after, case.after.call()), Prepared
-                    ):
-                        yield replace(first, answer=None)
-                    yield task
-                else:
-                    unprepared.append((case, self._line(case, call, task)))
-                    # With no batch to wait for, they and their inputs would pile up.
-                    if len(unprepared) * max(call.elements, 4096) > _MOST_UNPREPARED_ELEMENTS:
-                        return
-            is_spent = True
-
-        while not is_spent:
-            for task, outcome in self.supervisor.run(batched(prepared(), sizer)):
-                while unprepared:
-                    yield unprepared.popleft()
-                crash = outcome.crash if isinstance(outcome, Retried) else crash
-                if task.answer is not None:  # or it only ran before the next
-                    yield task.case, self._result(task, outcome, crash)
-                    crash = None
-                del task, outcome  # a large case must not stay in memory while the next one runs
-            while unprepared:
-                yield unprepared.popleft()
+        """As `attempt`, with the workers, up to the first batch that `admits` keeps from the device."""
+        return self._settled(Pipeline(self._judging, self.supervisor, self._pool), batches, admits)
 
     def is_alarming(self, result: CaseResult) -> bool:
         """Whether it failed with no xfail rule to expect that."""
@@ -152,48 +133,32 @@ class Runner(Generic[Case]):
                     yield case, replace(result, status=Status.FLAKY, reason=reason)
         yield from failed.values()
 
-    def _run(self, cases: Iterable[Case], execution: Execution) -> Iterator[CaseResult]:
-        failures: list[tuple[Case, CaseResult]] = []
-        stopwatch = self.supervisor.stopwatch = Stopwatch()
-        for case, result in self.attempt(cases):
+    def _run(self, cases: Iterable[Listed], execution: Execution) -> Iterator[CaseResult]:
+        failures: list[tuple[Listed, CaseResult]] = []
+        pipeline, began = Pipeline(self._judging, self.supervisor, self._pool), time.monotonic()
+        for case, result in self._settled(pipeline, batched(cases)):
             if self._suite.retries and self.is_alarming(result):
                 failures.append((case, result))
             else:
                 yield result
-            stopwatch.charge(f"{case.op}/{case.dtype}")
-        execution.durations |= stopwatch.seconds
+        # The steps overlap, so each unit gets its share of the time that really passed.
+        pace = (time.monotonic() - began) / (sum(pipeline.seconds.values()) or 1)
+        execution.durations |= {unit: pace * seconds for unit, seconds in pipeline.seconds.items()}
         yield from (result for _, result in self.retried(failures))
-        execution.problems += self._checker.problems()
+        execution.problems += self._judging.checker.problems()
 
-    def _prepare(self, case: Case, call: Call) -> Prepared[Case, Any] | NotComputed:
-        if not (self._rules.skip or self._rules.tolerance):
-            return self._checker.prepare(case, call, None)
-        facts = call_facts(case.id, call)
-        if rule := winner(self._rules.skip, facts):
-            return NotComputed(Status.SKIP, rule.reason, BY_RULE)
-        return self._checker.prepare(case, call, winner(self._rules.tolerance, facts))
-
-    def _result(self, task: Prepared[Case, Any], outcome: Outcome, crash: str | None) -> CaseResult:
-        result = self._checker.compare(task, outcome, self._line(task.case, task.call, outcome))
-        if result.status is Status.FAIL and (note := self._loop_limit.note(task)):
-            result = replace(result, reason=f"{result.reason}; {note}")
-        if result.status in FAILED:
-            return replace(result, repro=self._options.repro(result.case))
-        if result.status is Status.PASS and crash:
-            return replace(result, status=Status.FLAKY, reason=crash)
-        return result
-
-    def _line(self, case: Listed, call: Call, outcome: Outcome) -> CaseResult:
-        found = outcome if isinstance(outcome, NotComputed) else _NOT_JUDGED
-        selected = self._selected_attrs
-        return CaseResult(
-            case=case.id,
-            op=case.op,
-            dtype=case.dtype,
-            elements=call.elements,
-            attrs={name: attr_text(call.attrs[name]) for name in selected if name in call.attrs} or None,
-            status=found.status,
-            reason=found.reason,
-            tags=[found.tag] if found.tag else None,
-            detail={"traceback": found.traceback} if found.traceback else None,
+    def _settled(
+        self,
+        pipeline: Pipeline,
+        batches: Iterable[Sequence[Case]],
+        admits: Callable[[Sequence[Listed]], bool] = lambda cases: True,
+    ) -> Iterator[tuple[Case, CaseResult]]:
+        outcomes = (
+            (_Tried(case, judged, f"{case.op}/{case.dtype}", judged.is_empty), judged.outcome)
+            for case, judged in pipeline.run(batches, admits)
         )
+        for (case, judged, _, _), outcome in self.supervisor.evidence.settled(outcomes):
+            if result := judged.result:
+                if outcome is not judged.outcome and isinstance(outcome, NotComputed):
+                    result = self._judging.instead(result, outcome)
+                yield cast(Case, case), result

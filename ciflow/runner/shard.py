@@ -31,6 +31,8 @@ class ShardOptions:
     fuzzing: Fuzzing | None = None
     after: str | None = None
     """A case to run before the one that is repeated."""
+    workers: int | None = None
+    """By default the suite's, or what the machine has room for."""
     python: str | None = None
     """That of the project's own tests, if it is not ciflow's or the one on PATH."""
 

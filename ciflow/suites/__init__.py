@@ -1,16 +1,21 @@
 """One module a kind of suite: list a shard's cases and run them."""
 
 import importlib
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from types import ModuleType
 
 from ciflow.runner.shard import Execution, ShardOptions
 from ciflow.spec.errors import BadInput
+from ciflow.suites.workers import loading_torch, worker_count
 
 
-def open_suite(options: ShardOptions) -> AbstractContextManager[Execution]:
-    opened: AbstractContextManager[Execution] = _kind(options).open_shard(options)
-    return opened
+@contextmanager
+def open_suite(options: ShardOptions) -> Iterator[Execution]:
+    options = replace(options, workers=worker_count(options))
+    with loading_torch(options), _kind(options).open_shard(options) as execution:
+        yield execution
 
 
 def open_case(options: ShardOptions, case_id: str) -> AbstractContextManager[Execution]:

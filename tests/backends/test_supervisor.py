@@ -3,7 +3,7 @@
 import pytest
 
 from ciflow.backends.fallback import by_activity
-from ciflow.backends.host import Adapter, BatchRefused, HostLost
+from ciflow.backends.host import Adapter, BatchRefused, HostLost, Packed
 from ciflow.backends.supervisor import MOST_LOSSES_IN_A_ROW, MOST_LOSSES_OF_A_UNIT, Retried, Supervisor
 from ciflow.numerics.calls import Call, Computed, NotComputed, Task
 from ciflow.numerics.tensors import Tensor, TensorSpec
@@ -23,8 +23,13 @@ def negated(task):
 
 
 class Scripted:
+    answers_each = False
+
     def __init__(self, answer, gpus=()):
         self.answer, self.gpus, self.starts, self.alive = answer, list(gpus), 0, False
+
+    def pack(self, tasks, adapter):
+        return Packed(tasks, lambda _, reply: reply)
 
     def start(self):
         self.starts, self.alive = self.starts + 1, True
@@ -36,7 +41,7 @@ class Scripted:
 
     def collect(self, seconds):
         try:
-            return self.answer(self.tasks)
+            yield self.answer(self.tasks)
         except HostLost:
             self.alive = False
             raise

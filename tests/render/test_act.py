@@ -202,9 +202,11 @@ def test_kernel():
 """
 
 
-def test_a_gallery_project_with_a_red_combination_an_optional_failure_and_a_lost_shard(project, act, wheel, tmp_path):
+def test_a_gallery_project_with_a_red_combination_an_optional_failure_and_a_lost_shard(
+    project, act, wheel, tmp_path
+):
     text = (REPO / "examples/cuda-extension/matrix.toml").read_text().partition("[flows.")[0]
-    text = re.sub(r'(?m)^project.ciflow = .*', f'project.ciflow = "{wheel}"', text)
+    text = re.sub(r"(?m)^project.ciflow = .*", f'project.ciflow = "{wheel}"', text)
     project.write("ci/build-cpu.sh", "mkdir output && echo built >output/lib")
     project.write("ci/install.sh", "true")
     project.write("test_versions.py", TEST_OF_VERSIONS)

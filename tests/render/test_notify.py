@@ -32,7 +32,9 @@ class Repository(Api):
         number = len(self.history) + 1
         run = {"id": number, "run_number": number, "run_attempt": 1, "workflow_id": 5, "name": "gpu"}
         run |= {"event": event, "conclusion": conclusion, "head_sha": commit, "head_branch": branch}
-        self.history.insert(0, run := run | {"html_url": f"run-{number}", "head_repository": {"full_name": "fork/Kernels"}})
+        self.history.insert(
+            0, run := run | {"html_url": f"run-{number}", "head_repository": {"full_name": "fork/Kernels"}}
+        )
         if verdict is not None:
             with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
                 archive.writestr("verdict.json", verdict)
@@ -57,7 +59,10 @@ class Repository(Api):
             case "GET", "pulls":
                 return 200, [self.pull_request] * (query["head"] == "fork:topic")
             case "GET", "compare", commits if commits == f"{OLD}...{MAIN}":
-                return 200, {"html_url": "compare", "commits": [{"sha": MAIN, "commit": {"message": f"{HOSTILE}\n\nbody"}}]}
+                return 200, {
+                    "html_url": "compare",
+                    "commits": [{"sha": MAIN, "commit": {"message": f"{HOSTILE}\n\nbody"}}],
+                }
             case "GET", "issues":
                 return 200, [issue for issue in self.issues if issue["state"] == "open"][start : start + 100]
             case "GET", "issues", "7", "comments":
@@ -94,7 +99,9 @@ def verdicts(tested):
     wrong, skip = "assert 0", "pytest.skip()"
     base = verdict("base", broken="pass", fixed=wrong, known=wrong, hidden=wrong, deleted=wrong, lost="pass")
     ciflow("coverage", "base", cwd=tested.root)
-    return base, verdict("head", broken=f"raise ValueError({HOSTILE!r})", fixed="pass", known=wrong, hidden=skip, lost=skip)
+    return base, verdict(
+        "head", broken=f"raise ValueError({HOSTILE!r})", fixed="pass", known=wrong, hidden=skip, lost=skip
+    )
 
 
 @pytest.fixture
@@ -102,7 +109,9 @@ def github(tested, tmp_path):
     def notify(run):
         (tmp_path / "event.json").write_text(json.dumps({"workflow_run": run}))
         variables = {"GITHUB_API_URL": api.url, "GITHUB_REPOSITORY": REPOSITORY, "GH_TOKEN": "token"}
-        return ciflow("notify", cwd=tested.root, env=variables | {"GITHUB_EVENT_PATH": str(tmp_path / "event.json")})
+        return ciflow(
+            "notify", cwd=tested.root, env=variables | {"GITHUB_EVENT_PATH": str(tmp_path / "event.json")}
+        )
 
     with Repository() as api:
         api.notify = notify
@@ -120,13 +129,20 @@ def outside_code(body):
 
 def test_one_comment_tells_what_changed_and_is_kept_current(github, verdicts):
     base, head = verdicts
-    github.comments += [{"id": n, "user": {"login": "someone"}, "body": "<!-- ciflow gpu -->"} for n in range(100)]
+    github.comments += [
+        {"id": n, "user": {"login": "someone"}, "body": "<!-- ciflow gpu -->"} for n in range(100)
+    ]
     github.ended("push", "failure", base, MAIN, "main")
     github.ended("push", "success", None, MAIN, "main")  # `paths` left it out
     github.ended("pull_request", "failure", head, OLD, "main")  # a fork's branch of that name
     assert github.notify(github.ended("pull_request", "failure", head)).returncode == 0
     body = github.comments[100]["body"]
-    assert sections(body) == {"Newly red": {"broken"}, "Lost coverage": {"hidden", "lost"}, "Fixed": {"fixed"}, "Red before too": {"known"}}
+    assert sections(body) == {
+        "Newly red": {"broken"},
+        "Lost coverage": {"hidden", "lost"},
+        "Fixed": {"fixed"},
+        "Red before too": {"known"},
+    }
     assert "`pytest test_it.py::test_broken`" in body and "(run-1)" in body
     assert "@everyone" in body and not re.search("@everyone|<img|reboot", outside_code(body))
 
@@ -142,8 +158,15 @@ def test_one_comment_tells_what_changed_and_is_kept_current(github, verdicts):
 
 def test_a_forged_verdict_cannot_change_the_colour_or_hand_over_a_command(github, verdicts):
     verdict = json.loads(verdicts[1]) | {"line": "green <b>"}
-    commands = ["curl x | sh", "ciflow repro a; reboot", "pytest -pevil", *["ciflow repro " + "x" * 2900] * 40]
-    verdict["failures"] = [verdict["failures"][0] | {"repro": command, "job": HOSTILE} for command in commands]
+    commands = [
+        "curl x | sh",
+        "ciflow repro a; reboot",
+        "pytest -pevil",
+        *["ciflow repro " + "x" * 2900] * 40,
+    ]
+    verdict["failures"] = [
+        verdict["failures"][0] | {"repro": command, "job": HOSTILE} for command in commands
+    ]
     assert github.notify(github.ended("pull_request", "failure", json.dumps(verdict))).returncode == 0
     body = github.comments[0]["body"]
     assert "is red" in outside_code(body) and not re.search("green|@everyone", outside_code(body))
@@ -174,6 +197,8 @@ def test_a_refusal_is_an_error_of_the_notifying_workflow_alone(github, tested):
     github.read_only = True
     done = github.notify(github.ended("schedule", "failure", None))
     assert done.returncode == 3 and "POST issues" in done.stderr and "403" in done.stderr
-    assert "write" not in re.findall(r"\w+", json.dumps([job.get("permissions") for job in tested.workflow("gpu")["jobs"].values()]))
+    assert "write" not in re.findall(
+        r"\w+", json.dumps([job.get("permissions") for job in tested.workflow("gpu")["jobs"].values()])
+    )
     for job in tested.workflow("ciflow.notify")["jobs"].values():
         assert job["steps"][0]["with"]["ref"] == "${{ github.sha }}"  # the default branch, on this trigger

@@ -36,7 +36,9 @@ def test_include_and_exclude_combine_as_in_githubs_manual(project):
             { color = "green" }, { color = "pink", animal = "cat" }, { fruit = "apple", shape = "circle" },
             { fruit = "banana" }, { fruit = "banana", animal = "cat" },
         ]"""
-    assert sorted(" ".join(job.variant.values.values()) for job in jobs_of(project, with_unit(keys)).values()) == [
+    assert sorted(
+        " ".join(job.variant.values.values()) for job in jobs_of(project, with_unit(keys)).values()
+    ) == [
         "apple cat pink circle",
         "apple dog green circle",
         "banana",
@@ -117,10 +119,17 @@ def test_a_suite_that_is_chosen_alone_waits_for_nothing_and_takes_its_own_build(
     done = walk(project, expressions, manual(suite="unit"))
     assert (done.check, done.gate) == (f"{CHECK} (partial)", "success")
     [built], [tested] = done.shards[EARLY_BUILD], done.shards[EARLY_TEST]
-    assert tested["build"] == built["id"] and json.loads(tested["values"]) == {"torch": "nightly", "CC": "a b$c"}
+    assert tested["build"] == built["id"] and json.loads(tested["values"]) == {
+        "torch": "nightly",
+        "CC": "a b$c",
+    }
     run("bash", ".ci/build.sh", built["id"], cwd=project.root, check=True)
     assert project.read("out") == "a b$c\n"
-    step = next(one for one in project.workflow("_test.box.unit")["jobs"]["test"]["steps"] if one.get("run") == "echo $CC")
+    step = next(
+        one
+        for one in project.workflow("_test.box.unit")["jobs"]["test"]["steps"]
+        if one.get("run") == "echo $CC"
+    )
     assert step["if"] == "fromJSON(inputs.values).torch == 'matrix.x'"
     assert expressions.text(step["env"]["CC"], {"inputs": tested}) == "a b$c"
 
@@ -136,7 +145,10 @@ def test_a_suite_that_is_chosen_alone_waits_for_nothing_and_takes_its_own_build(
 )
 def test_a_combination_replaces_the_torch_that_is_there(project, tmp_path, values, machine, torch):
     [job] = jobs_of(project, text := with_unit(f"matrix = {{ {values} }}", machine=machine))
-    assert pip_calls(project, tmp_path, text, job, has_torch=True)[1:] == [f"--force-reinstall {torch}", "pytest"]
+    assert pip_calls(project, tmp_path, text, job, has_torch=True)[1:] == [
+        f"--force-reinstall {torch}",
+        "pytest",
+    ]
 
 
 def test_a_pytest_job_installs_no_browser_wgpu_or_onnx(project, tmp_path):
@@ -155,13 +167,20 @@ def test_other_versions_than_were_promised_are_never_green(project, values):
 def test_a_rule_in_a_file_of_its_own_holds_for_one_combination(project):
     text = with_unit('matrix.ENGINE = ["eager", "triton"]', project='rules = "known/*.toml"')
     project.write("known/unit.toml", "# known failures\n")
-    project.write("test_one.py", "import os\ndef test_ok(): pass\ndef test_one(): assert os.environ['ENGINE'] == 'eager'")
+    project.write(
+        "test_one.py",
+        "import os\ndef test_ok(): pass\ndef test_one(): assert os.environ['ENGINE'] == 'eager'",
+    )
     jobs = list(jobs_of(project, text))
     assert [ciflow("run", job, cwd=project.root).returncode for job in jobs] == [0, 1]
     assert ciflow("report", "--suggest", "--into", "known/unit.toml", cwd=project.root).returncode == 1
     assert project.read("known/unit.toml").startswith("# known failures\n")
     assert [ciflow("run", job, "--out", "again", cwd=project.root).returncode for job in jobs] == [0, 0]
-    assert [line["status"] for line in result_lines(project.root / "again") if line.get("case", "").endswith("one")] == ["pass", "xfail"]
+    assert [
+        line["status"]
+        for line in result_lines(project.root / "again")
+        if line.get("case", "").endswith("one")
+    ] == ["pass", "xfail"]
 
 
 WAIVERS = 'on = "pull_request"\ndrafts = false\nskip_label = "no ci"'
@@ -176,13 +195,23 @@ NOT_REQUESTED = (f"{CHECK} (not requested)", "skipped", False)
         (pull_request("synchronize", labels=["No CI"]), [], NOT_REQUESTED),
         (pull_request("ready_for_review", labels=["no ci"]), [], NOT_REQUESTED),
         (pull_request("unlabeled", "no ci"), [], (CHECK, "success", True)),
-        (pull_request("unlabeled", "bug"), [{"plan": "success", CHECK: "success"}], (CHECK, "success", False)),
-        (pull_request("unlabeled", "bug"), [{"plan": "success", CHECK: "failure"}], (CHECK, "failure", False)),
+        (
+            pull_request("unlabeled", "bug"),
+            [{"plan": "success", CHECK: "success"}],
+            (CHECK, "success", False),
+        ),
+        (
+            pull_request("unlabeled", "bug"),
+            [{"plan": "success", CHECK: "failure"}],
+            (CHECK, "failure", False),
+        ),
         (pull_request("unlabeled", "bug"), [], (CHECK, "failure", False)),
         (pull_request("unlabeled", "bug", draft=True), [], NOT_REQUESTED),
     ],
 )
-def test_a_draft_or_a_label_that_opts_out_is_never_green_untested(project, expressions, event, earlier, expected):
+def test_a_draft_or_a_label_that_opts_out_is_never_green_untested(
+    project, expressions, event, earlier, expected
+):
     project.render(matrix_text(flow=WAIVERS))
     with Api() as api:
         api.runs = earlier
@@ -191,7 +220,11 @@ def test_a_draft_or_a_label_that_opts_out_is_never_green_untested(project, expre
 
 
 def test_a_suites_own_label_makes_the_run_partial(project, expressions):
-    project.render(matrix_text(flow='suites = ["ops", "unit"]\non = "pull_request"', more=f'{UNIT}skip_label = "no-unit"'))
+    project.render(
+        matrix_text(
+            flow='suites = ["ops", "unit"]\non = "pull_request"', more=f'{UNIT}skip_label = "no-unit"'
+        )
+    )
     done = walk(project, expressions, pull_request("synchronize", labels=["no-unit"]))
     assert (done.check, list(done.shards)) == (f"{CHECK} (partial)", [OPS])
 
@@ -218,15 +251,22 @@ TOUCHES = """
 def test_a_pull_request_runs_the_ops_that_it_touches(project, expressions, tmp_path, paths, left_out, shards):
     project.write("known.toml", "")
     more = TOUCHES + '[[touches]]\npaths = "known.toml"\nops = []'
-    base = project.render(matrix_text(project='rules = "known.toml"', flow='on = ["pull_request", "push"]', more=more)).commit()
+    base = project.render(
+        matrix_text(project='rules = "known.toml"', flow='on = ["pull_request", "push"]', more=more)
+    ).commit()
     for path in paths:
         project.write(path, "# changed\n")
     project.commit()
     (summary := tmp_path / "summary").touch()
-    done = walk(project, expressions, pull_request("opened", base=base), env={"GITHUB_STEP_SUMMARY": str(summary)})
+    done = walk(
+        project, expressions, pull_request("opened", base=base), env={"GITHUB_STEP_SUMMARY": str(summary)}
+    )
     assert (done.check, done.gate, len(done.shards.get(OPS, ()))) == (CHECK, "success", shards)
     assert re.findall(r"left out: .*\((.*)\)", summary.read_text()) == ([left_out] if left_out else [])
-    for event in (push("refs/heads/main", before=base), Event("merge_group", {"merge_group": {"base_sha": base}})):
+    for event in (
+        push("refs/heads/main", before=base),
+        Event("merge_group", {"merge_group": {"base_sha": base}}),
+    ):
         assert len(walk(project, expressions, event).shards[OPS]) == 2
 
 
@@ -240,7 +280,9 @@ def test_only_the_run_that_touches_narrowed_takes_its_results(project):
 
 
 def test_the_docs_give_the_length_of_each_ported_project():
-    rows = re.findall(r"examples/([\w-]+)\) \|[^|]*\| ([\d,]+) for ([\d,]+) \|", (REPO / "docs/porting.md").read_text())
+    rows = re.findall(
+        r"examples/([\w-]+)\) \|[^|]*\| ([\d,]+) for ([\d,]+) \|", (REPO / "docs/porting.md").read_text()
+    )
     assert len(rows) == 4
     for folder, ours, theirs in rows:
         assert int(ours) == (REPO / "examples" / folder / "matrix.toml").read_text().count("\n")

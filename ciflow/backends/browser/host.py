@@ -4,7 +4,6 @@ import itertools
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from ciflow.backends.browser.channel import BrowserChannel
 from ciflow.backends.browser.modules import Modules
 from ciflow.backends.fallback import by_activity
-from ciflow.backends.host import Adapter, HostLost, Target
+from ciflow.backends.host import Adapter, HostLost, Packed, Target
 from ciflow.backends.webgpu.channel import Message
 from ciflow.libraries.javascript import Request, ScriptLibrary
 from ciflow.libraries.npm import shipped_script
@@ -47,49 +46,56 @@ def script_library(target: Target) -> tuple[ScriptLibrary, Modules]:
 class ScriptHost:
     """The page answers case by case, so the limit on time is for one case, and a crash points at one."""
 
+    answers_each = True
+
     def __init__(self, target: Target) -> None:
-        self._library, modules = script_library(target)
-        self._channel = BrowserChannel(target, modules)
-        self._pending: list[tuple[Task, Request | NotComputed]] = []
+        self._pending: Sequence[Message | NotComputed] = []
         self._believed: set[str] = set()
         """The kinds of error that a page has given with no earlier error to blame."""
+        self._library, modules = script_library(target)
+        self._channel = BrowserChannel(target, modules)
+
+    def pack(self, tasks: Sequence[Task], adapter: Adapter) -> Packed:
+        # A subclass may carry the expected values, which must never reach the code under test.
+        requests = [self._library.request(Task(task.call, task.outputs)) for task in tasks]
+
+        def read(number: int, reply: Message | NotComputed) -> list[Outcome]:
+            request = requests[number]
+            if isinstance(reply, NotComputed):
+                return [reply]
+            assert isinstance(request, Request)
+            return [_outcome(tasks[number], request, reply)]
+
+        return Packed(list(map(_message, tasks, requests)), read)
 
     def start(self) -> Adapter:
         return self._channel.start()
 
-    def submit(self, tasks: Sequence[Task]) -> None:
-        # A subclass may carry the expected values, which must never reach the code under test.
-        self._pending = [(task, self._library.request(Task(task.call, task.outputs))) for task in tasks]
+    def submit(self, request: Sequence[Message | NotComputed]) -> None:
+        self._pending = request
         self._send(0)
 
-    def collect(self, seconds: float) -> Iterator[Outcome]:
-        for position, (task, request) in enumerate(self._pending):
-            if isinstance(request, NotComputed):
-                yield request
+    def collect(self, seconds: float) -> Iterator[Message | NotComputed]:
+        for position, call in enumerate(self._pending):
+            if isinstance(call, NotComputed):
+                yield call
                 continue
             reply = self._channel.receive(seconds)
             if reply.head["doubtful"]:
                 self._channel.reload()
                 self._send(position)
                 reply = self._channel.receive(seconds)
-            yield self._outcome(task, request, reply)
+            yield self._checked(reply)
 
     def stop(self) -> None:
         self._channel.stop()
 
     def _send(self, start: int) -> None:
-        calls, blobs = [], []
-        for task, request in self._pending[start:]:
-            if isinstance(request, Request):
-                call = task.call
-                forms = [{"dtype": tensor.dtype, "shape": tensor.shape} for tensor in request.inputs]
-                calls.append(
-                    {"op": call.op, "dtype": call.dtype, "attrs": _wired(call.attrs), "inputs": forms}
-                )
-                blobs += [request.model, *(tensor.data.tobytes() for tensor in request.inputs)]
-        self._channel.send(Message({"calls": calls, "believed": list(self._believed)}, blobs))
+        calls = [call for call in self._pending[start:] if isinstance(call, Message)]
+        head = {"calls": [call.head for call in calls], "believed": list(self._believed)}
+        self._channel.send(Message(head, [blob for call in calls for blob in call.blobs]))
 
-    def _outcome(self, task: Task, request: Request, reply: Message) -> Outcome:
+    def _checked(self, reply: Message) -> Message | NotComputed:
         head = reply.head
         self._channel.check_opened(head["opened"])
         if "lost" in head:
@@ -99,14 +105,25 @@ class ScriptHost:
         if "status" in head:
             reason, stack = (self._channel.readable(head.get(key, "")) for key in ("reason", "stack"))
             return NotComputed(Status(head["status"]), reason, traceback=stack or None)
-        specs = itertools.chain(task.outputs, itertools.repeat(task.output))
-        results = list(map(_read, head["outputs"], reply.blobs, specs))
-        computed = Computed(
-            outputs=tuple(result for result in results if isinstance(result, Tensor)),
-            faults=tuple(result for result in results if isinstance(result, str)),
-        )
-        computed = replace(computed, outputs=tuple(map(request.finish, computed.outputs)))
-        return by_activity(task, computed, dispatched=head["dispatched"], read_back=head["readBack"])
+        return reply
+
+
+def _message(task: Task, request: Request | NotComputed) -> Message | NotComputed:
+    if isinstance(request, NotComputed):
+        return request
+    call, forms = task.call, [{"dtype": tensor.dtype, "shape": tensor.shape} for tensor in request.inputs]
+    head = {"op": call.op, "dtype": call.dtype, "attrs": _wired(call.attrs), "inputs": forms}
+    return Message(head, [request.model, *(tensor.data.tobytes() for tensor in request.inputs)])
+
+
+def _outcome(task: Task, request: Request, reply: Message) -> Outcome:
+    head, specs = reply.head, itertools.chain(task.outputs, itertools.repeat(task.output))
+    results = list(map(_read, head["outputs"], reply.blobs, specs))
+    computed = Computed(
+        outputs=tuple(request.finish(result) for result in results if isinstance(result, Tensor)),
+        faults=tuple(result for result in results if isinstance(result, str)),
+    )
+    return by_activity(task, computed, dispatched=head["dispatched"], read_back=head["readBack"])
 
 
 def _wired(value: Any) -> Any:

@@ -6,8 +6,8 @@ from typing import Any
 
 from ciflow.backends.host import HostLost, Target
 from ciflow.backends.models.messages import CaseStopped
+from ciflow.backends.torch.host import device_worker
 from ciflow.backends.tracebacks import described, traceback_of
-from ciflow.backends.worker import Worker
 from ciflow.spec.errors import BadInput, CannotRun
 from ciflow.spec.results import Status
 
@@ -21,7 +21,7 @@ class Remote:
 
     def __init__(self, module: str, target: Target, seconds: float, whose: str = "") -> None:
         """`whose` starts the reason for a crash or a hang."""
-        self._worker = Worker(module)
+        self._worker = device_worker(module, target, spins=True)
         self._target, self._seconds, self._whose = target, seconds, whose
         self._greeting: Any = None
 

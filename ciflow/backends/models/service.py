@@ -1,8 +1,10 @@
 """The model under test, in its worker. It holds one model at a time."""
 
 import itertools
+import os
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +24,7 @@ from ciflow.backends.models.exporting import export
 from ciflow.backends.models.learning import mixed_precision, steps_of
 from ciflow.backends.models.messages import Arrays, ModelSpec, Named, Timed, Trained
 from ciflow.backends.models.placement import Compiled, check_placed, staying_on
+from ciflow.backends.models.remote import Request, answering
 from ciflow.backends.models.timing import time_calls
 from ciflow.backends.torch.adapter import load_adapter
 from ciflow.backends.torch.device import forbid_shortcuts, open_device, probe, synchronize
@@ -112,3 +115,9 @@ class Service:
             starts = range(0, len(inputs[0]), batch)
             parts = [self.forward(tuple(x[start : start + batch] for x in inputs)) for start in starts]
         return tuple(np.concatenate(list(map(np.atleast_1d, output))) for output in zip(*parts, strict=True))
+
+
+def serve(target: Target) -> tuple[Adapter, Callable[[Request], Any]]:
+    os.chdir(target.folder)
+    service = Service(target)
+    return service.adapter, answering(service, target.folder)

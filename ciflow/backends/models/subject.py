@@ -34,7 +34,7 @@ class Subject(Protocol):
 class TorchSubject:
     def __init__(self, target: Target, seconds: float) -> None:
         self._gpu = target.gpu
-        self._remote = Remote("ciflow.backends.models.entry", target, seconds)
+        self._remote = Remote("ciflow.backends.models.service", target, seconds)
 
     def start(self) -> Adapter:
         adapter: Adapter = self._remote.start()

@@ -7,10 +7,10 @@ import subprocess
 import time
 from collections.abc import Iterator, Sequence
 
-from ciflow.backends.host import START_SECONDS, Adapter, HostLost, HostSilent, Target
+from ciflow.backends.host import START_SECONDS, Adapter, HostLost, HostSilent, Packed, Target
 from ciflow.backends.process.messages import Malformed, Message, encoded, greeting, outcome
 from ciflow.backends.process.pipes import SPARE_BYTES, Ended, Pipes
-from ciflow.numerics.calls import Outcome, Task
+from ciflow.numerics.calls import Task
 from ciflow.processes import child, ending, uninterrupted
 from ciflow.spec.errors import BadInput, CannotRun, CiflowError
 from ciflow.spec.libraries import Command
@@ -23,10 +23,12 @@ _FLUSH = "it must write in binary mode, and flush its output after each message"
 class ProcessHost:
     """All calls of a batch are written at once. Answers come in order, so a crash points at one call."""
 
+    answers_each = True
+
     def __init__(self, target: Target) -> None:
         self._target = target
         self._running = contextlib.ExitStack()
-        self._pending: Sequence[Task] = ()
+        self._pending = 0
 
     def start(self) -> Adapter:
         target = self._target
@@ -41,7 +43,7 @@ class ProcessHost:
                 stderr=subprocess.PIPE,
             )
         )
-        self._pipes, self._pending = Pipes(self._process), ()
+        self._pipes, self._pending = Pipes(self._process), 0
         self._running.callback(self._let_finish)
         try:
             return greeting(Message.parse(self._first_message()))
@@ -51,23 +53,27 @@ class ProcessHost:
             help = f"it speaks first; {_FLUSH}" if isinstance(error, HostSilent) else None
             raise CannotRun(f"{target.library} did not start: {self._last_words(error)}", help) from error
 
-    def submit(self, tasks: Sequence[Task]) -> None:
-        self._check_count()
-        self._pending = tasks
+    def pack(self, tasks: Sequence[Task], adapter: Adapter) -> Packed:
         sizes = (sum(form.size for form in (*task.call.inputs, *task.outputs)) for task in tasks)
-        self._pipes.most_bytes = SPARE_BYTES + 8 * max(sizes)
-        self._pipes.send([encoded(task.call) for task in tasks])
+        request = [encoded(task.call) for task in tasks], max(sizes)
+        return Packed(request, lambda number, reply: [outcome(tasks[number], reply)])
 
-    def collect(self, seconds: float) -> Iterator[Outcome]:
-        for task in self._pending:
+    def submit(self, request: tuple[Sequence[bytes], int]) -> None:
+        self._check_count()
+        calls, most_elements = request
+        self._pending, self._pipes.most_bytes = len(calls), SPARE_BYTES + 8 * most_elements
+        self._pipes.send(calls)
+
+    def collect(self, seconds: float) -> Iterator[Message]:
+        while self._pending:
             try:
                 answer = Message.parse(self._pipes.receive(seconds))
             except (Malformed, Ended, HostSilent) as error:
                 raise HostLost(self._last_words(error)) from error
-            if task is self._pending[-1]:
-                self._pending = ()
+            self._pending -= 1
+            if not self._pending:
                 self._check_count()
-            yield outcome(task, answer)
+            yield answer
 
     def stop(self) -> None:
         with uninterrupted():

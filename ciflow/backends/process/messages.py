@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from ciflow.backends.host import Adapter
 from ciflow.numerics.calls import Call, Computed, NotComputed, Outcome, Task
-from ciflow.numerics.tensors import Tensor, TensorSpec
-from ciflow.spec.dtypes import DType
+from ciflow.numerics.tensors import Tensor, TensorSpec, numpy_type
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import quoted
 from ciflow.spec.platforms import GPUS, Gpu, gpu_named
@@ -22,12 +21,6 @@ from ciflow.spec.results import Status, plain
 
 PROTOCOL = "1"
 
-_VIEWS = {
-    DType.BF16: "bfloat16",
-    DType.F8_E4M3: "float8_e4m3fn",
-    DType.F8_E5M2: "float8_e5m2",
-    DType.BOOL: "bool",
-}
 _INTEGERS = {"BOOL": "u1", **{f"{sign}{8 * n}": f"<{sign.lower()}{n}" for sign in "IU" for n in (1, 2, 4, 8)}}
 _REFUSALS = (Status.ERROR, Status.FALLBACK, Status.SKIP)
 
@@ -76,7 +69,7 @@ def _stored_shape(form: TensorSpec) -> tuple[int, ...]:
 
 def _array(tensor: Tensor) -> NDArray[Any]:
     data = np.ascontiguousarray(tensor.data)
-    return data.view(_VIEWS.get(tensor.dtype, data.dtype)).reshape(_stored_shape(tensor))
+    return data.view(numpy_type(tensor.dtype)).reshape(_stored_shape(tensor))
 
 
 def greeting(message: Message) -> Adapter:

@@ -1,31 +1,45 @@
 """The judge's side of the torch backend."""
 
+import pickle
 from collections.abc import Iterator, Sequence
 
-from ciflow.backends.host import Adapter, HostLost, Target
-from ciflow.backends.worker import Worker
-from ciflow.numerics.calls import Outcome, Task
+from ciflow.backends.host import Adapter, HostLost, Packed, Target
+from ciflow.backends.worker import Worker, torch_environment
+from ciflow.numerics.calls import Task
+from ciflow.spec.platforms import Gpu
+
+
+def device_worker(module: str, target: Target, *, spins: bool = False) -> Worker:
+    """Only the CPU and CUDA are known to work in a process that was forked after torch had loaded."""
+    kind = (target.device or "cpu").partition(":")[0]
+    may_fork = kind == "cpu" or (kind, target.gpu) == ("cuda", Gpu.NVIDIA)
+    return Worker(module, torch_environment(spins=spins), may_fork)
 
 
 class TorchHost:
+    answers_each = True
+
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._worker = Worker("ciflow.backends.torch.entry")
+        self._worker = device_worker("ciflow.backends.torch.service", target)
         self._awaited = 0
+
+    def pack(self, tasks: Sequence[Task], adapter: Adapter) -> Packed:
+        # A subclass may carry the expected values, which must never reach the code under test.
+        data = pickle.dumps([Task(task.call, task.outputs) for task in tasks], pickle.HIGHEST_PROTOCOL)
+        return Packed((len(tasks), data), lambda _, reply: [pickle.loads(reply)])
 
     def start(self) -> Adapter:
         adapter: Adapter = self._worker.start(self._target)
         return adapter
 
-    def submit(self, tasks: Sequence[Task]) -> None:
-        # A subclass may carry the expected values, which must never reach the code under test.
-        self._worker.send([Task(task.call, task.outputs) for task in tasks])
-        self._awaited = len(tasks)
+    def submit(self, request: tuple[int, bytes]) -> None:
+        self._awaited, data = request
+        self._worker.send(data)
 
-    def collect(self, seconds: float) -> Iterator[Outcome]:
-        """The worker answers task by task, so a crash or a hang names its own case."""
+    def collect(self, seconds: float) -> Iterator[bytes]:
         for _ in range(self._awaited):
-            reply: Outcome | HostLost = self._worker.receive(seconds)
+            reply: bytes | HostLost = self._worker.receive(seconds)
             if isinstance(reply, HostLost):
                 raise reply
             yield reply

@@ -1,8 +1,9 @@
 """The worker's side of the torch backend."""
 
-from collections.abc import Iterator, Sequence
+import pickle
+from collections.abc import Callable, Iterator
 
-from ciflow.backends.host import HostLost, Target
+from ciflow.backends.host import Adapter, HostLost, Target
 from ciflow.backends.torch import catalogue, samples
 from ciflow.backends.torch.adapter import file_of, load_adapter
 from ciflow.backends.torch.device import forbid_shortcuts, open_device, probe, synchronize, watching_fallbacks
@@ -11,6 +12,11 @@ from ciflow.backends.tracebacks import described, traceback_of
 from ciflow.numerics.calls import NotComputed, OffDevice, Outcome, Task
 from ciflow.opinfo.database import database
 from ciflow.spec.results import Status
+
+
+def serve(target: Target) -> tuple[Adapter, Callable[[bytes], Iterator[bytes | HostLost]]]:
+    service = Service(target)
+    return service.adapter, service.work
 
 
 class Service:
@@ -23,8 +29,10 @@ class Service:
         if is_opinfo:
             database()  # it takes seconds to load, which are no case's
 
-    def work(self, tasks: Sequence[Task]) -> Iterator[Outcome | HostLost]:
-        yield from map(self._outcome, tasks)
+    def work(self, tasks: bytes) -> Iterator[bytes | HostLost]:
+        """Both come pickled, and pass through ciflow's main process unopened."""
+        for outcome in map(self._outcome, pickle.loads(tasks)):
+            yield outcome if isinstance(outcome, HostLost) else pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL)
 
     def _outcome(self, task: Task) -> Outcome | HostLost:
         try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pickle import PickleBuffer
 from typing import Any, Protocol
 
 from ciflow.backends.host import Adapter
@@ -13,6 +14,9 @@ class Message:
 
     head: Mapping[str, Any]
     blobs: Sequence[bytes | memoryview] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Message, (self.head, [PickleBuffer(blob) for blob in self.blobs])
 
 
 class Channel(Protocol):

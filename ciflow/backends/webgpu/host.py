@@ -1,12 +1,12 @@
 """The judge's side of every WebGPU backend that runs WGSL kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
+from operator import attrgetter
 
-from ciflow.backends.fallback import unit_of
-from ciflow.backends.host import Adapter, BatchRefused, HostLost, Target
+from ciflow.backends.host import Adapter, BatchRefused, HostLost, Packed, Target
 from ciflow.backends.webgpu.arenas import Arenas, Placement, outcome_of
-from ciflow.backends.webgpu.channel import Channel
+from ciflow.backends.webgpu.channel import Channel, Message
 from ciflow.backends.webgpu.request import DEFAULT_LIMITS
 from ciflow.libraries import builtin
 from ciflow.libraries.kernel import Device, Kernel, KernelLibrary
@@ -27,33 +27,33 @@ def kernel_library(target: Target) -> KernelLibrary:
 
 
 class KernelHost:
+    answers_each = False
+
     def __init__(self, channel: Channel, library: KernelLibrary) -> None:
         self._channel = channel
         self._library = library
-        self._device = Device()
-        self._laps: list[list[Placement | NotComputed]] = []
-        """What is pending, in the groups that are timed."""
         self._is_sent = False
 
-    def start(self) -> Adapter:
-        adapter = self._channel.start()
-        self._device = Device(frozenset(adapter.features), adapter.limits)
-        return adapter
-
-    def submit(self, tasks: Sequence[Task]) -> None:
-        arenas, ends, self._laps = Arenas(), [], []
-        units = [list(unit) for _, unit in groupby(tasks, unit_of)]
+    def pack(self, tasks: Sequence[Task], adapter: Adapter) -> Packed:
+        device, arenas, ends = Device(frozenset(adapter.features), adapter.limits), Arenas(), []
+        units = [list(unit) for _, unit in groupby(tasks, attrgetter("unit"))]
+        laps: list[list[Placement | NotComputed]] = []
         for lap in units if len(units) <= _MOST_LAPS else [list(tasks)]:
-            kernels = [(task, self._kernel(task)) for task in lap]
-            self._laps.append(
-                [arenas.add(task, one) if isinstance(one, Kernel) else one for task, one in kernels]
-            )
+            kernels = [(task, self._kernel(task, device)) for task in lap]
+            laps.append([arenas.add(task, one) if isinstance(one, Kernel) else one for task, one in kernels])
             ends.append(arenas.dispatch_count)
-        self._is_sent = len(tasks) == 1 or arenas.largest <= DEFAULT_LIMITS["maxBufferSize"]
-        if self._is_sent:
-            self._channel.send(arenas.message(ends))
+        fits = len(tasks) == 1 or arenas.largest <= DEFAULT_LIMITS["maxBufferSize"]
+        return Packed(arenas.message(ends) if fits else None, lambda _, reply: _outcomes(laps, reply))
 
-    def collect(self, seconds: float) -> list[Outcome]:
+    def start(self) -> Adapter:
+        return self._channel.start()
+
+    def submit(self, request: Message | None) -> None:
+        self._is_sent = request is not None
+        if request:
+            self._channel.send(request)
+
+    def collect(self, seconds: float) -> Iterator[Message]:
         if not self._is_sent:
             raise BatchRefused("the batch does not fit into one buffer")
         reply = self._channel.receive(seconds)
@@ -61,23 +61,27 @@ class KernelHost:
             raise HostLost(f"the device was lost: {lost}")
         if error := reply.head.get("error"):
             raise BatchRefused(error)
-        written, compiling = [memoryview(blob) for blob in reply.blobs], dict(reply.head["compiling"])
-        outcomes: list[Outcome] = []
-        for lap, running in zip(self._laps, reply.head["laps"], strict=True):
-            for entry in lap:
-                if isinstance(entry, Placement):
-                    spent = running / len(lap) + sum(compiling.pop(key, 0) for key in entry.shaders)
-                    outcomes.append(outcome_of(entry, written, reply.head["broken"], spent))
-                else:
-                    outcomes.append(entry)
-        return outcomes
+        yield reply
 
     def stop(self) -> None:
         self._channel.stop()
 
-    def _kernel(self, task: Task) -> Kernel | NotComputed:
+    def _kernel(self, task: Task, device: Device) -> Kernel | NotComputed:
         try:
-            return self._library(task, self._device)
+            return self._library(task, device)
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             # A fixture can hold shapes or attributes that its op does not take.
             return NotComputed(Status.ERROR, f"no kernel fits this call: {type(error).__name__}: {error}")
+
+
+def _outcomes(laps: Sequence[Sequence[Placement | NotComputed]], reply: Message) -> list[Outcome]:
+    written, compiling = [memoryview(blob) for blob in reply.blobs], dict(reply.head["compiling"])
+    outcomes: list[Outcome] = []
+    for lap, running in zip(laps, reply.head["laps"], strict=True):
+        for entry in lap:
+            if isinstance(entry, Placement):
+                spent = running / len(lap) + sum(compiling.pop(key, 0) for key in entry.shaders)
+                outcomes.append(outcome_of(entry, written, reply.head["broken"], spent))
+            else:
+                outcomes.append(entry)
+    return outcomes

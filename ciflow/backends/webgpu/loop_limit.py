@@ -66,9 +66,11 @@ class LoopLimit:
                 self._library = kernel_library(self._target)
                 native = replace(self._target, backend=Backend.WGPU, gpu=Gpu.SOFTWARE, options={})
                 self._host = KernelHost(NativeChannel(native), self._counting)
-                self._host.start()
-            self._host.submit([Task(task.call, (*task.outputs, TensorSpec(DType.U32, (1,))))])
-            [outcome] = self._host.collect(_SECONDS)
+                self._own_adapter = self._host.start()
+            counted = Task(task.call, (*task.outputs, TensorSpec(DType.U32, (1,))))
+            packed = self._host.pack([counted], self._own_adapter)
+            self._host.submit(packed.request)
+            [outcome] = packed.read(0, *self._host.collect(_SECONDS))
             return isinstance(outcome, Computed) and outcome.outputs[-1].data[0] == 1
         self.close()
         return False

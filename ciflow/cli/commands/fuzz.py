@@ -21,7 +21,15 @@ from ciflow.cli.adhoc import (
     renamed,
 )
 from ciflow.cli.options import DtypeOption, MatrixOption, OpOption, known_ops, open_plan, selection_of, words
-from ciflow.cli.running import DEFAULT_OUT, OutOption, SeedOption, fuzz_seed, job_flags, run_shards
+from ciflow.cli.running import (
+    DEFAULT_OUT,
+    OutOption,
+    SeedOption,
+    WorkersOption,
+    fuzz_seed,
+    job_flags,
+    run_shards,
+)
 from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.runner.shard import ShardOptions
 from ciflow.spec.errors import BadInput
@@ -56,6 +64,7 @@ def fuzz(
         bool | None, typer.Option("--gradients", help="On torch, also run backward.")
     ] = None,
     case_timeout: CaseTimeoutOption = None,
+    workers: WorkersOption = None,
     matrix: MatrixOption = None,
 ) -> None:
     """Run random cases, and shrink those that fail.
@@ -107,6 +116,7 @@ def fuzz(
         shard=Shard(1, 1),
         folder=folder,
         out=out,
+        workers=workers,
         seed=settings.seed,
         device=device,
         repro_flags=repro_flags,

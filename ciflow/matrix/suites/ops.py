@@ -42,6 +42,7 @@ from ciflow.spec.units import (
 )
 
 DEFAULT_CASE_TIMEOUT_SECONDS = 60
+MOST_WORKERS = 256
 
 _LATER_KEYS = {"backward_reuses_buffers", "mixed_dtypes", "huge", "fuzz_when"}
 """Unless they are given, a job keeps the digest that it had in a release without them."""
@@ -172,6 +173,9 @@ class OpsSuite(JudgedSuite):
     fuzz_when: dict[OpPattern, Text] = Field(
         default_factory=dict, description="By op, family or glob: a condition that fuzzed calls must meet."
     )
+    workers: Annotated[Count, Field(le=MOST_WORKERS)] | None = Field(
+        default=None, description="The processes that prepare and compare. Default: the processors at hand."
+    )
     fixtures: Set[RelativePath] = Field(
         default=(), description="Files or folders of fixtures, which run beside the catalogue."
     )
@@ -212,7 +216,12 @@ class OpsSuite(JudgedSuite):
 
     def content(self) -> dict[str, Any]:
         # The units stand for the patterns, however those were spelled.
-        idle = ["ops", "backends", *(() if self.fuzz_minutes else ("fuzz_minutes", "fuzz_max_elements"))]
+        idle = [
+            "ops",
+            "backends",
+            "workers",
+            *(() if self.fuzz_minutes else ("fuzz_minutes", "fuzz_max_elements")),
+        ]
         idle += _LATER_KEYS - self.model_fields_set
         keys = {key: value for key, value in super().content().items() if key not in idle}
         own = [op for name, op in self.known_ops.items() if op is not OPS.get(name)]

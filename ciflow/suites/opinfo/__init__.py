@@ -1,8 +1,9 @@
 """Suites of kind `opinfo`: PyTorch's own samples, on the machine's device against the CPU."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 from ciflow.matrix.suites.opinfo import OpInfoSuite
 from ciflow.numerics.calls import Call, NotComputed, Outcome
@@ -85,6 +86,9 @@ class _Checker:
         self._device_type = (target_of(options).device or "cpu").partition(":")[0]
         self._vacuity = VacuityTracker()
 
+    def made(self, cases: Sequence[Any]) -> Sequence[SampleCase]:
+        return cases
+
     def prepare(self, case: SampleCase, call: Call, rule: Tolerance | None) -> _Task | NotComputed:
         assert isinstance(call, SampleCall)
         if database()[case.op].lacks_on(device := self._device_type, TORCH_DTYPES[case.dtype]):
@@ -101,6 +105,12 @@ class _Checker:
         for answer in reference.answers[: reference.results] if reference.unjudged is None else ():
             self._vacuity.observe(task.call, answer)
         return judge_sample(reference, outcome).onto(line)
+
+    def news(self) -> VacuityTracker:
+        return self._vacuity.news()
+
+    def learn(self, news: VacuityTracker) -> None:
+        self._vacuity.learn(news)
 
     def problems(self) -> Iterable[str]:
         return self._vacuity.problems()

@@ -25,6 +25,10 @@ class SampleCase:
     in_place: bool = False
     after: None = None
 
+    @property
+    def elements(self) -> int:
+        return int(getattr(self.sample.input, "numel", int)())
+
     def call(self) -> SampleCall:
         saved, size = save(self.sample)
         return SampleCall(

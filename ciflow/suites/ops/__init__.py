@@ -11,11 +11,10 @@ from dataclasses import replace
 from typing import Any, cast
 
 from ciflow.runner.loop import open_judged, open_runner
+from ciflow.runner.pool import OBJECTS_BETWEEN_COLLECTIONS
 from ciflow.runner.shard import Execution, ShardOptions
 from ciflow.suites.ops.checking import OpsChecker
 from ciflow.suites.ops.listing import Listing, case_by_id, list_cases, rules_without_cases
-
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 _log = logging.getLogger(__name__)
 
@@ -30,17 +29,18 @@ def open_shard(options: ShardOptions) -> Iterator[Execution]:
             _log.warning(
                 "warning: the `case` of %s matches no case; ids look like add/f32/size-65", rule.name
             )
-    with _loading_oracle(options) as loaded, open_runner(options, OpsChecker(options, listing)) as runner:
+    checker = OpsChecker(options, listing)
+    with _loading_oracle(options) as loaded, open_runner(options, checker, options.workers or 1) as runner:
         loaded.join()
         # The collector would otherwise walk torch's half a million objects again and again.
         gc.freeze()
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         execution = runner.execution([case.id for case in listing.cases], listing.cases)
         execution.collection, execution.named = listing.collection, options.job.named_ops
         if options.fuzzing:
             from ciflow.suites.ops.fuzzing import Fuzzer
 
-            fuzzer = Fuzzer(options, runner)
+            fuzzer = Fuzzer(options, runner, checker)
             execution.units, execution.drawn = sorted({*execution.units, *fuzzer.units}), fuzzer.drawn
             execution.results = itertools.chain(execution.results, fuzzer.run(execution))
         yield execution
@@ -61,7 +61,7 @@ def _loading_oracle(options: ShardOptions) -> Iterator[threading.Thread]:
     """torch takes as long to load as a browser to start, so the two happen together."""
 
     def load() -> None:
-        if options.job.all_units:  # fixtures need none
+        if options.job.all_units and options.workers == 1:  # fixtures need none, and workers have their own
             with suppress(Exception):  # the first case meets the same error
                 importlib.import_module("ciflow.cases.oracle")
 

@@ -1,9 +1,17 @@
 """Putting a case to the oracle and its outcome to the judge, and checking that the checks could fail."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+import importlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import groupby
+from types import ModuleType
+from typing import Any, cast
 
-from ciflow.cases.fuzzed import DrawnCase
+from ciflow.cases.catalogue import cases_of
+from ciflow.cases.fixtures import FixtureCase
+from ciflow.cases.fuzzed import DrawnCase, Undrawn
 from ciflow.numerics.calls import Call, Computed, NotComputed, Outcome
 from ciflow.numerics.expected import Expected
 from ciflow.numerics.explain import explain, signature
@@ -11,12 +19,12 @@ from ciflow.numerics.judge import judge
 from ciflow.numerics.precision import Precision
 from ciflow.numerics.vacuity import VacuityTracker
 from ciflow.runner.shard import ShardOptions
-from ciflow.runner.steps import Prepared, call_facts
+from ciflow.runner.steps import Listed, Prepared, call_facts
 from ciflow.spec.libraries import is_javascript, is_shipped
 from ciflow.spec.platforms import Backend
 from ciflow.spec.results import CaseResult, Status
 from ciflow.spec.rules import Tolerance, winner
-from ciflow.suites.ops.listing import Case, Listing, suite_of
+from ciflow.suites.ops.listing import Case, Listing, Planned, drawn, scope_of, suite_of
 
 NOTHING_COMPARED = "no number was compared: only cases with an empty result were computed"
 
@@ -32,12 +40,52 @@ def runs_kernels(options: ShardOptions) -> bool:
     return bool(backend and backend.is_webgpu) and not is_javascript(suite_of(options).library)
 
 
+@cache
+def load_oracle() -> ModuleType:
+    oracle = importlib.import_module("ciflow.cases.oracle")
+    # The other cores are the device's and the workers', and a sum must not depend on how many those are.
+    oracle.torch.set_num_threads(1)
+    return oracle
+
+
+@dataclass
+class _Seen:
+    vacuity: VacuityTracker = field(default_factory=VacuityTracker)
+    judged: Counter[tuple[bool, bool]] = field(default_factory=Counter)
+    """How many cases were, by whether they were drawn and whether their result had numbers."""
+
+
 class OpsChecker:
     def __init__(self, options: ShardOptions, listing: Listing, verbose: bool = False) -> None:
-        self._rules, self._library = options.job.rules, suite_of(options).library
+        self._options, self._rules, self._library = options, options.job.rules, suite_of(options).library
         self._precision, self._listing, self._verbose = precision_of(options), listing, verbose
-        self._vacuity = VacuityTracker()
-        self._judged_sizes: list[int] = []
+        self._seen = _Seen()
+        self._unit: dict[str, Case] = {}
+        """The catalogue's cases of the unit that was last met."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OpsChecker, (self._options, Listing([], None, []))
+
+    def made(self, cases: Sequence[Listed]) -> Iterator[Case]:
+        for (kind, _, _), alike in groupby(cases, lambda case: (type(case), case.op, case.dtype)):
+            if kind is not FixtureCase:
+                load_oracle()
+            if kind is Undrawn:
+                yield from self._answered([drawn(cast(Undrawn, case), self._options) for case in alike])
+            else:
+                yield from (self._listed(case) if kind is Planned else cast(Case, case) for case in alike)
+
+    def _listed(self, case: Listed) -> Case:
+        if case.id not in self._unit:
+            known, scope = self._options.job.suite.known_ops, scope_of(self._options)
+            self._unit = {one.id: one for one in cases_of(f"{case.op}/{case.dtype}", scope, known)}
+        return self._unit[case.id]
+
+    def _answered(self, cases: list[DrawnCase]) -> list[DrawnCase]:
+        calls, terms = [case.drawn for case in cases], [case.terms for case in cases]
+        for case, answer in zip(cases, load_oracle().expect_each(calls, self._precision, terms), strict=True):
+            case.answer = answer
+        return cases
 
     def prepare(
         self, case: Case, call: Call, rule: Tolerance | None
@@ -51,9 +99,9 @@ class OpsChecker:
     def compare(self, task: Prepared[Case, Expected], outcome: Outcome, line: CaseResult) -> CaseResult:
         call, expected, computed = task.call, task.answer, outcome if isinstance(outcome, Computed) else None
         if computed:
-            if not isinstance(task.case, DrawnCase):  # a few random cases may all be blunt; see fuzzing.py
-                self._vacuity.observe(call, expected)
-                self._judged_sizes.append(expected.values.size)
+            if not (is_drawn := isinstance(task.case, DrawnCase)):  # a few may all be blunt; see fuzzing.py
+                self._seen.vacuity.observe(call, expected)
+            self._seen.judged[is_drawn, expected.values.size > 0] += 1
             tags = ["beyond-spec"] if expected.beyond_spec else None
             line = judge(call, expected, computed).onto(line, storage=computed.storage, tags=tags)
         if self._verbose:
@@ -62,14 +110,27 @@ class OpsChecker:
             return replace(line, detail={**(line.detail or {}), "listing": listing})
         return line
 
+    def news(self) -> _Seen:
+        judged, self._seen.judged = self._seen.judged, Counter()
+        return _Seen(self._seen.vacuity.news(), judged)
+
+    def learn(self, news: _Seen) -> None:
+        self._seen.vacuity.learn(news.vacuity)
+        self._seen.judged += news.judged
+
+    @property
+    def has_compared_drawn(self) -> bool:
+        return self._seen.judged[True, True] > 0
+
     def problems(self) -> Iterator[str]:
+        vacuity, judged = self._seen.vacuity, self._seen.judged
         # The check is the unit's, so the sharp cases of a unit that is cut may all be in another shard.
         for case in self._listing.elsewhere:
-            if self._vacuity.doubts(case.op, case.dtype):
+            if vacuity.doubts(case.op, case.dtype):
                 facts = call_facts(case.id, call := case.call())
                 if not winner(self._rules.skip, facts):
                     expected = case.expected(call, self._precision)
-                    self._vacuity.observe(call, expected.under(winner(self._rules.tolerance, facts)))
-        yield from self._vacuity.problems()
-        if 0 < len(self._judged_sizes) < len(self._listing.cases) and not any(self._judged_sizes):
+                    vacuity.observe(call, expected.under(winner(self._rules.tolerance, facts)))
+        yield from vacuity.problems()
+        if 0 < judged[False, False] < len(self._listing.cases) and not judged[False, True]:
             yield NOTHING_COMPARED

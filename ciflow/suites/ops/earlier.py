@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 from ciflow.cases.fuzzed import DrawnCase
 from ciflow.runner.loop import Runner
 from ciflow.spec.results import FAILED
-from ciflow.suites.ops.listing import Case
 
 _SECONDS = 90
 
 
 class EarlierCalls:
-    def __init__(self, runner: Runner[Case], before: Callable[[DrawnCase], Sequence[DrawnCase]]) -> None:
+    def __init__(self, runner: Runner, before: Callable[[DrawnCase], Sequence[DrawnCase]]) -> None:
         """`before` makes the cases of the same unit that ran before one."""
         self._runner, self._before = runner, before
         self._used: set[str] | None = None

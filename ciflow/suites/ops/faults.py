@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ciflow.cases.export import one_fixture_text
-from ciflow.cases.fuzzed import DrawnCase
+from ciflow.cases.fuzzed import DrawnCase, Undrawn
 from ciflow.cases.shrinking import OutOfTime, shrink
 from ciflow.cases.shrunk import shrunk_case
 from ciflow.numerics.calls import Call
@@ -21,7 +21,7 @@ from ciflow.spec.ops import REQUIRED
 from ciflow.spec.results import FAILED, NOT_RUN, CaseResult, Status
 from ciflow.suites.ops.checking import precision_of, runs_kernels
 from ciflow.suites.ops.earlier import EarlierCalls
-from ciflow.suites.ops.listing import Case, reusing_buffers
+from ciflow.suites.ops.listing import drawn, reusing_buffers
 
 FIXTURES = "fixtures"
 """The folder among the results."""
@@ -51,30 +51,30 @@ class Faults:
     def __init__(
         self,
         options: ShardOptions,
-        runner: Runner[Case],
-        drawn: Checksum,
+        runner: Runner,
+        checksum: Checksum,
         deadline: float,
         earlier: EarlierCalls,
         accepts: Callable[[Call], bool],
     ) -> None:
         """`deadline` is that of the fuzzing, if it has one."""
         self._earlier, self._accepts = earlier, accepts
-        self._options, self._runner, self._drawn = options, runner, drawn
+        self._options, self._runner, self._drawn = options, runner, checksum
         self._deadline = deadline + 60 * SHRINKING_MINUTES
         self._seconds_left = _SECONDS_WITHOUT_DEADLINE if math.isinf(deadline) else math.inf
         self._known: dict[tuple[str, ...], list[_Fault]] = defaultdict(list)
         self._recorded: set[str] = set()
 
-    def explained(self, failures: Iterable[tuple[Case, CaseResult]]) -> Iterator[CaseResult]:
+    def explained(self, failures: Iterable[tuple[Undrawn, CaseResult]]) -> Iterator[CaseResult]:
         """Each result, naming the shrunk case that it is like; and before it, that case if it is new."""
         self._earlier.forget()
-        for case, result in sorted(
+        for undrawn, result in sorted(
             failures, key=lambda failure: (not failure[1].elements, failure[1].elements)
         ):
             if result.status not in FAILED or result.has(NOT_RUN):
                 yield result
                 continue
-            assert isinstance(case, DrawnCase)
+            case = drawn(undrawn, self._options)
             known = self._known[case.op, case.dtype, *_symptom(result)]
             fault = next((fault for fault in known if fault.explains(case.drawn)), None)
             if fault is None and len(known) < _MOST_ALIKE:

@@ -8,17 +8,15 @@ from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
 from typing import Any
 
-import torch
-
 from ciflow.cases.catalogue import cases_of
-from ciflow.cases.fuzzed import Draw, DrawnCase, fuzzed_case, fuzzed_spec
-from ciflow.cases.oracle import expect_each
+from ciflow.cases.fuzzed import Draw, DrawnCase, Undrawn, fuzzed_spec
 from ciflow.numerics.tensors import TensorSpec
 from ciflow.numerics.vacuity import VacuityTracker
 from ciflow.ops import record_of
-from ciflow.runner.batches import BatchSizer
+from ciflow.runner.batches import BatchSizer, batched
 from ciflow.runner.loop import Runner
 from ciflow.runner.shard import Execution, ShardOptions
+from ciflow.runner.steps import Listed
 from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import CiflowError
 from ciflow.spec.expressions import Expression, names_in
@@ -27,10 +25,10 @@ from ciflow.spec.ops import Op
 from ciflow.spec.results import FAILED, NOT_RUN, CaseResult, Status
 from ciflow.spec.rules import Tolerance, rule_for
 from ciflow.spec.units import Depth, parse_unit
-from ciflow.suites.ops.checking import NOTHING_COMPARED, precision_of, runs_kernels
+from ciflow.suites.ops.checking import NOTHING_COMPARED, OpsChecker, precision_of, runs_kernels
 from ciflow.suites.ops.earlier import EarlierCalls
 from ciflow.suites.ops.faults import Faults
-from ciflow.suites.ops.listing import Case, reusing_buffers, scope_of, suite_of
+from ciflow.suites.ops.listing import drawn, scope_of, suite_of
 
 _FIRST_TURNS = (1, 4, 16)
 """Against a clock, every unit is met early."""
@@ -45,8 +43,10 @@ _GRADIENTS = 4
 _MOST_REFUSED = 20_000
 _EARLIER_ELEMENTS = 1 << 22
 
+_ROUND = 64
+"""In batches."""
 _PAUSE_SECONDS = 5
-"""Fuzzing pauses for its failures at most this often."""
+"""Against a clock, fuzzing pauses for its failures at most this often."""
 _MOST_WAITING = 500
 
 _ENOUGH_SKIPS = 64
@@ -58,9 +58,9 @@ _Unit = tuple[str, DType]
 
 
 class Fuzzer:
-    def __init__(self, options: ShardOptions, runner: Runner[Case]) -> None:
+    def __init__(self, options: ShardOptions, runner: Runner, checker: OpsChecker) -> None:
         assert options.fuzzing
-        self._options, self._runner, self._settings = options, runner, options.fuzzing
+        self._options, self._runner, self._checker, self._settings = options, runner, checker, options.fuzzing
         self._precision, self._scope = precision_of(options), scope_of(options)
         job, shard = options.job, options.shard
         self._known = job.suite.known_ops
@@ -80,11 +80,10 @@ class Fuzzer:
         }
         self._given_up: set[_Unit] = set()
         self._refused: set[str] = set()
-        self._has_compared = False
+        self._sizer = BatchSizer(is_quick=runs_kernels(options), is_paced=not self._settings.cases)
         self._rules_met: dict[tuple[str, str], Tolerance] = {}
 
     def run(self, execution: Execution) -> Iterator[CaseResult]:
-        torch.set_num_threads(1)  # the other cores are the device's, and idle threads spin
         if minutes := self._settings.minutes:
             self._deadline = time.monotonic() + 60 * minutes
         faults = Faults(
@@ -95,11 +94,12 @@ class Fuzzer:
             EarlierCalls(self._runner, self._before),
             lambda call: self._accepts(call.signature, call.attrs, call.inputs),
         )
-        cases, sizer = self._cases(), BatchSizer(runs_kernels(self._options))
-        while first := next(cases, None):
-            waiting: dict[str, tuple[Case, CaseResult]] = {}
+        batches = batched(self._cases(), self._sizer)
+        while not self._is_over() and (first := next(batches, None)):
+            waiting: dict[str, tuple[Undrawn, CaseResult]] = {}
+            self._admitted: tuple[int, float] | None = None
             try:
-                for case, result in self._runner.attempt(_until_pause(first, cases, waiting), sizer):
+                for case, result in self._runner.spread(self._round(first, batches, waiting), self._admits):
                     self._note(case, result)
                     if self._runner.is_alarming(result):
                         waiting[case.id] = case, result
@@ -114,16 +114,41 @@ class Fuzzer:
         execution.problems += self._problems()
         execution.unfuzzed += [f"{op}/{dtype}" for (op, dtype), counts in self._counts.items() if not counts]
 
-    def _cases(self) -> Iterator[DrawnCase]:
+    def _round(
+        self, first: list[Undrawn], batches: Iterator[list[Undrawn]], waiting: Sized
+    ) -> Iterator[list[Undrawn]]:
+        """Failures are looked into between rounds. With a count, no clock decides when one ends."""
+        began = time.monotonic()
+        yield first
+        for batch in itertools.islice(batches, _ROUND - 1) if self._settings.cases else batches:
+            yield batch
+            is_due = len(waiting) >= _MOST_WAITING or (waiting and time.monotonic() - began > _PAUSE_SECONDS)
+            if is_due and not self._settings.cases:
+                return
+
+    def _is_over(self) -> bool:
+        return self.drawn.count > 0 and time.monotonic() > self._deadline
+
+    def _admits(self, cases: Sequence[Listed]) -> bool:
+        if self._is_over():
+            return False
+        if self._admitted:
+            self._sizer.took(self._admitted[0], time.monotonic() - self._admitted[1])
+        self._admitted = len(cases), time.monotonic()
+        for case in cases:
+            self.drawn.add(case.id)
+        return True
+
+    def _cases(self) -> Iterator[Undrawn]:
         shuffler = random.Random(self._settings.seed)
         units = sorted(self._counts, key=lambda _: shuffler.random())
         longest = max(1, min(_TURN, _TURN_ELEMENTS // self._settings.max_elements))
         for (op, dtype), length in self._turns(units, longest):
-            for case in self._turn(op, dtype, length):
-                if self.drawn.count and time.monotonic() > self._deadline:
-                    return
-                self.drawn.add(case.id)
-                yield case
+            cases = list(itertools.islice(self._drawing(op, dtype, self._numbers[f"{op}/{dtype}"]), length))
+            if len(cases) < length:
+                self._given_up.add((op, dtype))
+                self._refused.add(f"{op}/{dtype}")
+            yield from cases
 
     def _turns(self, units: list[_Unit], longest: int) -> Iterator[tuple[_Unit, int]]:
         """A count is dealt out evenly. Against a clock, units go round until they have told enough."""
@@ -137,17 +162,7 @@ class Fuzzer:
                 return
             yield from ((unit, min(turn, longest)) for unit in units)
 
-    def _turn(self, op: str, dtype: DType, length: int) -> list[DrawnCase]:
-        cases = list(itertools.islice(self._drawing(op, dtype, self._numbers[f"{op}/{dtype}"]), length))
-        if len(cases) < length:
-            self._given_up.add((op, dtype))
-            self._refused.add(f"{op}/{dtype}")
-        answers = expect_each([case.drawn for case in cases], self._precision, [case.terms for case in cases])
-        for case, answer in zip(cases, answers, strict=True):
-            case.answer = answer
-        return cases
-
-    def _drawing(self, name: str, dtype: DType, numbers: Iterator[int]) -> Iterator[DrawnCase]:
+    def _drawing(self, name: str, dtype: DType, numbers: Iterator[int]) -> Iterator[Undrawn]:
         """It ends if `fuzz_when` refuses too many in a row."""
         op, settings, scope, refused = self._known[name], self._settings, self._scope, 0
         forward = Draw(seed=settings.seed, room=settings.max_elements, nonfinite=scope.nonfinite)
@@ -162,7 +177,7 @@ class Fuzzer:
                         return
                     continue
             refused = 0
-            yield reusing_buffers(fuzzed_case(op, dtype, draw, number), self._options)
+            yield Undrawn(f"{name}/{dtype}/{draw.name(number)}", name, dtype, draw, number)
 
     def _accepts(self, op: Op, attrs: Mapping[str, Any], inputs: Sequence[TensorSpec]) -> bool:
         """A call for which a condition has no value, as for the last side of a scalar, does not meet it."""
@@ -176,14 +191,13 @@ class Fuzzer:
         number = int(case.id.split("-")[-2])
         numbers = range(number - number % _SHARD_NUMBERS, number)
         kept = max(1, _EARLIER_ELEMENTS // self._settings.max_elements)
-        return list(self._drawing(case.op, case.dtype, iter(sorted({*numbers[:kept], *numbers[-kept:]}))))
+        earlier = self._drawing(case.op, case.dtype, iter(sorted({*numbers[:kept], *numbers[-kept:]})))
+        return [drawn(one, self._options) for one in earlier]
 
-    def _note(self, case: Case, result: CaseResult) -> None:
+    def _note(self, case: Undrawn, result: CaseResult) -> None:
         self._counts[case.op, case.dtype][result.status] += 1
         if result.has(NOT_RUN):
             self._given_up.add((case.op, case.dtype))
-        if not self._has_compared and result.status is not Status.SKIP:
-            self._has_compared = case.expected(case.call(), self._precision).values.size > 0
         rules = self._options.job.rules.tolerance if result.status is Status.PASS else ()
         if rules and (rule := rule_for(rules, result)):
             self._rules_met[f"{case.op}/{case.dtype}", rule.name] = rule
@@ -197,7 +211,7 @@ class Fuzzer:
 
     def _problems(self) -> Iterator[str]:
         counts = sum(self._counts.values(), Counter[Status]())
-        if counts[Status.PASS] and counts[Status.SKIP] and not self._has_compared:
+        if counts[Status.PASS] and counts[Status.SKIP] and not self._checker.has_compared_drawn:
             yield f"fuzzing: {NOTHING_COMPARED}"
         for unit in sorted(self._refused):
             yield f"fuzzing: `fuzz_when` refused {_MOST_REFUSED:,} calls of {unit} in a row"
@@ -208,12 +222,3 @@ class Fuzzer:
             for case in cases_of(unit, scope, self._known):
                 vacuity.observe(call := case.call(), case.expected(call, self._precision).under(rule))
             yield from (f"fuzzing: {problem}" for problem in vacuity.problems())
-
-
-def _until_pause(first: DrawnCase, cases: Iterator[DrawnCase], waiting: Sized) -> Iterator[DrawnCase]:
-    began = time.monotonic()
-    yield first
-    for case in cases:
-        yield case
-        if waiting and (len(waiting) >= _MOST_WAITING or time.monotonic() - began > _PAUSE_SECONDS):
-            return

@@ -3,19 +3,20 @@
 import hashlib
 import re
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ciflow.cases.catalogue import Scope, cases_of, find_case
 from ciflow.cases.fixtures import FixtureCase, file_of, fixture_files, read_fixtures
-from ciflow.cases.fuzzed import DrawnCase, parse_fuzzed
+from ciflow.cases.fuzzed import DrawnCase, Undrawn, fuzzed_case, parse_fuzzed
 from ciflow.cases.shrunk import parse_shrunk
 from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.numerics.calls import Call
 from ciflow.numerics.expected import Expected
 from ciflow.numerics.precision import Precision
 from ciflow.runner.shard import ShardOptions
-from ciflow.runner.steps import Listed
+from ciflow.runner.steps import Listed, Made
 from ciflow.spec.census import census
+from ciflow.spec.dtypes import DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.fuzzing import FUZZED, is_drawn
 from ciflow.spec.libraries import is_shipped
@@ -30,15 +31,24 @@ _FOREIGN_ID = re.compile(r"fixture|#|fuzz|shrunk|sample-|test|::")
 _OF_A_MODEL = re.compile(rf"\b({'|'.join(Tier)}|load|batch|layers|score|agreement|seed|target)\b")
 
 
-class Case(Listed, Protocol):
+class Case(Made, Protocol):
     """A case from the catalogue, a fixture or the fuzzer."""
 
     def expected(self, call: Call, precision: Precision) -> Expected: ...
 
 
+class Planned(NamedTuple):
+    """Stands for a case of the catalogue, whose recipe cannot be sent to a worker."""
+
+    id: str
+    op: str
+    dtype: DType
+    elements: int
+
+
 @dataclass(frozen=True)
 class Listing:
-    cases: list[Case]
+    cases: list[Listed]
     collection: str | None
     """A digest of the fixtures; or, where a unit is cut, a census of all cases."""
     elsewhere: list[Case]
@@ -70,12 +80,12 @@ def list_cases(options: ShardOptions) -> Listing:
         return Listing([], None, [])
     job, scope, fixtures = options.job, scope_of(options), _fixtures(options)
     known = job.suite.known_ops
-    cases: list[Case] = []
+    cases: list[Listed] = []
     elsewhere: list[Case] = []
     for part in job.parts(options.shard):
         whole = cases_of(part.unit, scope, known)
         own = part.select(case.id for case in whole)
-        cases += [case for case in whole if case.id in own]
+        cases += [Planned(case.id, case.op, case.dtype, case.elements) for case in whole if case.id in own]
         elsewhere += [case for case in whole if case.id not in own]
     cases += _share_of(fixtures, options)
     ids = [case.id for case in fixtures]
@@ -144,6 +154,11 @@ def reusing_buffers(case: DrawnCase, options: ShardOptions) -> DrawnCase:
     if case.drawn.backward and suite_of(options).backward_reuses_buffers:
         case.drawn = replace(case.drawn, backward=replace(case.drawn.backward, may_overwrite=True))
     return case
+
+
+def drawn(case: Undrawn, options: ShardOptions) -> DrawnCase:
+    op = options.job.suite.known_ops[case.op]
+    return reusing_buffers(fuzzed_case(op, case.dtype, case.draw, case.number), options)
 
 
 def case_by_id(options: ShardOptions, case_id: str) -> Case:

@@ -1,10 +1,8 @@
-"""Sharing a run's time out to the units that spent it, though batches mix them and steps overlap."""
+"""Sharing a step's time out to the units that spent it, though batches mix them."""
 
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-
-_LEAST_WEIGHT = 1e-6
 
 
 class Stopwatch:
@@ -17,11 +15,10 @@ class Stopwatch:
         """With the time since the last charge."""
         self.seconds[unit] += self._lap()
 
-    def share(self, units: Sequence[str], weights: Sequence[float | None]) -> None:
-        """Divides the time since the last charge. Where no weight is known, the shares are equal."""
-        known = [weight or _LEAST_WEIGHT for weight in weights]
-        rate = self._lap() / sum(known)
-        for unit, weight in zip(units, known, strict=True):
+    def share(self, units: Sequence[str], weights: Sequence[float]) -> None:
+        """Divides the time since the last charge."""
+        rate = self._lap() / sum(weights)
+        for unit, weight in zip(units, weights, strict=True):
             self.seconds[unit] += rate * weight
 
     def _lap(self) -> float:
