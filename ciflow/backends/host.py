@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from ciflow.numerics.calls import Outcome, Task
+from ciflow.numerics.calls import NotComputed, Outcome, Task
 from ciflow.spec.errors import BadInput
 from ciflow.spec.platforms import OS, Backend, Gpu
 from ciflow.spec.units import CATALOGUE, KnownOps
@@ -73,6 +74,28 @@ class Packed(NamedTuple):
     """From the number of a reply and the reply."""
 
 
+class Clock(StrEnum):
+    TIMESTAMPS = "timestamp queries"
+    EVENTS = "device events"
+    ADAPTER = "the adapter's seconds"
+    WALL = "the wall clock"
+
+
+class Stint(NamedTuple):
+    calls: int
+    """In each lap."""
+    laps: int
+
+
+class Laps(NamedTuple):
+    clock: Clock
+    seconds: Sequence[float]
+
+    @classmethod
+    def of_webgpu(cls, told: Mapping[str, Any]) -> "Laps":
+        return cls(Clock.TIMESTAMPS if told["onDevice"] else Clock.WALL, told["seconds"])
+
+
 class Host(Protocol):
     """A process that runs batches. It works on one while the caller prepares the next."""
 
@@ -89,6 +112,9 @@ class Host(Protocol):
 
     def collect(self, seconds: float) -> Iterator[Any]:
         """The replies, with `seconds` for each. Raises HostLost or BatchRefused."""
+
+    def time(self, task: Task, adapter: Adapter, stint: Stint, seconds: float) -> Laps | NotComputed:
+        """Repeats one call, with nothing else in flight. It raises as `collect` does."""
 
     def stop(self) -> None:
         """Leaves no process or file behind. It is safe at any time, and `start` may follow."""

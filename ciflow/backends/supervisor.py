@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 from ciflow.backends.fallback import Evidence
-from ciflow.backends.host import Adapter, BatchRefused, Host, HostLost, HostSilent
+from ciflow.backends.host import Adapter, BatchRefused, Host, HostLost, HostSilent, Laps, Stint
 from ciflow.backends.identity import check_gpu
 from ciflow.numerics.calls import Computed, NotComputed, Outcome, Task
 from ciflow.spec.errors import CiflowError
@@ -89,7 +89,7 @@ class Supervisor:
         """Whether a batch of these can go by `submit` and `collect`. Otherwise it needs `work`."""
         return not self._streak and (not self._abandoned or self._abandoned.keys().isdisjoint(units))
 
-    def running_host(self) -> Host:
+    def _running_host(self) -> Host:
         if self._is_lost:
             self.host.stop()
             self._start()
@@ -97,7 +97,7 @@ class Supervisor:
         return self.host
 
     def submit(self, request: Any) -> None:
-        self.running_host().submit(request)
+        self._running_host().submit(request)
         self._last_reply = time.monotonic()
 
     def collect(self) -> Iterator[Replies]:
@@ -144,6 +144,14 @@ class Supervisor:
         if isinstance(error, HostLost):
             self._count_loss(rest[0].unit, error)
         yield from self._work_off(rest[1:])
+
+    def time(self, task: Task, stint: Stint) -> Laps | NotComputed:
+        host = self._running_host()
+        try:
+            return host.time(task, self.adapter, stint, self._case_seconds * stint.laps)
+        except (HostLost, BatchRefused) as error:
+            self._is_lost = isinstance(error, HostLost)
+            return _error(error)
 
     def _start(self) -> None:
         # Checked on every start: after a GPU crash, a browser may come back on software.

@@ -24,6 +24,7 @@ from ciflow.matrix.fields import (
     whole_number,
 )
 from ciflow.matrix.source import Mistake
+from ciflow.spec.baselines import checked_slowdown
 from ciflow.spec.errors import BadInput
 from ciflow.spec.names import Vocabulary, counted, quoted
 from ciflow.spec.tiers import Tier
@@ -180,15 +181,10 @@ class Speed(Table):
     repeats: Count = Field(
         default=20, description="The fewest timed calls. Quick ones go on for half a second."
     )
-    slowdown: Positive = Field(
+    slowdown: Annotated[Positive, AfterValidator(checked_slowdown)] = Field(
         default=1.25,
         description="The multiple of the baseline that is still green. Shared runners may need more.",
     )
-
-    def mistakes(self) -> Iterator[Mistake]:
-        if not 1 < self.slowdown <= 10:
-            message = "`slowdown` is a multiple of the baseline, above 1 and at most 10"
-            yield Mistake(("slowdown",), message, "to allow 25% more time, write 1.25")
 
 
 class Training(Table):

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from ciflow.report.model import JobReport, Report, blamed_by
-from ciflow.report.reading import case_records
+from ciflow.report.reading import case_records, is_plain_pass
 from ciflow.spec.fuzzing import is_drawn
 from ciflow.spec.libraries import Shipped
 from ciflow.spec.results import FAILED, CaseResult, Status
@@ -39,7 +39,7 @@ class JobName(NamedTuple):
 def plain_passes(job: JobReport) -> Iterator[dict[str, Any]]:
     """The lines that the merge only counted, read again. With `notable`, they are all of the job."""
     records = (record for path in job.files for record in case_records(path))
-    return islice((r for r in records if r["status"] == "pass" and "rule" not in r), job.passes)
+    return islice(filter(is_plain_pass, records), job.passes)
 
 
 def subject(case: str, op: str | None) -> str:

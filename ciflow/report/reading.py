@@ -17,6 +17,7 @@ from ciflow.spec.results import (
     FORMAT,
     MAX_LINE_BYTES,
     MAX_SHARDS,
+    NO_BASELINE,
     NOT_RUN,
     UNJUDGED,
     CaseResult,
@@ -91,6 +92,14 @@ def case_records(path: Path) -> Iterator[dict[str, Any]]:
     return (record for record in _records(path) if record and "status" in record and _names_a_case(record))
 
 
+def is_plain_pass(record: dict[str, Any]) -> bool:
+    return (
+        record.get("status") == "pass"
+        and "rule" not in record
+        and NO_BASELINE not in str(record.get("tags", ""))
+    )
+
+
 def _records(path: Path) -> Iterator[dict[str, Any] | None]:
     """One a line: None for a damaged one, and an empty one for a blank."""
     if path.stat().st_size > MAX_FILE_BYTES:
@@ -122,7 +131,7 @@ def _read_record(record: dict[str, Any], contents: Contents) -> None:
     if not _names_a_case(record):
         raise ValueError("no case")
     case, has_run = record["case"], True
-    if record.get("status") == "pass" and "rule" not in record:
+    if is_plain_pass(record):
         contents.passes += 1
     else:
         result: CaseResult = _adapter(CaseResult).validate_python(record)

@@ -1,4 +1,4 @@
-"""The file of latencies that the tier speed compares with."""
+"""The file of latencies that kernels and models are compared with."""
 
 import json
 import math
@@ -8,6 +8,15 @@ from pathlib import Path
 
 from ciflow.spec.errors import BadInput
 from ciflow.spec.files import parse_json
+
+BASELINES = "ciflow-baselines.json"
+
+
+def checked_slowdown(slowdown: float) -> float:
+    if not 1 < slowdown <= 10:
+        message = "`slowdown` is a multiple of the baseline, above 1 and at most 10"
+        raise BadInput(message, "to allow 25% more time, write 1.25")
+    return slowdown
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -214,7 +214,7 @@ def test_speed_is_held_against_a_recorded_baseline_in_shards_that_add_up(tmp_pat
 
     assert run_job(tmp_path, "s.box.torch", "--shard", "1/2", COST="12")[0].returncode == 0
     _, lines = run_job(tmp_path, "s.box.torch", "--shard", "2/2", COST="13")
-    row = {"batch": 4, "latency_ms": 48, "per_second": 83.33, "baseline_ms": 40}
+    row = {"batch": 4, "latency_ms": 48, "spread": 0, "per_second": 83.33, "baseline_ms": 40}
     assert lines["a/speed/f32/batch-4"]["detail"] == {"speed": [row]}
     assert re.match("fail: .*1.3 times the baseline's 40 ms", outcome(lines["b/speed/f32/batch-4"]))
     assert re.match("xfail: .*baseline is from another GPU", outcome(lines["b/speed/f32/batch-1"]))

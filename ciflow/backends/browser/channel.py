@@ -92,6 +92,7 @@ class BrowserChannel:
             "descriptor": {"requiredFeatures": granted.features, "requiredLimits": granted.limits},
             "hidden": sorted(request.hidden),
             "caps": request.caps,
+            "isTimed": target.options.get("speed"),
         }
         self.send(Message(order))
         try:

@@ -11,7 +11,7 @@ import numpy as np
 from ciflow.backends.browser.channel import BrowserChannel
 from ciflow.backends.browser.modules import Modules
 from ciflow.backends.fallback import by_activity
-from ciflow.backends.host import Adapter, HostLost, Packed, Target
+from ciflow.backends.host import Adapter, HostLost, Laps, Packed, Stint, Target
 from ciflow.backends.webgpu.channel import Message
 from ciflow.libraries.javascript import Request, ScriptLibrary
 from ciflow.libraries.npm import shipped_script
@@ -86,6 +86,12 @@ class ScriptHost:
                 self._send(position)
                 reply = self._channel.receive(seconds)
             yield self._checked(reply)
+
+    def time(self, task: Task, adapter: Adapter, stint: Stint, seconds: float) -> Laps | NotComputed:
+        [call] = self.pack([task], adapter).request
+        self.submit([Message({**call.head, "stint": stint._asdict()}, call.blobs)])
+        reply = next(self.collect(seconds))
+        return reply if isinstance(reply, NotComputed) else Laps.of_webgpu(reply.head["timed"])
 
     def stop(self) -> None:
         self._channel.stop()

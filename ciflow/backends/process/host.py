@@ -6,11 +6,22 @@ import shutil
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
+from typing import cast
 
-from ciflow.backends.host import START_SECONDS, Adapter, HostLost, HostSilent, Packed, Target
+from ciflow.backends.host import (
+    START_SECONDS,
+    Adapter,
+    Clock,
+    HostLost,
+    HostSilent,
+    Laps,
+    Packed,
+    Stint,
+    Target,
+)
 from ciflow.backends.process.messages import Malformed, Message, encoded, greeting, outcome
 from ciflow.backends.process.pipes import SPARE_BYTES, Ended, Pipes
-from ciflow.numerics.calls import Task
+from ciflow.numerics.calls import NotComputed, Task
 from ciflow.processes import child, ending, uninterrupted
 from ciflow.spec.errors import BadInput, CannotRun, CiflowError
 from ciflow.spec.libraries import Command
@@ -74,6 +85,22 @@ class ProcessHost:
             if not self._pending:
                 self._check_count()
             yield answer
+
+    def time(self, task: Task, adapter: Adapter, stint: Stint, seconds: float) -> Laps | NotComputed:
+        calls, most_elements = self.pack([task], adapter).request
+        laps: dict[Clock, list[float]] = {Clock.ADAPTER: [], Clock.WALL: []}
+        for _ in range(stint.laps):
+            began, told = time.perf_counter(), []
+            self.submit((calls * stint.calls, most_elements))
+            for answer in self.collect(seconds):
+                found = outcome(task, answer)
+                told.append(found if isinstance(found, NotComputed) else found.seconds)
+            if refusal := next((one for one in told if isinstance(one, NotComputed)), None):
+                return refusal
+            laps[Clock.WALL].append(time.perf_counter() - began)
+            if None not in told:
+                laps[Clock.ADAPTER].append(sum(cast(list[float], told)))
+        return next(Laps(clock, found) for clock, found in laps.items() if len(found) == stint.laps)
 
     def stop(self) -> None:
         with uninterrupted():

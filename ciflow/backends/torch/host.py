@@ -3,9 +3,9 @@
 import pickle
 from collections.abc import Iterator, Sequence
 
-from ciflow.backends.host import Adapter, HostLost, Packed, Target
+from ciflow.backends.host import Adapter, HostLost, Laps, Packed, Stint, Target
 from ciflow.backends.worker import Worker, torch_environment
-from ciflow.numerics.calls import Task
+from ciflow.numerics.calls import NotComputed, Task
 from ciflow.spec.platforms import Gpu
 
 
@@ -14,6 +14,11 @@ def device_worker(module: str, target: Target, *, spins: bool = False) -> Worker
     kind = (target.device or "cpu").partition(":")[0]
     may_fork = kind == "cpu" or (kind, target.gpu) == ("cuda", Gpu.NVIDIA)
     return Worker(module, torch_environment(spins=spins), may_fork)
+
+
+def _pickled(tasks: Sequence[Task], stint: Stint | None = None) -> bytes:
+    # A subclass may carry the expected values, which must never reach the code under test.
+    return pickle.dumps(([Task(task.call, task.outputs) for task in tasks], stint), pickle.HIGHEST_PROTOCOL)
 
 
 class TorchHost:
@@ -25,9 +30,7 @@ class TorchHost:
         self._awaited = 0
 
     def pack(self, tasks: Sequence[Task], adapter: Adapter) -> Packed:
-        # A subclass may carry the expected values, which must never reach the code under test.
-        data = pickle.dumps([Task(task.call, task.outputs) for task in tasks], pickle.HIGHEST_PROTOCOL)
-        return Packed((len(tasks), data), lambda _, reply: [pickle.loads(reply)])
+        return Packed((len(tasks), _pickled(tasks)), lambda _, reply: [pickle.loads(reply)])
 
     def start(self) -> Adapter:
         adapter: Adapter = self._worker.start(self._target)
@@ -43,6 +46,11 @@ class TorchHost:
             if isinstance(reply, HostLost):
                 raise reply
             yield reply
+
+    def time(self, task: Task, adapter: Adapter, stint: Stint, seconds: float) -> Laps | NotComputed:
+        self.submit((1, _pickled([task], stint)))
+        laps: Laps | NotComputed = pickle.loads(next(self.collect(seconds)))
+        return laps
 
     def stop(self) -> None:
         self._worker.stop()

@@ -3,10 +3,11 @@
 import pickle
 from collections.abc import Callable, Iterator
 
-from ciflow.backends.host import Adapter, HostLost, Target
+from ciflow.backends.host import Adapter, HostLost, Laps, Stint, Target
 from ciflow.backends.torch import catalogue, samples
 from ciflow.backends.torch.adapter import file_of, load_adapter
 from ciflow.backends.torch.device import forbid_shortcuts, open_device, probe, synchronize, watching_fallbacks
+from ciflow.backends.torch.timing import timed_laps
 from ciflow.backends.torch.trial import Trial
 from ciflow.backends.tracebacks import described, traceback_of
 from ciflow.numerics.calls import NotComputed, OffDevice, Outcome, Task
@@ -29,14 +30,15 @@ class Service:
         if is_opinfo:
             database()  # it takes seconds to load, which are no case's
 
-    def work(self, tasks: bytes) -> Iterator[bytes | HostLost]:
+    def work(self, request: bytes) -> Iterator[bytes | HostLost]:
         """Both come pickled, and pass through ciflow's main process unopened."""
-        for outcome in map(self._outcome, pickle.loads(tasks)):
+        tasks, stint = pickle.loads(request)
+        for outcome in (self._outcome(task, stint) for task in tasks):
             yield outcome if isinstance(outcome, HostLost) else pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL)
 
-    def _outcome(self, task: Task) -> Outcome | HostLost:
+    def _outcome(self, task: Task, stint: Stint | None) -> Outcome | Laps | HostLost:
         try:
-            return self._run(task)
+            return self._time(task, stint) if stint else self._run(task)
         except OffDevice as reason:
             return NotComputed(Status.FALLBACK, str(reason))
         except Exception as error:
@@ -56,6 +58,10 @@ class Service:
         if fallbacks.ops:
             raise OffDevice(f"PyTorch ran {', '.join(sorted(set(fallbacks.ops)))} on the CPU")
         return trial.outcome()
+
+    def _time(self, task: Task, stint: Stint) -> Laps:
+        given = catalogue.CallTrial(self._library, task, self._device).given
+        return timed_laps(lambda: self._library.run(given), self._device, stint)
 
     def _still_works(self) -> bool:
         """After an illegal access, for one, every later call to a CUDA device fails."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
 
-from ciflow.backends.host import Adapter, BatchRefused, HostLost, Packed, Target
+from ciflow.backends.host import Adapter, BatchRefused, HostLost, Laps, Packed, Stint, Target
 from ciflow.backends.webgpu.arenas import Arenas, Placement, outcome_of
 from ciflow.backends.webgpu.channel import Channel, Message
 from ciflow.backends.webgpu.request import DEFAULT_LIMITS
@@ -62,6 +62,11 @@ class KernelHost:
         if error := reply.head.get("error"):
             raise BatchRefused(error)
         yield reply
+
+    def time(self, task: Task, adapter: Adapter, stint: Stint, seconds: float) -> Laps | NotComputed:
+        message = self.pack([task], adapter).request
+        self.submit(Message({**message.head, "stint": stint._asdict()}, message.blobs))
+        return Laps.of_webgpu(next(self.collect(seconds)).head["timed"])
 
     def stop(self) -> None:
         self._channel.stop()

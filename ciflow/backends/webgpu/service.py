@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import re
+import struct
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -69,7 +70,12 @@ class _Executor:
         }
         try:
             with contextlib.ExitStack() as cleanup:
-                laps, written = self._execute(message, cleanup)
+                arenas, head = self._uploaded(message, cleanup), message.head
+                if stint := head.get("stint"):
+                    return Message(
+                        {"timed": self._timed(self._bound(head["dispatches"], arenas), arenas, **stint)}
+                    )
+                laps, written = self._execute(head, arenas)
                 return Message({"broken": broken, "compiling": compiling, "laps": laps}, written)
         except wgpu.GPUError as error:
             is_lost = re.search(r"device (is|was|has been) lost", str(error), re.IGNORECASE)
@@ -98,38 +104,74 @@ class _Executor:
             return _compile_error(description["name"], error)
         return pipeline, layouts
 
-    def _execute(self, message: Message, cleanup: contextlib.ExitStack) -> tuple[list[float], list[bytes]]:
-        device, head = self._device, message.head
-        arenas = [device.create_buffer(size=max(_LEAST_BYTES, head["scratch"]), usage=_USAGE)]
+    def _uploaded(self, message: Message, cleanup: contextlib.ExitStack) -> list[Any]:
+        device = self._device
+        arenas = [device.create_buffer(size=max(_LEAST_BYTES, message.head["scratch"]), usage=_USAGE)]
         for blob in message.blobs:
             arenas.append(device.create_buffer_with_data(data=blob or bytes(_LEAST_BYTES), usage=_USAGE))
         for arena in arenas:
             cleanup.callback(arena.destroy)
-        laps = []
-        for start, end in itertools.pairwise([0, *head["laps"]]):
-            began = time.monotonic()
-            self._submit(head["dispatches"][start:end], arenas)
-            device.queue.read_buffer(arenas[-1], 0, 4)  # waits for the device
-            laps.append(time.monotonic() - began)
-        return laps, [bytes(device.queue.read_buffer(arena)) for arena in arenas[2:]]
+        return arenas
 
-    def _submit(self, dispatches: Sequence[Any], arenas: Sequence[Any]) -> None:
+    def _execute(self, head: Mapping[str, Any], arenas: Sequence[Any]) -> tuple[list[float], list[bytes]]:
+        laps = [
+            self._submit(self._bound(head["dispatches"][start:end], arenas), arenas)
+            for start, end in itertools.pairwise([0, *head["laps"]])
+        ]
+        return laps, [bytes(self._device.queue.read_buffer(arena)) for arena in arenas[2:]]
+
+    def _timed(self, bound: list[Any], arenas: Sequence[Any], calls: int, laps: int) -> dict[str, Any]:
         device = self._device
-        encoder = device.create_command_encoder()
-        compute = encoder.begin_compute_pass()
-        for key, groups, workgroups in dispatches:
-            if isinstance(compiled := self._pipelines[key], str):
-                continue
-            pipeline, layouts = compiled
+        if not (tick := _tick_seconds(device)):
+            return {"onDevice": False, "seconds": [self._submit(bound * calls, arenas) for _ in range(laps)]}
+        queries = device.create_query_set(type="timestamp", count=2 * laps)
+        for lap in range(laps):
+            places = {"beginning_of_pass_write_index": 2 * lap, "end_of_pass_write_index": 2 * lap + 1}
+            self._submit(bound * calls, arenas, {"query_set": queries, **places})
+        usage = wgpu.BufferUsage.QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC
+        resolved, encoder = device.create_buffer(size=16 * laps, usage=usage), device.create_command_encoder()
+        encoder.resolve_query_set(queries, 0, 2 * laps, resolved, 0)
+        device.queue.submit([encoder.finish()])
+        stamps = struct.iter_unpack("<QQ", device.queue.read_buffer(resolved))
+        return {"onDevice": True, "seconds": [(end - start) * tick for start, end in stamps]}
+
+    def _bound(self, dispatches: Sequence[Any], arenas: Sequence[Any]) -> list[Any]:
+        """Each dispatch's pipeline, bind groups and workgroups."""
+
+        def bind_group(layout: Any, bindings: Sequence[Any]) -> Any:
+            entries = [
+                {"binding": number, "resource": {"buffer": arenas[arena], "offset": offset, "size": size}}
+                for number, arena, offset, size in bindings
+            ]
+            return self._device.create_bind_group(layout=layout, entries=entries)
+
+        return [
+            (compiled[0], list(map(bind_group, compiled[1], groups)), workgroups)
+            for key, groups, workgroups in dispatches
+            if not isinstance(compiled := self._pipelines[key], str)
+        ]
+
+    def _submit(self, bound: Sequence[Any], arenas: Sequence[Any], timestamps: Any = None) -> float:
+        """The seconds until the device is done."""
+        encoder = self._device.create_command_encoder()
+        compute = encoder.begin_compute_pass(timestamp_writes=timestamps)
+        for pipeline, groups, workgroups in bound:
             compute.set_pipeline(pipeline)
-            for group, bindings in enumerate(groups):
-                entries = [
-                    {"binding": number, "resource": {"buffer": arenas[arena], "offset": offset, "size": size}}
-                    for number, arena, offset, size in bindings
-                ]
-                compute.set_bind_group(
-                    group, device.create_bind_group(layout=layouts[group], entries=entries)
-                )
+            for number, group in enumerate(groups):
+                compute.set_bind_group(number, group)
             compute.dispatch_workgroups(*workgroups)
         compute.end()
-        device.queue.submit([encoder.finish()])
+        commands, began = encoder.finish(), time.perf_counter()
+        self._device.queue.submit([commands])
+        self._device.queue.read_buffer(arenas[-1], 0, 4)  # waits for the device
+        return time.perf_counter() - began
+
+
+def _tick_seconds(device: Any) -> float | None:
+    """wgpu's timestamps count the driver's own ticks, and only its later releases tell how long one is."""
+    from wgpu.backends.wgpu_native import lib
+
+    period = (
+        getattr(lib, "wgpuQueueGetTimestampPeriod", None) if "timestamp-query" in device.features else None
+    )
+    return period(device.queue._internal) / 1e9 if period else None

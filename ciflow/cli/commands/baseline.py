@@ -10,6 +10,7 @@ from ciflow.cli.options import MatrixOption, open_matrix
 from ciflow.cli.output import say, warn
 from ciflow.cli.saving import save
 from ciflow.matrix.suites.models import ModelsSuite
+from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.plan.planner import make_plan
 from ciflow.report.merge import Attempt, latest_attempts
 from ciflow.report.model import Report
@@ -24,7 +25,7 @@ def baseline(
     ] = Path("ciflow-results"),
     matrix: MatrixOption = None,
 ) -> None:
-    """Record the latencies that the tier speed compares with.
+    """Record the latencies that kernels and models are held to.
 
     They go to ciflow-baselines.json beside the matrix, or to the suite's `baselines`. Commit the file.
 
@@ -37,7 +38,7 @@ def baseline(
     for job_id, attempts in latest_attempts(results_files(folder), reading).items():
         if not (measured := dict(row for attempt in attempts.values() for row in _latencies(attempt))):
             continue
-        if (job := jobs.get(job_id)) is None or not isinstance(suite := job.suite, ModelsSuite):
+        if (job := jobs.get(job_id)) is None or not isinstance(suite := job.suite, ModelsSuite | OpsSuite):
             reading.missing.append(f"{job_id} is no job of {loaded.path.name}, so it is not recorded")
             continue
         known = files.setdefault(suite.baselines, read_baselines(loaded.folder / suite.baselines))
@@ -62,6 +63,6 @@ def _latencies(attempt: Attempt) -> Iterator[tuple[str, Baseline]]:
     for record in case_records(attempt.path):
         for row in (record.get("detail") or {}).get("speed", ()):
             yield (
-                record["case"],
+                record["case"].partition("@")[0],
                 Baseline(latency_ms=row["latency_ms"], adapter=attempt.header.adapter["name"]),
             )

@@ -9,6 +9,7 @@ from ciflow.matrix.fields import NOT_EMPTY, Count, Line, Many, RelativePath, Set
 from ciflow.matrix.model_table import ModelTable
 from ciflow.matrix.source import Mistake
 from ciflow.matrix.suites.ops import JudgedSuite
+from ciflow.spec.baselines import BASELINES
 from ciflow.spec.dtypes import USUAL_FLOATS, DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.libraries import Shipped, is_javascript, parse_library
@@ -57,9 +58,7 @@ class ModelsSuite(JudgedSuite):
     )
     """None named means the quick ones, as far as each model declares them."""
     case_timeout_seconds: Count = Field(default=600, description="When one step of a case counts as hung.")
-    baselines: RelativePath = Field(
-        default="ciflow-baselines.json", description="The file that speed compares with."
-    )
+    baselines: RelativePath = Field(default=BASELINES, description="The file that speed compares with.")
     require_baseline: bool = Field(
         default=True, description="Whether a case of speed is red if its device has no baseline."
     )

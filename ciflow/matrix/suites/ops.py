@@ -21,6 +21,7 @@ from ciflow.matrix.fields import (
 from ciflow.matrix.machine import Machine
 from ciflow.matrix.source import Mistake
 from ciflow.matrix.suites.base import Suite
+from ciflow.spec.baselines import BASELINES, checked_slowdown
 from ciflow.spec.dtypes import DEFAULT_DTYPES, USUAL_FLOATS, DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.expressions import Expression, call_names
@@ -36,6 +37,7 @@ from ciflow.spec.units import (
     Arithmetic,
     Depth,
     ops_named,
+    parse_unit,
     select_ops,
     split_exclusion,
     units_of,
@@ -44,7 +46,8 @@ from ciflow.spec.units import (
 DEFAULT_CASE_TIMEOUT_SECONDS = 60
 MOST_WORKERS = 256
 
-_LATER_KEYS = {"backward_reuses_buffers", "mixed_dtypes", "huge", "fuzz_when"}
+_SPEED_KEYS = ("slowdown", "baselines", "require_baseline")
+_LATER_KEYS = {"backward_reuses_buffers", "mixed_dtypes", "huge", "fuzz_when", "speed", *_SPEED_KEYS}
 """Unless they are given, a job keeps the digest that it had in a release without them."""
 _DEVICE_KEYS = {"features", "hide_features", "limits"}
 _LIMITS = Vocabulary("choice of limits", ["adapter", "default"])
@@ -173,6 +176,14 @@ class OpsSuite(JudgedSuite):
     fuzz_when: dict[OpPattern, Text] = Field(
         default_factory=dict, description="By op, family or glob: a condition that fuzzed calls must meet."
     )
+    speed: bool = Field(default=False, description="Also time each `[[case]]`, and hold it to its baseline.")
+    slowdown: Annotated[Amount, AfterValidator(checked_slowdown)] = Field(
+        default=1.15, description="For `speed`: the multiple of the baseline that is still green."
+    )
+    baselines: RelativePath = Field(default=BASELINES, description="The file that `speed` compares with.")
+    require_baseline: bool = Field(
+        default=False, description="Whether a timed case is red if its device has no baseline."
+    )
     workers: Annotated[Count, Field(le=MOST_WORKERS)] | None = Field(
         default=None, description="The processes that prepare and compare. Default: the processors at hand."
     )
@@ -254,6 +265,11 @@ class OpsSuite(JudgedSuite):
         if self.backward_reuses_buffers and not self.gradients:
             message = "`backward_reuses_buffers` would do nothing without `gradients`"
             yield Mistake(("backward_reuses_buffers",), message, on_key=True, given=("gradients",))
+        for key in () if self.speed else sorted(self.model_fields_set.intersection(_SPEED_KEYS)):
+            yield Mistake((key,), f"`{key}` would do nothing without `speed`", on_key=True, given=("speed",))
+        if self.speed and not self._has_listed_cases():
+            message = "`speed` times [[case]]s, and no op of this suite has one in its dtypes"
+            yield Mistake(("speed",), message, "add a [[case]] with a shape that matters", given=("ops",))
         if self.imports and not is_javascript(self.library):
             message = f"imports concerns JavaScript, and the library {self.library} is none"
             yield Mistake(("imports",), message, on_key=True)
@@ -261,6 +277,11 @@ class OpsSuite(JudgedSuite):
             yield Mistake(
                 ("arithmetic",), "arithmetic concerns f16, which this suite lacks", given=("dtypes",)
             )
+
+    def _has_listed_cases(self) -> bool:
+        units = (parse_unit(unit, self.known_ops) for unit in self.units() or ())
+        ops = ((self.known_ops[name], dtype) for name, dtype in units)
+        return any(op.has_case(case, dtype) for op, dtype in ops for case in op.cases)
 
     def _wrong_conditions(self) -> Iterator[Mistake]:
         ops = {unit.partition("/")[0] for unit in self.units() or ()} if self.fuzz_when else set()

@@ -23,6 +23,7 @@ _MOST_POINTS = 200
 _MOST_LISTED = 1_000
 _MOST_EXAMPLES = 3
 _LONGEST_TRACEBACK = 4_000
+_SPEED_FIGURES = ("latency_ms", "spread", "baseline_ms", "per_second", "gb_per_second", "gflop_per_second")
 
 Json = dict[str, Any]
 
@@ -49,7 +50,7 @@ def page_data(report: Report, changes: Changes | None) -> Json:
             }
             for found, cases in tallies.disagreements().items()
         ],
-        "models": [
+        "measured": [
             {"job": job, "case": text(case), **_unit(unit), "status": status, **_measures(detail)}
             for job, case, unit, status, detail in tallies.measured
         ],
@@ -168,7 +169,7 @@ def _measures(detail: Mapping[str, Any]) -> Json:
         if isinstance(curve, dict)
         else None,
         "speed": [
-            {key: number(row.get(key)) for key in ("batch", "latency_ms", "per_second", "baseline_ms")}
+            {"clock": text(row.get("clock")), **{key: number(row.get(key)) for key in _SPEED_FIGURES}}
             for row in rows
         ],
     }

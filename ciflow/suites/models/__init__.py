@@ -26,7 +26,7 @@ from ciflow.suites.models.fetching import check_paths, fetch
 from ciflow.suites.models.listing import ModelCase, cases_of
 from ciflow.suites.models.runner import ModelRunner
 from ciflow.suites.models.tiers import CHECKS
-from ciflow.suites.models.tiers.speed import with_processor
+from ciflow.suites.speed import with_processor
 
 
 @contextmanager

@@ -10,11 +10,12 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, cast
 
-from ciflow.runner.loop import open_judged, open_runner
+from ciflow.runner.loop import Runner, open_runner
 from ciflow.runner.pool import OBJECTS_BETWEEN_COLLECTIONS
 from ciflow.runner.shard import Execution, ShardOptions
 from ciflow.suites.ops.checking import OpsChecker
-from ciflow.suites.ops.listing import Listing, case_by_id, list_cases, rules_without_cases
+from ciflow.suites.ops.listing import Listing, case_by_id, list_cases, rules_without_cases, suite_of
+from ciflow.suites.ops.speed import Timing
 
 _log = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ def open_shard(options: ShardOptions) -> Iterator[Execution]:
         gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         execution = runner.execution([case.id for case in listing.cases], listing.cases)
         execution.collection, execution.named = listing.collection, options.job.named_ops
+        _add_timing(options, runner, execution)
         if options.fuzzing:
             from ciflow.suites.ops.fuzzing import Fuzzer
 
@@ -46,14 +48,21 @@ def open_shard(options: ShardOptions) -> Iterator[Execution]:
         yield execution
 
 
-def open_case(options: ShardOptions, case_id: str) -> AbstractContextManager[Execution]:
+@contextmanager
+def open_case(options: ShardOptions, case_id: str) -> Iterator[Execution]:
     """One case, whose result lays it out in its detail."""
     case = case_by_id(options, case_id)
     if options.after:
         case = replace(cast(Any, case), after=case_by_id(options, options.after))
-    return open_judged(
-        options, [case.id], [case], OpsChecker(options, Listing([case], None, []), verbose=True)
-    )
+    with open_runner(options, OpsChecker(options, Listing([case], None, []), verbose=True)) as runner:
+        execution = runner.execution([case.id], [case])
+        _add_timing(options, runner, execution)
+        yield execution
+
+
+def _add_timing(options: ShardOptions, runner: Runner, execution: Execution) -> None:
+    if suite_of(options).speed and execution.planned:
+        Timing(options, runner.supervisor).add_to(execution)
 
 
 @contextmanager

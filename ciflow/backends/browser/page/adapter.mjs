@@ -1,6 +1,7 @@
 // Runs calls through a JavaScript adapter. browser/host.py is the other end.
 
 import { asEsModules } from "./commonjs.mjs";
+import { timeLibraryPasses, timedLaps } from "./timing.mjs";
 import { watchGpu } from "./watch.mjs";
 import { post } from "./wire.mjs";
 
@@ -77,7 +78,19 @@ function wired(result) {
   return { described: { dtype: String(dtype), shape: sizes, array }, bytes };
 }
 
-async function attempt(adapter, described, [model, ...blobs]) {
+/** With no timestamp queries, the time is that of whole calls, with their uploads and readbacks. */
+function time(work, { calls, laps }, passSeconds) {
+  return timedLaps(laps, async () => {
+    let total = 0;
+    for (let call = 0; call < calls; call++) {
+      const seconds = await passSeconds(work);
+      total = seconds === null ? null : total + seconds;
+    }
+    return total;
+  });
+}
+
+async function attempt(adapter, { stint, ...described }, [model, ...blobs], passSeconds) {
   if (!ARRAYS.f16 && described.inputs.some(({ dtype }) => dtype === "f16")) {
     return { head: { status: "skip", reason: "this browser has no Float16Array" } };
   }
@@ -87,6 +100,7 @@ async function attempt(adapter, described, [model, ...blobs]) {
     data: new (ARRAYS[form.dtype] ?? Uint8Array)(blobs[position].slice().buffer),
   }));
   const call = { ...described, inputs, ...(model.length ? { model: model.slice() } : {}) };
+  if (stint) return { head: { timed: await time(async () => adapter.run(call), stint, passSeconds) } };
   const support = adapter.supports ? await adapter.supports(call) : true;
   if (support === undefined) throw "`supports` returned undefined; it must return true, false or a reason";
   if (typeof support === "string" || !support) {
@@ -109,7 +123,8 @@ function replyTo({ value, threw, thrown, error, lost, destroyed, opened }) {
   return threw ? { head: { status: "error", reason: describe(thrown), stack: ownFrames(thrown) } } : value;
 }
 
-export async function adapterRunner(url, commonjs, request) {
+export async function adapterRunner(url, commonjs, request, isTimed) {
+  const passSeconds = isTimed && timeLibraryPasses();
   const watched = watchGpu(request);
   const { value: adapter, thrown, error, lost, opened } = await watched(() => load(url, commonjs));
   if (thrown) throw thrown;
@@ -121,7 +136,7 @@ export async function adapterRunner(url, commonjs, request) {
   async function* run({ head, blobs }) {
     const believed = new Set(head.believed);
     for (const call of head.calls) {
-      const activity = await watched(() => attempt(adapter, call, blobs.splice(0, 1 + call.inputs.length)));
+      const activity = await watched(() => attempt(adapter, call, blobs.splice(0, 1 + call.inputs.length), passSeconds));
       const { opened, dispatched, readBack } = activity;
       const reply = replyTo(activity);
       const error = reply.head.status === "error" && `${call.op}: ${reply.head.reason.replace(/\d+/g, "")}`;

@@ -1,6 +1,7 @@
 // Runs batches of WGSL kernels, as webgpu/arenas.py lays them out. webgpu/service.py does the same natively.
 
 import { catchErrors } from "./gpu.mjs";
+import { PassTimer, timedLaps } from "./timing.mjs";
 
 const LEAST_BYTES = 256;
 
@@ -40,25 +41,37 @@ function stopwatch() {
 
 export function kernelRunner(device) {
   const pipelines = new Map();
+  let timer;
 
-  function encode(dispatches, arenas) {
-    const encoder = device.createCommandEncoder();
-    const pass = encoder.beginComputePass();
-    for (const [key, groups, workgroups] of dispatches) {
+  function bind(dispatches, arenas) {
+    const entry = ([binding, arena, offset, size]) => ({ binding, resource: { buffer: arenas[arena], offset, size } });
+    return dispatches.flatMap(([key, groups, workgroups]) => {
       const { pipeline, layouts, error } = pipelines.get(key);
-      if (error) continue;
-      pass.setPipeline(pipeline);
-      groups.forEach((bindings, group) => {
-        const entries = bindings.map(([binding, arena, offset, size]) => ({
-          binding,
-          resource: { buffer: arenas[arena], offset, size },
-        }));
-        pass.setBindGroup(group, device.createBindGroup({ layout: layouts[group], entries }));
-      });
-      pass.dispatchWorkgroups(...workgroups);
+      const group = (bindings, n) => device.createBindGroup({ layout: layouts[n], entries: bindings.map(entry) });
+      return error ? [] : [{ pipeline, groups: groups.map(group), workgroups }];
+    });
+  }
+
+  function run(bound, calls = 1, timestampWrites = undefined) {
+    const encoder = device.createCommandEncoder();
+    const pass = encoder.beginComputePass({ timestampWrites });
+    for (let call = 0; call < calls; call++) {
+      for (const { pipeline, groups, workgroups } of bound) {
+        pass.setPipeline(pipeline);
+        groups.forEach((group, n) => pass.setBindGroup(n, group));
+        pass.dispatchWorkgroups(...workgroups);
+      }
     }
     pass.end();
-    return encoder.finish();
+    device.queue.submit([encoder.finish()]);
+  }
+
+  function time(bound, { calls, laps }) {
+    timer ??= PassTimer.of(device);
+    return timedLaps(laps, () => {
+      run(bound, calls, timer?.writes());
+      return timer?.seconds() ?? device.queue.onSubmittedWorkDone().then(() => null);
+    });
   }
 
   function submit({ head, blobs }, buffers) {
@@ -70,10 +83,11 @@ export function kernelRunner(device) {
     const sizes = [head.scratch, ...blobs.map((blob) => blob.length)];
     const arenas = sizes.map((size) => create(size, STORAGE | UNIFORM | COPY_SRC | COPY_DST));
     blobs.forEach((blob, n) => device.queue.writeBuffer(arenas[n + 1], 0, blob));
+    if (head.stint) return { timed: time(bind(head.dispatches, arenas), head.stint) };
 
     const lap = stopwatch();
     const laps = head.laps.map((end, n) => {
-      device.queue.submit([encode(head.dispatches.slice(head.laps[n - 1] ?? 0, end), arenas)]);
+      run(bind(head.dispatches.slice(head.laps[n - 1] ?? 0, end), arenas));
       return device.queue.onSubmittedWorkDone().then(lap, lap);
     });
     const encoder = device.createCommandEncoder();
@@ -103,6 +117,7 @@ export function kernelRunner(device) {
     try {
       const { result, error } = await watched(device, () => submit(message, buffers));
       if (error !== undefined) return { head: { error } };
+      if (result.timed) return { head: { timed: await result.timed } };
       await result.mapped;
       const blobs = result.readbacks.map((readback) => new Uint8Array(readback.getMappedRange().slice(0)));
       return { head: { broken, compiling, laps: await Promise.all(result.laps) }, blobs };

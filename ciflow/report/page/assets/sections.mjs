@@ -127,35 +127,33 @@ function curves([id, runs]) {
   );
 }
 
+const measured = () => data.measured.filter((run) => shows(run) && showsStatus(run.status));
+
 function models() {
-  const runs = data.models.filter((run) => shows(run) && showsStatus(run.status));
+  const runs = measured().filter(({ curve }) => curve);
   if (!runs.length) return null;
   const gallery = html("div", { class: "gallery" });
-  const more = paged(
-    gallery,
-    [
-      ...grouped(
-        runs.filter(({ curve }) => curve),
-        (run) => run.case,
-      ),
-    ],
-    curves,
-    6,
-  );
-  const speeds = runs.flatMap((run) => run.speed.map((row) => ({ ...run, ...row })));
-  speeds.sort((a, b) => a.case.localeCompare(b.case, "en", { numeric: true }) || a.batch - b.batch);
+  return [gallery, paged(gallery, [...grouped(runs, (run) => run.case)], curves, 6)];
+}
+
+const RATES = { per_second: "samples/s", gb_per_second: "GB/s", gflop_per_second: "GFLOP/s" };
+
+/** Those that lost the most against their baselines come first. */
+function speeds() {
+  const ratioOf = ({ latency_ms: latency, baseline_ms: baseline }) => (baseline > 0 && latency > 0 ? latency / baseline : 0);
+  const rows = measured().flatMap((run) => run.speed.map((row) => ({ ...run, ...row, ratio: ratioOf(row) })));
+  if (!rows.length) return null;
+  rows.sort((a, b) => b.ratio - a.ratio || a.case.localeCompare(b.case, "en", { numeric: true }));
   const milliseconds = (value) => (value === null ? "–" : `${figure(value, 3)} ms`);
-  const cells = ({ case: id, job, status, batch, latency_ms: latency, per_second: rate, baseline_ms: baseline }) => [
-    [mono(id), " ", status !== "pass" && badge(status)],
-    jobId(job),
-    figure(batch, 9),
-    milliseconds(latency),
-    figure(rate),
-    milliseconds(baseline),
-    baseline > 0 && latency > 0 ? `${figure(baseline / latency, 3)}×` : "–",
+  const cells = (row) => [
+    [mono(row.case), " ", row.status !== "pass" && badge(row.status)],
+    [cellLink(jobId(row.job), row.op, row.job), row.clock && quiet(`by ${row.clock}`)],
+    [milliseconds(row.latency_ms), row.spread !== null && quiet(`spread ${percent(row.spread)}`)],
+    Object.entries(RATES).map(([key, unit]) => row[key] !== null && html("div", {}, `${figure(row[key], 3)} ${unit}`)),
+    milliseconds(row.baseline_ms),
+    row.ratio ? [`${figure(row.ratio, 3)}×`, meter(Math.min(1, row.ratio / 2), row.status === "pass" ? "far" : "close")] : "–",
   ];
-  const headings = ["case", "job", "#batch", "#latency", "#per second", "#baseline", "#speed-up"];
-  return [gallery, more, speeds.length > 0 && table(headings, speeds, cells, 12)];
+  return table(["case", "job", "#latency", "#rate", "#baseline", "#time against it"], rows, cells, 12);
 }
 
 /** A bar for each shard, on one scale for all jobs, since the slowest shard is what a run waits for. */
@@ -212,6 +210,7 @@ const SECTIONS = [
   ["changes", "Since the earlier run", changes],
   ["disagreements", "Where jobs disagree", disagreements],
   ["nearness", "Nearness to the bound", nearness],
+  ["speed", "Speed", speeds],
   ["models", "Models", models],
   ["jobs", "Jobs", jobs],
 ];
