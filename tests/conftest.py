@@ -1,3 +1,6 @@
+import os
+import signal
+
 # A worker takes a file at a time, and these would otherwise keep one busy after the others have finished.
 SLOWEST = (
     "ops/test_builtin.py",
@@ -21,3 +24,10 @@ SLOWEST = (
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.path.as_posix().endswith(SLOWEST))
+
+
+def pytest_configure():
+    """A shell starts a background job with these ignored, which the commands under test would inherit."""
+    if os.name == "posix":
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)

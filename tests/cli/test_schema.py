@@ -91,7 +91,7 @@ def test_a_key_of_several_tables_has_the_meaning_of_its_own():
         return SCHEMA["definitions"][table]["properties"][key]["description"]
 
     assert "image is built" in about("Docker", "runner")
-    assert "label" in about("Machine", "runner")
+    assert "Labels" in about("Machine", "runner")
     assert "OpInfo" in about("OpInfoSuite", "ops")
     assert "families" in about("OpsSuite", "ops")
 

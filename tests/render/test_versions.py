@@ -88,7 +88,7 @@ def test_more_combinations_than_a_matrix_holds_are_split(project, expressions):
 BUILT = """build = "lib"
     needs = ["ops"]
     optional = { torch = "nightly" }
-    steps = [{ if = "matrix.torch == 'matrix.x'", run = "echo $CC" }]
+    steps = [{ if = "matrix.torch == 'matrix.x'", run = "printenv CC" }]
     [builds.lib]
     run = 'echo "$CC" >out'
     outputs = "out"
@@ -128,7 +128,7 @@ def test_a_suite_that_is_chosen_alone_waits_for_nothing_and_takes_its_own_build(
     step = next(
         one
         for one in project.workflow("_test.box.unit")["jobs"]["test"]["steps"]
-        if one.get("run") == "echo $CC"
+        if one.get("run") == "printenv CC"
     )
     assert step["if"] == "fromJSON(inputs.values).torch == 'matrix.x'"
     assert expressions.text(step["env"]["CC"], {"inputs": tested}) == "a b$c"

@@ -129,7 +129,7 @@ def test_a_clock_that_stands_still_is_no_pass(recorded):
     ],
 )
 def test_each_backend_says_which_clock_it_used(tmp_path, library, backend, keys, clock):
-    for name in ("adapter.mjs", "process.mjs"):
+    for name in ("adapter.mjs", "relu.wgsl", "process.mjs"):
         shutil.copy(REPO / "ciflow/starter/samples" / name, tmp_path)
     write(tmp_path, library, backend, f"require_baseline = true\n{keys}")
     done, line = run(tmp_path, backend, "out")

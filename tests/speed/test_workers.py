@@ -46,7 +46,9 @@ ADAPTER = """
             os.abort()
         if call.op == "sum":
             return [torch.sum(x, **call.attrs)]
-        return [2 * x if call.op == "twice" else x * 1 if call.op == "neg" and x.numel() > 1000 else getattr(torch, call.op)(x)]
+        if call.op == "neg" and x.numel() > 1000:
+            return [x * 1]
+        return [2 * x if call.op == "twice" else getattr(torch, call.op)(x)]
 """
 # With DIES set, the first worker that comes here is killed.
 REFERENCE = """

@@ -42,10 +42,10 @@ def render(project, inside="."):
     [
         ({}, ["sample-wgsl"]),
         (NPM, ["sample-js"]),
-        (CARGO, ["sample-wgsl"]),
+        (CARGO, ["sample-wgsl", "sample-rust"]),
         (PYTHON, ["sample-torch"]),
         (WGSL, ["sample-wgsl"]),
-        ({"Cargo.toml": '[target.wasm.dependencies]\nwasm-bindgen = "0.2"'}, ["sample-js", "sample-wgsl"]),
+        ({"Cargo.toml": '[target.wasm.dependencies]\nwasm-bindgen = "0.2"'}, ["sample-js", "sample-wgsl", "sample-rust"]),
     ],
     ids=["empty", "npm", "cargo", "python", "wgsl", "wasm"],
 )
@@ -82,7 +82,7 @@ def test_a_hosted_mac_gets_neither_safari_nor_mps(project, presets, jobs):
 
 
 def test_each_sample_is_green_until_its_arithmetic_is_wrong(project):
-    init(project, files=NPM | CARGO | PYTHON | WGSL)
+    init(project, files=NPM | PYTHON | WGSL)  # tests/process builds the samples that are programs
     render(project)
     jobs = [row["id"] for row in json.loads(ciflow("plan", "--json", cwd=project.root).stdout)["jobs"]]
     assert len(jobs) == 4

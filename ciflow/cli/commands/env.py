@@ -18,10 +18,10 @@ def env(
 ) -> None:
     """Print the values of a job's matrix, for bash.
 
-    The generated scripts call this. It also puts the job's own Python on PATH, once install.sh has made it.
+    The generated scripts call this. Once install.sh has made the job's own Python, that comes first on PATH.
 
     \b
-    eval "$(ciflow env unit.linux.python-3.10)"
+    ciflow env unit.linux.python-3.10 > job.env
     """
     from ciflow.render.variables import exports
 

@@ -18,6 +18,12 @@ run_build() {
   (cd "$ciflow_here"/.. && bash -eo pipefail -c "$1")
 }
 
+use_matrix() {
+  local ciflow_variables
+  ciflow_variables=$("${CIFLOW_BIN:+$CIFLOW_BIN/}ciflow" env "build:$1" --matrix "$ciflow_here"/../matrix.toml)
+  eval "$ciflow_variables"
+}
+
 case ${1-} in
   --unpack)
     (cd "$ciflow_here/.." && tar -xzf -) <"${2:?name the folder}/outputs.tar.gz"
@@ -49,21 +55,13 @@ case ${1-} in
     ;;
   cuda-windows.windows.*)
     export CUDA_TARGETS='75;80;89'
-    ciflow_variables=$(
-      if [[ -n ${CIFLOW_BIN-} ]]; then PATH=$(cd "$CIFLOW_BIN" && pwd):$PATH; fi
-      ciflow env "build:$1" --matrix "$ciflow_here"/../matrix.toml
-    )
-    eval "$ciflow_variables"
+    use_matrix "$1"
     run_build 'bash ci/build-cuda.sh'
     ciflow_patterns=(output)
     ;;
   cuda.linux.*)
     export CUDA_TARGETS='75;80;89'
-    ciflow_variables=$(
-      if [[ -n ${CIFLOW_BIN-} ]]; then PATH=$(cd "$CIFLOW_BIN" && pwd):$PATH; fi
-      ciflow env "build:$1" --matrix "$ciflow_here"/../matrix.toml
-    )
-    eval "$ciflow_variables"
+    use_matrix "$1"
     run_build 'bash ci/build-cuda.sh'
     ciflow_patterns=(output)
     ;;

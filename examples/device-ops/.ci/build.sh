@@ -18,17 +18,19 @@ run_build() {
   (cd "$ciflow_here"/.. && bash -eo pipefail -c "$1")
 }
 
+use_matrix() {
+  local ciflow_variables
+  ciflow_variables=$("${CIFLOW_BIN:+$CIFLOW_BIN/}ciflow" env "build:$1" --matrix "$ciflow_here"/../matrix.toml)
+  eval "$ciflow_variables"
+}
+
 case ${1-} in
   --unpack)
     (cd "$ciflow_here/.." && tar -xzf -) <"${2:?name the folder}/outputs.tar.gz"
     exit
     ;;
   wheel.xpu.*)
-    ciflow_variables=$(
-      if [[ -n ${CIFLOW_BIN-} ]]; then PATH=$(cd "$CIFLOW_BIN" && pwd):$PATH; fi
-      ciflow env "build:$1" --matrix "$ciflow_here"/../matrix.toml
-    )
-    eval "$ciflow_variables"
+    use_matrix "$1"
     run_build 'bash ci/build-pytorch.sh'
     ciflow_patterns=('dist/*.whl')
     ;;

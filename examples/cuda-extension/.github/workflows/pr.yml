@@ -370,7 +370,8 @@ jobs:
     needs: [plan]
     if: >-
       always() && needs.plan.result == 'skipped'
-      && (github.event.action == 'labeled' || github.event.action == 'reopened')
+      && (github.event.action == 'labeled'
+      || github.event.action == 'reopened')
     runs-on: ubuntu-24.04
     timeout-minutes: 360
     permissions:

@@ -351,7 +351,10 @@ jobs:
     needs: [plan]
     if: >-
       always() && needs.plan.result == 'skipped'
-      && (github.event.action == 'labeled' || github.event.action == 'unlabeled' || github.event.action == 'reopened' || github.event.action == 'ready_for_review')
+      && (github.event.action == 'labeled'
+      || github.event.action == 'unlabeled'
+      || github.event.action == 'reopened'
+      || github.event.action == 'ready_for_review')
     runs-on: ubuntu-24.04
     timeout-minutes: 360
     permissions:
