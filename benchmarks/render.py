@@ -73,7 +73,7 @@ def main(runs: int = 15) -> None:
     print(f"median CPU time of {runs} runs")
     print(f"import typer, jinja2, yaml  {imports * 1000:5.0f} ms")
     print(
-        f"render, 100 shards          {small * 1000:5.0f} ms  {small / imports:.1f}x the imports (target 3)"
+        f"render, 100 shards          {small * 1000:5.0f} ms  {small / imports:.1f}x the imports (target 2.5)"
     )
     print(f"render, 1,000 shards        {large * 1000:5.0f} ms  {large / small:.1f}x 100 shards (target 10)")
 

@@ -1,6 +1,6 @@
 """Cases a second beside the baselines, memory at ten times the cases, and the merge of a million lines.
 
-python benchmarks/speed.py [browser] [torch] [memory] [report]
+python benchmarks/speed.py [browser] [torch] [workers] [memory] [report]
 
 docs/benchmarks.md has the method and the figures.
 """
@@ -8,6 +8,7 @@ docs/benchmarks.md has the method and the figures.
 import json
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -54,6 +55,10 @@ def torch() -> None:
     compare(["torch"], "pytest", lambda: CASES / measure("-m", "pytest", *options, env=env).seconds)
 
 
+def workers() -> None:
+    subprocess.run([sys.executable, Path(__file__).with_name("workers.py")], check=True)
+
+
 def memory() -> None:
     for backend in ("chromium", "torch"):
         for cases in (CASES, 10 * CASES):
@@ -85,7 +90,7 @@ def report() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (browser, torch, memory, report)}
+    parts = {part.__name__: part for part in (browser, torch, workers, memory, report)}
     if unknown := set(sys.argv[1:]) - parts.keys():
         sys.exit(f"no part is named {', '.join(unknown)}; there are {', '.join(parts)}")
     for name in sys.argv[1:] or parts:

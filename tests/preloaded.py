@@ -8,7 +8,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-_SLOW_IMPORTS = ["ciflow.cli.main", "ciflow.cases.oracle", "ciflow.numerics.derived", "torch._dynamo", "gguf"]
+_SLOW_IMPORTS = [
+    "ciflow.cli.main",
+    "ciflow.cli.commands.run",
+    "ciflow.cli.commands.report",
+    "ciflow.suites.ops",
+    "ciflow.cases.oracle",
+    "ciflow.numerics.derived",
+    "torch._dynamo",
+    "gguf",
+]
 
 
 def can_serve(env):

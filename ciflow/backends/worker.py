@@ -7,6 +7,7 @@ If that is a generator, each of its items is a reply.
 import contextlib
 import gc
 import importlib
+import io
 import os
 import pickle
 import queue
@@ -15,6 +16,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from types import GeneratorType
 from typing import IO, Any
@@ -36,7 +38,10 @@ _TORCH_VARIABLES = {
 _COMMAND = [sys.executable, "-P", "-X", "faulthandler", "-m", __name__]
 _GONE = object()
 _EXIT_SECONDS = 5
-_PIPE_BYTES = 1 << 20
+_PIPE_BYTES, _BUFFER_BYTES = 1 << 20, 1 << 17
+_TRICKLE_BYTES = 1 << 15 if sys.platform == "linux" else 0
+"""Elsewhere a full pipe holds no more than a trickle."""
+_TRICKLE_SECONDS = 0.001
 
 _servers: list[socket.socket] = []
 
@@ -139,8 +144,26 @@ def _speak(stream: IO[bytes], requests: queue.SimpleQueue[bytes | None]) -> None
             del data
 
 
-def _listen(stream: IO[bytes], replies: queue.SimpleQueue[Any]) -> None:
-    with stream, contextlib.suppress(Exception):  # a reply that cannot be read ends the talk, as a crash does
+class _Unhurried(io.RawIOBase):
+    """After a trickle it waits for more. To wake up for each of many small replies costs more than they do."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self._pipe, self._was_trickle = io.FileIO(pipe.fileno(), closefd=False), False
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self._was_trickle:
+            time.sleep(_TRICKLE_SECONDS)
+        size = self._pipe.readinto(buffer) or 0
+        self._was_trickle = size < min(len(buffer), _TRICKLE_BYTES)
+        return size
+
+
+def _listen(pipe: IO[bytes], replies: queue.SimpleQueue[Any]) -> None:
+    stream = io.BufferedReader(_Unhurried(pipe), _BUFFER_BYTES)
+    with pipe, contextlib.suppress(Exception):  # a reply that cannot be read ends the talk, as a crash does
         while True:
             replies.put(pickle.load(stream))
     replies.put(_GONE)

@@ -1,11 +1,14 @@
 """The entry point: it names the commands, and turns errors into messages and exit statuses."""
 
+import atexit
+import gc
 import importlib
 import io
 import logging
 import pkgutil
 import signal
 import sys
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -18,9 +21,17 @@ from ciflow.spec.errors import CannotRun, CiflowError, Finding, InvalidFile
 
 _RUN_EXTRA = ("gguf", "ml_dtypes", "numpy", "onnx", "pcpp", "playwright", "safetensors", "torch", "wgpu")
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in pkgutil.iter_modules(commands.__path__):
-    app.command()(getattr(importlib.import_module(f"{commands.__name__}.{module.name}"), module.name))
+_COMMANDS = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+"""Most of what a command makes is its modules, which stay. Python would look them over hundreds of times."""
+
+
+def application(names: Sequence[str] = _COMMANDS) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(_ciflow)
+    for name in names:
+        app.command()(getattr(importlib.import_module(f"{commands.__name__}.{name}"), name))
+    return app
 
 
 def _show_version(asked: bool) -> None:
@@ -29,7 +40,6 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _ciflow(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
@@ -48,6 +58,8 @@ def _ciflow(
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     # These unwind like Ctrl-C, so that results are kept and browsers are closed.
     for number in STOP_SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
@@ -58,7 +70,9 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     try:
         try:
-            app(prog_name="ciflow")
+            application([name for name in sys.argv[1:2] if name in _COMMANDS] or _COMMANDS)(
+                prog_name="ciflow"
+            )
         except ModuleNotFoundError as error:
             if error.name not in _RUN_EXTRA:
                 raise

@@ -83,7 +83,7 @@ class Task:
         """The first."""
         return self.outputs[0]
 
-    @property
+    @cached_property
     def unit(self) -> str:
         return f"{self.call.op}/{self.call.dtype}"
 

@@ -1,5 +1,6 @@
 """The right answer to a call, and how far from it a result may be."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -44,7 +45,9 @@ class Expected:
 
     @property
     def is_certain_somewhere(self) -> bool:
-        return any(result.ties or np.isfinite(result.allowed).any() for result in self.results)
+        return (self.allowed.size > 0 and math.isfinite(self.allowed.item(0))) or any(
+            result.ties or np.isfinite(result.allowed).any() for result in self.results
+        )
 
     def refined(self) -> "Expected":
         return self.refine() if self.refine else self

@@ -8,7 +8,8 @@ __all__ = ["torch"]
 
 class _Torch:
     def __getattr__(self, name: str) -> Any:
-        return getattr(importlib.import_module("torch"), name)
+        setattr(self, name, found := getattr(importlib.import_module("torch"), name))
+        return found
 
 
 if TYPE_CHECKING:

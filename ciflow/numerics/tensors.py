@@ -68,6 +68,10 @@ class Tensor(TensorSpec):
     data: NDArray[Any]
     """Flat and row-major. An integer result may be of any width."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """NumPy's own way takes ten times as long for a small array."""
+        return _unpickled, (self.dtype, self.shape, self.data.dtype.str, self.data.tobytes())
+
     @classmethod
     def of(cls, values: ArrayLike, dtype: DType) -> "Tensor":
         """Rounds, wraps or quantizes `values`, always into fresh memory."""
@@ -109,6 +113,10 @@ class Tensor(TensorSpec):
     def has_equal_rows(self) -> bool:
         rows = self.data.view(np.uint8).reshape(self.shape[0], -1) if self.size else np.zeros((1, 0))
         return bool((rows == rows[0]).all())
+
+
+def _unpickled(dtype: DType, shape: Shape, code: str, data: bytes) -> Tensor:
+    return Tensor(dtype, shape, np.frombuffer(data, code))
 
 
 def _bf16_bits(values: NDArray[np.float32]) -> NDArray[np.uint16]:

@@ -24,7 +24,7 @@ class BatchSizer:
 
     def __init__(self, *, is_quick: bool, is_paced: bool) -> None:
         """`is_quick`: a case costs the device next to nothing, once its shader is compiled."""
-        self.cases = self._fewest = _QUICK_CASES if is_quick else _SLOW_CASES if is_paced else _CASES
+        self.cases = self._fewest = _QUICK_CASES if is_quick else _SLOW_CASES if is_paced else 2 * _CASES
         self._is_paced = is_paced
 
     def took(self, cases: int, seconds: float) -> None:

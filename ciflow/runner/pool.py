@@ -22,7 +22,7 @@ from ciflow.runner.shard import ShardOptions
 from ciflow.runner.steps import Checker, Listed, Progress
 from ciflow.spec.errors import CiflowError
 
-OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 _log = logging.getLogger(__name__)
 
@@ -97,7 +97,7 @@ def serve(
         loop_limit=LoopLimit(target, adapter),
     )
     batches: dict[int, Batch] = {}
-    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
     def answer(request: tuple[int, Sequence[Listed] | Replies]) -> Progress | None:
         number, given = request

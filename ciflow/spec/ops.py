@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -90,7 +91,11 @@ class Op:
         return self.name.removesuffix("_") if self.in_place else self.name
 
     def operand(self, position: int) -> str:
-        return self.operands[min(position, len(self.operands) - 1)].rstrip("?*")
+        return self._names[position if position < len(self._names) else -1]
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return [name.rstrip("?*") for name in self.operands]
 
     def is_index(self, position: int) -> bool:
         """Whether PyTorch takes it as int64."""

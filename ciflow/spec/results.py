@@ -102,8 +102,10 @@ class Header:
     """Why there are no cases. Such a header stands in for the real one until the shard has started."""
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(kw_only=True, slots=True)
 class CaseResult:
+    """Never changed. It is not frozen only because that makes it five times as slow to make and to pickle."""
+
     case: str
     op: str | None = None
     dtype: str | None = None

@@ -8,11 +8,11 @@ import pytest
 import typer
 
 from ciflow import __version__
-from ciflow.cli.main import app
+from ciflow.cli.main import application
 from tests.render.projects import run
 from tests.support import ciflow
 
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = typer.main.get_command(application()).commands
 
 MATRIX = """\
 [machines.linux]

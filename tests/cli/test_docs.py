@@ -10,7 +10,7 @@ from jsonschema import Draft7Validator
 
 from ciflow.backends.webgpu.listing import load_kernels
 from ciflow.cli.adhoc import adhoc_job
-from ciflow.cli.main import app
+from ciflow.cli.main import application
 from ciflow.matrix.load import parse_matrix
 from ciflow.matrix.schema import matrix_schema
 from ciflow.matrix.source import Source
@@ -88,7 +88,7 @@ def test_every_key_has_a_description_and_a_row_in_the_docs():
 
 
 def test_every_command_and_flag_is_in_the_docs():
-    commands = typer.main.get_command(app).commands
+    commands = typer.main.get_command(application()).commands
     assert set(re.findall(r"^\| `([a-z]+)", (REPO / "docs/commands.md").read_text(), re.MULTILINE)) == set(
         commands
     )

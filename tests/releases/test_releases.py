@@ -9,7 +9,7 @@ import pytest
 import typer
 
 from ciflow.cases.catalogue import cases_of
-from ciflow.cli.main import app
+from ciflow.cli.main import application
 from ciflow.spec.baselines import read_baselines
 from tests.releases.numerics import SMOKE, fingerprint
 from tests.releases.record import HERE, inputs_of, outcome_of, plan_of, run_script
@@ -75,7 +75,7 @@ def test_its_scripts_run_its_jobs_to_the_same_verdicts(project, expected):
 def test_the_commands_in_its_workflows_still_parse(project):
     texts = [path.read_text() for path in project.glob(".github/workflows/*.yml")]
     lines = {line for text in texts for line in re.findall(r"^ *(?:run: )?ciflow (.*)", text, re.MULTILINE)}
-    commands = typer.main.get_command(app).commands
+    commands = typer.main.get_command(application()).commands
     assert len(lines) > 5
     for name, *arguments in map(shlex.split, lines):
         commands[name].make_context(name, arguments)

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from typer.testing import CliRunner
 
-from ciflow.cli.main import app
+from ciflow.cli.main import application
 from ciflow.spec.errors import CiflowError
 from tests.render.projects import HERE, TOOLS, run
 
@@ -182,7 +182,7 @@ def _select(project, event, job, variables, expressions):
         "GITHUB_REPOSITORY": REPOSITORY,
     }
     words = [*job["steps"][-1]["run"].split()[1:], "--matrix", str(next(project.root.rglob("matrix.toml")))]
-    done = CliRunner().invoke(app, words, env={"GITHUB_API_URL": None, **variables})
+    done = CliRunner().invoke(application(), words, env={"GITHUB_API_URL": None, **variables})
     if error := done.exception:
         assert isinstance(error, CiflowError), done.exc_info
         return {"result": "failure", "outputs": {}}, f"{error.message}\n{error.help}\n"

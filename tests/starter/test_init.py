@@ -45,7 +45,10 @@ def render(project, inside="."):
         (CARGO, ["sample-wgsl", "sample-rust"]),
         (PYTHON, ["sample-torch"]),
         (WGSL, ["sample-wgsl"]),
-        ({"Cargo.toml": '[target.wasm.dependencies]\nwasm-bindgen = "0.2"'}, ["sample-js", "sample-wgsl", "sample-rust"]),
+        (
+            {"Cargo.toml": '[target.wasm.dependencies]\nwasm-bindgen = "0.2"'},
+            ["sample-js", "sample-wgsl", "sample-rust"],
+        ),
     ],
     ids=["empty", "npm", "cargo", "python", "wgsl", "wasm"],
 )

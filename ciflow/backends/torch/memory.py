@@ -36,11 +36,14 @@ class GuardedTensor:
         shape = stored_shape(tensor.dtype, tensor.shape)
         strides, offset = _arrangement(shape, Layout.CONTIGUOUS if tensor.dtype.block else layout)
         extent = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-        bits = np.full(offset + max(0, extent) + _GUARD, _POISON[data.itemsize], _numpy_bits(data.itemsize))
+        bits = np.empty(offset + max(0, extent) + _GUARD, _numpy_bits(data.itemsize))
+        bits.fill(_POISON[data.itemsize])
         self._geometry = (shape, strides, offset)
         self._own(bits)[...] = data.view(bits.dtype).reshape(shape)
         self._before = bits
-        self._buffer = torch.from_numpy(bits.copy()).view(dtype).to(device)
+        self._buffer = torch.from_numpy(bits.copy()).view(dtype)
+        if device.type != "cpu":
+            self._buffer = self._buffer.to(device)
         self.tensor = self._buffer.as_strided(shape, strides, offset)
 
     def _own(self, bits: np.ndarray) -> np.ndarray:
@@ -79,8 +82,9 @@ def stored_shape(dtype: DType, shape: Sequence[int]) -> tuple[int, ...]:
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     """A flat copy in main memory; bf16 and fp8 as their bits, and bool as bytes."""
-    host = tensor.detach().cpu()
-    return host.resolve_neg().view(_CARRIERS.get(host.dtype, host.dtype)).numpy().flatten()
+    if carrier := _CARRIERS.get(tensor.dtype):
+        tensor = tensor.detach().cpu().resolve_neg().view(carrier)
+    return tensor.numpy(force=True).flatten()
 
 
 def _numpy_bits(itemsize: int) -> str:

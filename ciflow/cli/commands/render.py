@@ -1,5 +1,6 @@
 """`ciflow render`."""
 
+import os
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -36,6 +37,8 @@ def render(
     from ciflow.render.layout import Layout
     from ciflow.render.writer import apply, changes_for
 
+    # pydantic would read the entry points of every installed package. No program of the user's starts here.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     model, plan = open_plan(matrix)
     layout = Layout.of(model, root)
     files = generate(model, plan, layout)

@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import Any, cast
 
 from ciflow.runner.loop import Runner, open_runner
-from ciflow.runner.pool import OBJECTS_BETWEEN_COLLECTIONS
 from ciflow.runner.shard import Execution, ShardOptions
 from ciflow.suites.ops.checking import OpsChecker
 from ciflow.suites.ops.listing import Listing, case_by_id, list_cases, rules_without_cases, suite_of
@@ -35,7 +34,6 @@ def open_shard(options: ShardOptions) -> Iterator[Execution]:
         loaded.join()
         # The collector would otherwise walk torch's half a million objects again and again.
         gc.freeze()
-        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         execution = runner.execution([case.id for case in listing.cases], listing.cases)
         execution.collection, execution.named = listing.collection, options.job.named_ops
         _add_timing(options, runner, execution)

@@ -10,6 +10,7 @@ from ciflow.backends.host import Clock, Laps, Stint
 from ciflow.backends.supervisor import Supervisor
 from ciflow.cases.catalogue import find_case
 from ciflow.numerics.calls import Call, NotComputed, Task
+from ciflow.numerics.judge import Verdict
 from ciflow.numerics.lazy import torch
 from ciflow.ops import record_of
 from ciflow.runner.shard import Execution, ShardOptions
@@ -57,11 +58,19 @@ class KernelTimer:
             if (is_long and lap >= _OVERHEADS * overhead) or calls == _MOST_CALLS:
                 break
             calls *= 2
-        self.clock: Clock = laps.clock
+        self._clock: Clock = laps.clock
         fitting = int(_ROUND_SECONDS / max(lap, _LAP_SECONDS))
         self._stint = Stint(calls, laps=1 + max(_FEWEST_LAPS, min(_MOST_LAPS, fitting)))
 
-    def latency(self, rounds: int, enough: float = 0) -> Latency:
+    def verdict(self, check: SpeedCheck) -> Verdict:
+        """A latency that may become a baseline gets as many rounds as one that may be red."""
+        return check.verdict(
+            self._latency(_ROUNDS if check.baseline else _ROUNDS_AGAIN),
+            lambda: self._latency(_ROUNDS_AGAIN, (check.baseline or 0) * check.slowdown),
+            lambda seconds: {"clock": self._clock, **_rates(self._task, seconds)},
+        )
+
+    def _latency(self, rounds: int, enough: float = 0) -> Latency:
         """It stops early at `enough` milliseconds."""
         found, deadline = [self._round()], time.monotonic() + rounds * _MOST_SECONDS_A_ROUND
         while len(found) < rounds and time.monotonic() < deadline and found[-1].ms > enough:
@@ -119,12 +128,7 @@ class Timing:
             requires_baseline=suite.require_baseline,
         )
         try:
-            timer = KernelTimer(self._supervisor, task)
-            verdict = check.verdict(
-                timer.latency(_ROUNDS),
-                lambda: timer.latency(_ROUNDS_AGAIN, (check.baseline or 0) * check.slowdown),
-                lambda seconds: {"clock": timer.clock, **_rates(task, seconds)},
-            )
+            verdict = KernelTimer(self._supervisor, task).verdict(check)
         except _Stopped as stopped:
             return replace(
                 result, status=Status.ERROR, reason=f"while it was timed: {stopped.args[0].reason}"

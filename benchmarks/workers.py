@@ -1,0 +1,80 @@
+"""What workers gain where the device costs nothing, and what more of them would.
+
+python benchmarks/workers.py [CASES]
+
+wgpu runs the cases once, and its replies are then played back. The clock runs from the first batch to the last.
+"""
+
+import contextlib
+import io
+import statistics
+import sys
+import tempfile
+import time
+
+from baselines.workload import MAX_ELEMENTS, OPS, SEED
+
+from ciflow.backends.webgpu import native
+from ciflow.cli.main import main as ciflow
+
+REPEATS = 3
+replies, marks = [], []
+
+
+class Recording(native.NativeChannel):
+    def start(self):
+        Replaying.adapter = super().start()
+        return Replaying.adapter
+
+    def receive(self, seconds):
+        replies.append(super().receive(seconds))
+        return replies[-1]
+
+
+class Replaying(native.NativeChannel):
+    def start(self):
+        marks.clear()
+        return self.adapter
+
+    def send(self, message):
+        marks.append((time.monotonic(), time.process_time()))
+
+    def receive(self, seconds):
+        return replies[len(marks) - 1]
+
+
+def fuzz(channel: type, cases: int, workers: int) -> None:
+    native.NativeChannel = channel
+    with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()) as log:
+        chosen = ["--op", ",".join(OPS), "--max-elements", MAX_ELEMENTS, "--seed", SEED, "--cases", cases]
+        sys.argv = [
+            "ciflow",
+            "fuzz",
+            "--backend",
+            "wgpu",
+            *map(str, [*chosen, "--workers", workers, "--out", out]),
+        ]
+        with contextlib.suppress(SystemExit):
+            ciflow()
+    assert f"green: {cases:,} pass" in log.getvalue(), log.getvalue()
+
+
+def replayed(cases: int, workers: int) -> tuple[float, float]:
+    """Seconds by the clock, and those of the main process."""
+    fuzz(Replaying, cases, workers)
+    return marks[-1][0] - marks[0][0], marks[-1][1] - marks[0][1]
+
+
+def main(cases: int = 30_000) -> None:
+    fuzz(Recording, cases, 2)
+    rounds = [(replayed(cases, 1)[0], *replayed(cases, 2)) for _ in range(REPEATS)]
+    one, two, serial = map(statistics.median, zip(*rounds, strict=True))
+    print(f"one worker   {cases / one:6,.0f} cases/s")
+    print(f"two workers  {cases / two:6,.0f} cases/s  {one / two:.2f} times")
+    # Two cores ran the workers and the main process. With a core each, the slower side sets the pace.
+    best = one / max(serial, (2 * two - serial) / 16)
+    print(f"the main process keeps {serial / one:.0%} of the work, so 16 would give {best:.1f} times at most")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
