@@ -2,8 +2,8 @@
 
 python benchmarks/kernel_speed.py [BACKEND] [UNCHANGED_TRIALS]
 
-The kernel is the built-in matmul, and the slower one has 30% more rows to do. Each trial starts the device anew,
-and every twelfth records a new baseline.
+The kernel is the built-in matmul, and the slower one has 30% more rows to do. Each trial starts the device
+anew, and one in thirteen records a new baseline.
 """
 
 import statistics

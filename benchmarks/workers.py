@@ -2,7 +2,7 @@
 
 python benchmarks/workers.py [CASES]
 
-wgpu runs the cases once, and its replies are then played back. The clock runs from the first batch to the last.
+wgpu runs the cases once, and its replies are then played back. Only the batches are timed.
 """
 
 import contextlib

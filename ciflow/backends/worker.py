@@ -145,7 +145,7 @@ def _speak(stream: IO[bytes], requests: queue.SimpleQueue[bytes | None]) -> None
 
 
 class _Unhurried(io.RawIOBase):
-    """After a trickle it waits for more. To wake up for each of many small replies costs more than they do."""
+    """After a trickle it waits for more: to wake up for each small reply costs more than the reply does."""
 
     def __init__(self, pipe: IO[bytes]) -> None:
         self._pipe, self._was_trickle = io.FileIO(pipe.fileno(), closefd=False), False

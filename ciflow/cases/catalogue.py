@@ -191,5 +191,6 @@ def _stored(drawn: ArrayLike, dtype: DType) -> Tensor:
     values = np.asarray(drawn)
     if dtype in FLOAT:
         # A GPU may read a subnormal as zero, and is no worse for it. Those of fp8 are in everyday use.
-        values = np.where(np.abs(values) < FLOATS[dtype].smallest_normal, np.copysign(0, values), values)
+        if (is_tiny := np.abs(values) < FLOATS[dtype].smallest_normal).any():
+            values = np.where(is_tiny, np.copysign(0, values), values)
     return Tensor.of(values, dtype)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from operator import attrgetter
 from typing import Any
 
 from ciflow.spec.errors import BadInput
@@ -125,11 +126,21 @@ class CaseResult:
     repro: str | None = None
     detail: Mapping[str, Any] | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, _values_of(self)
+
     def has(self, tag: str) -> bool:
         return tag in (self.tags or ())
 
     def tagged(self, tag: str) -> "CaseResult":
         return replace(self, tags=[*(self.tags or ()), tag])
+
+
+_values_of = attrgetter(*CaseResult.__slots__)
+
+
+def _unpickled(*values: Any) -> CaseResult:
+    return CaseResult(**dict(zip(CaseResult.__slots__, values, strict=True)))
 
 
 def unit_of_case(case: str, op: str | None, dtype: str | None) -> str:

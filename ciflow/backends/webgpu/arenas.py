@@ -6,12 +6,11 @@ poison inside its binding: a read past the end spoils the result, and a write pa
 robust access would have clamped both.
 """
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from ciflow.backends.webgpu.channel import Message
 from ciflow.libraries.kernel import (
@@ -139,7 +138,7 @@ class Arenas:
         """The device is timed up to each of these numbers of dispatches. The last is that of all."""
         head = {
             "pipelines": self._pipelines,
-            "dispatches": self._dispatches,
+            "dispatches": json.dumps(self._dispatches),  # as text, it passes through the main process whole
             "laps": laps,
             "scratch": self._sizes[_UNCHECKED],
         }
@@ -247,9 +246,8 @@ def _faults(placement: Placement, written: Sequence[memoryview], outputs: Sequen
 
 def _poisoned(output: Tensor) -> Iterator[str]:
     if output.dtype in USUAL_FLOATS:
-        width, data = output.data.itemsize, output.data.tobytes()
+        width = output.data.itemsize
+        words = output.data.view(f"<u{width}")
         for poison, fault in _POISON_FOUND:
-            if (word := poison * (width // 2)) in data and (
-                found := np.flatnonzero(output.data.view(f"<u{width}") == int.from_bytes(word, "little"))
-            ).size:
+            if (found := (words == int.from_bytes(poison * (width // 2), "little")).nonzero()[0]).size:
                 yield f"{found.size:,} of {output.size:,} elements, from flat index {found[0]}, {fault}"

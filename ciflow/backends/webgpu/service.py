@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import re
 import struct
 import time
@@ -70,7 +71,8 @@ class _Executor:
         }
         try:
             with contextlib.ExitStack() as cleanup:
-                arenas, head = self._uploaded(message, cleanup), message.head
+                arenas = self._uploaded(message, cleanup)
+                head = {**message.head, "dispatches": json.loads(message.head["dispatches"])}
                 if stint := head.get("stint"):
                     return Message(
                         {"timed": self._timed(self._bound(head["dispatches"], arenas), arenas, **stint)}

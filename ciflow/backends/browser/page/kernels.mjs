@@ -83,11 +83,12 @@ export function kernelRunner(device) {
     const sizes = [head.scratch, ...blobs.map((blob) => blob.length)];
     const arenas = sizes.map((size) => create(size, STORAGE | UNIFORM | COPY_SRC | COPY_DST));
     blobs.forEach((blob, n) => device.queue.writeBuffer(arenas[n + 1], 0, blob));
-    if (head.stint) return { timed: time(bind(head.dispatches, arenas), head.stint) };
+    const dispatches = JSON.parse(head.dispatches);
+    if (head.stint) return { timed: time(bind(dispatches, arenas), head.stint) };
 
     const lap = stopwatch();
     const laps = head.laps.map((end, n) => {
-      run(bind(head.dispatches.slice(head.laps[n - 1] ?? 0, end), arenas));
+      run(bind(dispatches.slice(head.laps[n - 1] ?? 0, end), arenas));
       return device.queue.onSubmittedWorkDone().then(lap, lap);
     });
     const encoder = device.createCommandEncoder();
