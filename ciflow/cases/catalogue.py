@@ -189,8 +189,7 @@ def _recipes(op: OpRecord, dtype: DType, depth: Depth) -> dict[str, Recipe]:
 
 def _stored(drawn: ArrayLike, dtype: DType) -> Tensor:
     values = np.asarray(drawn)
-    if dtype in FLOAT:
-        # A GPU may read a subnormal as zero, and is no worse for it. Those of fp8 are in everyday use.
-        if (is_tiny := np.abs(values) < FLOATS[dtype].smallest_normal).any():
-            values = np.where(is_tiny, np.copysign(0, values), values)
+    # A GPU may read a subnormal as zero, and is no worse for it. Those of fp8 are in everyday use.
+    if dtype in FLOAT and (is_tiny := np.abs(values) < FLOATS[dtype].smallest_normal).any():
+        values = np.where(is_tiny, np.copysign(0, values), values)
     return Tensor.of(values, dtype)

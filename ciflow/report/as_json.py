@@ -38,8 +38,13 @@ def as_json(report: Report, changes: Changes | None = None) -> dict[str, Any]:
             for job in report.jobs
             for result in job.having(RED_STATUSES)
         ],
-        **({"changes": asdict(changes)} if changes else {}),
+        **({"changes": asdict(changes, dict_factory=_without_unit)} if changes else {}),
+        **({"history": asdict(report.history)} if report.history else {}),
     }
+
+
+def _without_unit(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: value for name, value in fields if name not in ("op", "dtype")}
 
 
 def _counts(counts: Counter[Status]) -> dict[str, int]:

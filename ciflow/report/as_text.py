@@ -10,7 +10,7 @@ from ciflow.report.cases import adapters_of, precedence, tally, tests_builtin, t
 from ciflow.report.changes import Changes, transition
 from ciflow.report.completeness import named
 from ciflow.report.coverage import HOW_TO_ACCEPT
-from ciflow.report.model import JobReport, Report
+from ciflow.report.model import History, JobReport, Report, Trail
 from ciflow.spec.names import counted
 from ciflow.spec.results import EXCUSED_EXIT, EXIT_CODE_ONLY, RED_STATUSES, CaseResult, Status, unit_of_case
 
@@ -35,6 +35,8 @@ def as_text(report: Report, changes: Changes | None = None) -> Iterator[str]:
         yield f"help: {HOW_TO_ACCEPT}"
     if changes:
         yield from _changes(changes)
+    if report.history:
+        yield from _history(report.history)
 
 
 class Alert(NamedTuple):
@@ -124,6 +126,35 @@ def _changes(changes: Changes) -> Iterator[str]:
         if len(listed) > _MOST_CHANGES:
             yield f"    and {len(listed) - _MOST_CHANGES:,} more: `--json` lists all"
     yield f"since the earlier run: {changes.headline}"
+
+
+def _history(history: History) -> Iterator[str]:
+    runs = history.runs
+
+    def began(trail: Trail) -> str:
+        first = runs[trail.since or 0]
+        if trail.last_passed is None:
+            return f"since {first} or before"
+        return f"since {first}; last passed in {runs[trail.last_passed]}"
+
+    def verdicts(trail: Trail) -> str:
+        return " ".join(status or "-" for status in trail.statuses or ())
+
+    def shares(trail: Trail) -> str:
+        return " ".join("-" if used is None else f"{used:.0%}" for used in trail.used or ())
+
+    parts = {
+        "failing": (history.failing, began),
+        "flickering": (history.flickering, verdicts),
+        "creeping up on their bounds": (history.creeping, shares),
+    }
+    for name, (trails, told) in parts.items():
+        yield from [f"{name}:"] * bool(trails)
+        yield from (_hanging(f"    {one.job} {one.case}: {told(one)}") for one in trails[:_MOST_CHANGES])
+        if len(trails) > _MOST_CHANGES:
+            yield f"    and {len(trails) - _MOST_CHANGES:,} more: `--json` lists all"
+    counts = ", ".join(f"{len(trails):,} {name}" for name, (trails, _) in parts.items())
+    yield f"over {len(runs):,} runs: {counts}"
 
 
 def _failures(job: JobReport) -> Iterator[str]:

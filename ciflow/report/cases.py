@@ -70,10 +70,9 @@ def tests_builtin(report: Report) -> bool:
 
 
 def incomplete_jobs(report: Report) -> set[str]:
-    """A gap that names no job, such as a file with no header, may be in any of them."""
-    jobs = {job.id for job in report.jobs}
-    blamed = {blamed_by(line) for line in report.missing}
-    return blamed if blamed <= jobs else jobs
+    """A file with no header counts against the job that its name gives."""
+    blamed = {re.sub(r"\.\d+-of-\d+\.attempt-\d+\.jsonl$", "", blamed_by(line)) for line in report.missing}
+    return blamed & {job.id for job in report.jobs}
 
 
 def doubted_jobs(report: Report) -> set[str]:

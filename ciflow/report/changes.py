@@ -1,9 +1,10 @@
 """What began to fail, and what was fixed, since an earlier run."""
 
+import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ciflow.report.cases import CORRECT, FAULTY, JobName, plain_passes, precedence
+from ciflow.report.cases import CORRECT, FAULTY, JobName, library_of, plain_passes, precedence
 from ciflow.report.model import JobReport, Report
 from ciflow.spec.fuzzing import is_drawn
 from ciflow.spec.results import FAILED, CaseResult, Status, case_facts
@@ -16,6 +17,12 @@ class Change:
     before: Status | None
     """None if it did not run."""
     now: Status | None
+    op: str | None
+    dtype: str | None
+
+    @classmethod
+    def of(cls, job: JobReport, result: CaseResult, before: Status | None, now: Status | None) -> "Change":
+        return cls(job=job.id, case=result.case, before=before, now=now, op=result.op, dtype=result.dtype)
 
 
 @dataclass(kw_only=True)
@@ -55,7 +62,7 @@ def transition(change: Change) -> str:
 
 def compare(report: Report, earlier: Report) -> Changes:
     changes = Changes(earlier_is_whole=not earlier.missing)
-    for job, old in _paired(report, earlier):
+    for job, old in paired(report, earlier):
         failing, failed = (sorted(run.having(FAULTY), key=precedence) for run in (job, old))
         _add_failing(changes, job, old, failing, failed)
         _add_gone(changes, job, failing, failed)
@@ -74,16 +81,14 @@ def _add_failing(
         if is_drawn(result.case) and result.case not in before and (result.op, result.dtype) in fuzzed_units:
             changes.still_failing += 1
         elif result.status in FAILED:
-            changes.new.append(
-                Change(job=job.id, case=result.case, before=before.get(result.case), now=result.status)
-            )
+            changes.new.append(Change.of(job, result, before.get(result.case), result.status))
 
 
 def _add_gone(changes: Changes, job: JobReport, failing: list[CaseResult], failed: list[CaseResult]) -> None:
     gone = _without(failed, failing)
     now = _statuses(job, gone)
     for result in gone:
-        change = Change(job=job.id, case=result.case, before=result.status, now=now.get(result.case))
+        change = Change.of(job, result, result.status, now.get(result.case))
         if change.now is None and is_drawn(result.case):
             changes.not_drawn_again += 1
         else:
@@ -109,13 +114,15 @@ def _statuses(job: JobReport, results: list[CaseResult]) -> dict[str, Status]:
     return found | {record["case"]: Status.PASS for record in plain_passes(job) if record["case"] in cases}
 
 
-def _paired(report: Report, earlier: Report) -> Iterator[tuple[JobReport, JobReport]]:
+def paired(report: Report, earlier: Report) -> Iterator[tuple[JobReport, JobReport]]:
     """Each job and its earlier self. An empty job stands for one that either run lacks."""
     left = {job.id: job for job in earlier.jobs}
-    twins = {job.id: left.pop(job.id) for job in report.jobs if job.id in left}
+    twins = {
+        job.id: left.pop(job.id) for job in report.jobs if job.id in left and _tests_same(job, left[job.id])
+    }
     for job in report.jobs:
         if job.id not in twins and JobName.of(job.id).is_adhoc:
-            # Its id changes with any flag, so it is known by its backend, where that leaves no doubt.
+            # Its id changes with any flag, so it is known by its backend and library, where that leaves no doubt.
             alike = _adhoc_like(job, list(left.values()))
             rivals = _adhoc_like(job, [other for other in report.jobs if other.id not in twins])
             if len(alike) == len(rivals) == 1:
@@ -124,9 +131,15 @@ def _paired(report: Report, earlier: Report) -> Iterator[tuple[JobReport, JobRep
     yield from ((JobReport(id=job.id, shards=0), job) for job in left.values())
 
 
+def _tests_same(job: JobReport, other: JobReport) -> bool:
+    """One library's pass does not fix another's failure. A job with no results names none."""
+    libraries = {posixpath.normpath(name) for one in (job, other) if (name := library_of(one))}
+    return len(libraries) < 2
+
+
 def _adhoc_like(job: JobReport, jobs: list[JobReport]) -> list[JobReport]:
     def sort(job_id: str) -> tuple[bool, str, str | None]:
         name = JobName.of(job_id)
         return name.is_adhoc, name.suite.partition("-")[0], name.backend
 
-    return [other for other in jobs if sort(other.id) == sort(job.id)]
+    return [other for other in jobs if sort(other.id) == sort(job.id) and _tests_same(job, other)]

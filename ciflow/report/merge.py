@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ciflow.plan.job import Job
+from ciflow.plan.parts import Part
+from ciflow.report.cases import JobName
 from ciflow.report.completeness import Wanted, foreignness, gaps, sharding_gaps
 from ciflow.report.coverage import check_what_ran
 from ciflow.report.model import JobReport, Report
@@ -24,14 +26,22 @@ class Attempt:
     header: Header
 
 
-def merge(paths: Iterable[Path], jobs: Sequence[Job] | None = None, commit: str | None = None) -> Report:
+def merge(
+    paths: Iterable[Path],
+    jobs: Sequence[Job] | None = None,
+    commit: str | None = None,
+    *,
+    adhoc: bool = False,
+) -> Report:
     """With `jobs`, exactly those must be there, whole. Without, whichever jobs are there must be whole.
 
-    With no `commit`, the shards must agree on one.
+    With no `commit`, the shards must agree on one. With `adhoc`, runs made from flags count beside `jobs`.
     """
     report = Report()
     found = latest_attempts(paths, report)
     wanted = _claimed(found) if jobs is None else {job.id: Wanted.of(job) for job in jobs}
+    if adhoc:
+        wanted |= _claimed({job: files for job, files in found.items() if JobName.of(job).is_adhoc})
     if not wanted:
         report.missing.append("there are no results")
     headers = [file.header for job in wanted for file in found.get(job, {}).values()]
@@ -122,6 +132,7 @@ def _add_job(
         ]
         job.headers.append(header)
         job.files.append(file.path)
+        job.unanswered.update(case for case in header.planned if case not in contents.verdicts)
         job.passes += contents.passes
         job.notable += contents.notable
         job.ran.update(contents.ran)
@@ -129,6 +140,10 @@ def _add_job(
         if contents.end:
             job.ends[header.shard] = contents.end
             report.problems += [f"{name}: {problem}" for problem in contents.end.problems]
+    lost = set(range(1, job.shards + 1)) - {header.shard for header in job.headers}
+    job.unanswered.update(
+        Part.parse(entry).unit for index in lost for entry in wanted.shares[index - 1] or ()
+    )
     report.missing += [f"{job_id}: {gap}" for gap in sharding_gaps(job.headers, runs, job.shards)]
     if untimed := sum(result.has(NO_BASELINE) for result in job.notable):
         report.warnings.append(

@@ -30,6 +30,8 @@ class JobReport:
 
     A unit of which only fuzzed cases were tried is here with 0.
     """
+    unanswered: set[str] = field(default_factory=set)
+    """The planned cases that have no verdict, and the units of the shards that gave none."""
     is_whole: bool = False
     """Whether each of its shards is here, with all its verdicts."""
     is_optional: bool = False
@@ -45,6 +47,39 @@ class JobReport:
 
     def having(self, statuses: frozenset[Status] | set[Status]) -> list[CaseResult]:
         return [result for result in self.notable if result.status in statuses]
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    commit: str | None
+    is_whole: bool
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.commit[:8]})" if self.commit else self.name
+
+
+@dataclass(frozen=True)
+class Trail:
+    """A case or a unit over several runs. Its lists have an entry a run, which is None where it did not run."""
+
+    job: str
+    case: str
+    op: str | None
+    dtype: str | None
+    statuses: list[Status | None] | None = None
+    used: list[float | None] | None = None
+    since: int | None = None
+    last_passed: int | None = None
+    """Both are places among the runs."""
+
+
+@dataclass(kw_only=True)
+class History:
+    runs: list[Run]
+    failing: list[Trail] = field(default_factory=list)
+    flickering: list[Trail] = field(default_factory=list)
+    creeping: list[Trail] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
@@ -64,6 +99,7 @@ class Report:
     """The patterns of "ops" and "suites" that narrowed the run, if it is less than the matrix asks for."""
     untouched: list[str] = field(default_factory=list)
     """The ops that [[touches]] left out."""
+    history: History | None = None
 
     @property
     def counts(self) -> Counter[Status]:

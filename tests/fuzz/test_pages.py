@@ -170,3 +170,45 @@ def test_a_javascript_adapter_returns_each_result_of_an_own_op(tmp_path):
     (tmp_path / "adapter.mjs").write_text(BOTH_SIGNS.replace("-value", "value"))
     done = ciflow("repro", "signs/f32/plain", "--job", "js.box.chromium", cwd=tmp_path)
     assert (done.returncode, "result 1: 7 of 7 wrong" in done.stdout) == (1, True)
+
+
+def test_packages_that_did_not_load_are_no_failure(tmp_path, shown, served):
+    page_of(tmp_path, "argmax/f32/ties", "--library", "tfjs")
+    (tmp_path / "node_modules").unlink()
+    assert shown(served)[0] == "COULD NOT RUN"
+
+
+@pytest.mark.parametrize(
+    ("result", "words"),
+    [
+        ('dtype: "i32"', "wrong dtype: got i32"),
+        ("data: Float64Array.from(y.data)", "wrong data: got Float64Array"),
+    ],
+)
+def test_right_numbers_of_a_wrong_type_fail_as_in_ciflow(tmp_path, shown, served, result, words):
+    for name in ("adapter.mjs", "relu.wgsl"):
+        shutil.copy(REPO / "ciflow/starter/samples" / name, tmp_path)
+    (tmp_path / "typed.mjs").write_text(
+        'import * as relu from "./adapter.mjs";\nexport const setup = relu.setup;\n'
+        f"export const run = async (call) => (await relu.run(call)).map((y) => ({{ ...y, {result} }}));"
+    )
+    assert (
+        words
+        in page_of(tmp_path, "relu/f32/size-5", "--library", "typed.mjs").read_text().partition("<h2")[0]
+    )
+    verdict, details = shown(served)
+    assert verdict == "FAIL" and words in details
+
+
+def test_a_page_asks_only_for_the_features_that_its_shader_uses(tmp_path, shown):
+    assert "shader-f16" not in page_of(tmp_path, "neg/f32/size-5", backend="wgpu").read_text()
+    verdict, details = shown(page_of(tmp_path, "neg/f16/size-5", backend="wgpu").as_uri())
+    assert verdict == "COULD NOT RUN" and "needs shader-f16" in details
+
+
+def test_tied_indices_may_come_in_any_order_and_must_still_be_right(tmp_path, shown):
+    page = page_of(tmp_path, "argsort/f32/ties")
+    right = page.read_text()
+    assert shown(page.as_uri())[0] == "PASS" and "Infinity" in right.partition("allowed:")[2][:200]
+    page.write_text(right.replace("= await compute();", "= await compute(); outputs[0].data.fill(0);"))
+    assert shown(page.as_uri())[0] == "FAIL"

@@ -78,3 +78,10 @@ def test_the_command_lists_them_and_keeps_its_own_verdict(tmp_path):
     assert "### Fixed\n\n- `add/f32/a`" in (tmp_path / "summary.md").read_text()
     changes = json.loads(ciflow(*flags, "--json", cwd=tmp_path).stdout)["changes"]
     assert changes["new"] == [{"job": JOB, "case": "add/f32/b", "before": "pass", "now": "error"}]
+
+
+def test_one_library_does_not_fix_the_failures_of_another(tmp_path):
+    for before, now in (("adhoc-aaaaaa.local.torch", "adhoc-cccccc.local.torch"), (JOB, JOB)):
+        write_shard(tmp_path / "before", before, [case("add/f32/a", "fail")], library="tfjs")
+        write_shard(tmp_path / "now", now, [case("add/f32/a")], library="builtin")
+    assert compared(tmp_path) == ({"not shown to be fixed": ["add/f32/a: fail -> not run"] * 2}, 0)

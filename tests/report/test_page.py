@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from ciflow.report.changes import compare
 from ciflow.report.coverage import check_coverage
+from ciflow.report.history import history_of
 from ciflow.report.page import as_html, data
 from ciflow.spec.coverage import Covered
 from tests.report.results import HOSTILE, case, report_of, write_hostile, write_shard, wrong
@@ -137,8 +138,8 @@ def test_the_sections(show, sample):
     expect(page.locator("#disagreements td")).to_have_text(disagreement)
     expect(page.locator(".histogram .number")).to_have_text(list("20010002"))
     expect(page.locator("#nearness tbody tr").first).to_contain_text("93%add/f16/a")
-    speed = ["8", "4 ms", "2000", "10 ms", "2.5\N{MULTIPLICATION SIGN}"]
-    expect(page.locator("#models td.number")).to_have_text(speed)
+    speed = ["4 ms", "2000 samples/s", "10 ms", "0.4\N{MULTIPLICATION SIGN}"]
+    expect(page.locator("#speed td.number")).to_have_text(speed)
     expect(page.locator("#models .key")).to_contain_text("ends at 0.25")
     assert page.locator("#models path").get_attribute("d").count("L") == 2
     expect(page.locator("#jobs tbody tr")).to_contain_text(["12 s to 1 min 35 s", "Radeon 780M"])
@@ -175,7 +176,7 @@ def test_green_only_when_whole(show, tmp_path):
     page = show(as_html(report_of(tmp_path)))
     expect(page.locator("#verdict")).to_have_text("red")
     expect(page.get_by_role("alert")).to_contain_text(f"{FIREFOX} 2/2: no results")
-    expect(page.locator("#map .unknown, #jobs .lost")).to_have_count(2)
+    expect(page.locator("#map .unknown, #jobs .lost")).to_have_count(3)
 
 
 def test_text_stays_text(show, tmp_path):
@@ -215,3 +216,96 @@ def test_lost_coverage_warnings_and_a_traceback_are_shown(show, tmp_path):
     assert re.search(r"Lost coverage.*mul/f16 ran before.*`ciflow coverage`", lost, re.DOTALL)
     assert re.search(r"partial run.*no f16 case ran", warnings, re.DOTALL)
     expect(page.locator("#panel")).to_contain_text('File "kernels.py", line 7')
+
+
+def test_back_gives_the_previous_view(show, sample):
+    page = show(sample)
+    page.select_option("[name=dtype]", "f32")
+    page.locator("[name=search]").press_sequentially("tan")
+    cell(page, "tanh", CHROMIUM).click()
+    page.go_back()
+    expect(page.locator("#panel h2")).to_have_text("Failures by cause")
+    assert ops(page) == ["tanh"]
+    page.go_back()
+    expect(page.locator("[name=search]")).to_have_value("")
+    page.go_back()
+    expect(page.locator("[name=dtype]")).to_have_value("")
+    page.go_forward()
+    expect(page.locator("[name=dtype]")).to_have_value("f32")
+
+
+def test_a_red_cell_shows_its_failures_or_that_the_filters_hide_them(show, sample):
+    page = show(sample)
+    page.select_option("[name=status]", "pass")
+    cell(page, "tanh", CHROMIUM).click()
+    expect(page.locator("#panel .nothing")).to_have_text("The filters hide 1 failure. Clear the filters")
+    page.get_by_role("button", name="Clear the filters").click()
+    for search in ("tanh/f32/large", "LARGE", "tanh/f32"):
+        page.fill("[name=search]", search)
+        assert ops(page) == ["tanh"]
+        expect(page.locator(".case[open] summary code")).to_have_text("tanh/f32/large")
+    page.fill("[name=search]", "tanh/f32/another")
+    expect(page.locator("#panel .nothing")).to_contain_text("The filters hide 1 failure")
+
+
+def test_changes_follow_the_filters_and_open_their_case(show, sample):
+    page = show(sample)
+    page.select_option("[name=backend]", "chromium")
+    page.select_option("[name=dtype]", "f32")
+    expect(page.locator("#changes code")).to_have_text(["tanh/f32/large", "add/f32/a"])
+    expect(page.locator("#changes h3").first).to_contain_text("the filters hide 2")
+    link = page.locator("#changes").get_by_role("button", name="tanh/f32/large")
+    link.click()
+    expect(page.locator(".case[open] .command code")).to_have_text("ciflow repro tanh/f32/large")
+    page.keyboard.press("Escape")
+    expect(link).to_be_focused()
+
+
+def test_the_keyboard_follows_the_panel(show, sample):
+    page = show(sample)
+    for close in (page.get_by_role("button", name="All failures").click, page.go_back):
+        cell(page, "sum", FIREFOX).press("Enter")
+        expect(page.locator("#panel")).to_be_focused()
+        close()
+        expect(cell(page, "sum", FIREFOX)).to_be_focused()
+
+
+def test_a_shard_that_was_cut_short_has_no_tick_and_a_row_for_what_is_missing(show, tmp_path):
+    path = write_shard(tmp_path, CHROMIUM, [case("add/f32/a"), case("mul/f32/a")])
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:2]))
+    write_shard(tmp_path, FIREFOX, [case("add/f32/a")])
+    (tmp_path / "empty.jsonl").touch()
+    page = show(as_html(report_of(tmp_path)))
+    expect(page.locator("#map button.cell")).to_have_text(["?", "1 ?", "✓ 1"])
+    expect(page.locator("#map thead em")).to_have_count(1)
+    page.select_option("[name=status]", "red")
+    cell(page, "mul", CHROMIUM).click()
+    expect(page.locator("#panel .nothing")).to_contain_text("Planned cases have no verdict")
+    (tmp_path / f"{FIREFOX}.1-of-1.attempt-2.jsonl").touch()
+    expect(show(as_html(report_of(tmp_path))).locator("#map thead em")).to_have_count(2)
+
+
+def test_the_columns_of_runs_made_from_flags_name_their_library(show, tmp_path):
+    for mark, library in (("aaaaaa", "tfjs"), ("bbbbbb", "mine.mjs")):
+        write_shard(tmp_path, f"adhoc-{mark}.local.chromium", [case("add/f32/a")], library=library)
+    expect(show(as_html(report_of(tmp_path))).locator("#map thead .library")).to_have_text(
+        ["tfjs", "mine.mjs"]
+    )
+
+
+def test_the_history(show, tmp_path):
+    for night, (add, mul, used) in enumerate(
+        [("pass", "fail", 0.1), ("fail", "pass", 0.3), ("fail", "fail", 0.6)]
+    ):
+        cases = [case("add/f32/a", add), case("mul/f16/a", mul), case("exp/f32/a", used=used)]
+        write_shard(tmp_path / f"n{night}", CHROMIUM, cases, commit=f"{night}" * 40)
+    report = report_of(tmp_path / "n2")
+    report.history = history_of(report, [(name, report_of(tmp_path / name)) for name in ("n0", "n1")])
+    page = show(as_html(report))
+    expect(page.locator("#history code")).to_have_text(["mul/f16/a", "add/f32/a", "mul/f16/a", "exp/f32"])
+    page.select_option("[name=dtype]", "f32")
+    rows = page.locator("#history tbody tr")
+    expect(rows).to_contain_text(["n1 (11111111)last passed in n0 (00000000)", "10% → 60%"])
+    expect(rows.first.get_by_role("img", name="n0 (00000000): pass")).to_be_visible()
+    rows.first.get_by_role("button").click()
+    expect(page.locator(".case[open] summary code")).to_have_text("add/f32/a")

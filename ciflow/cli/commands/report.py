@@ -1,10 +1,12 @@
 """`ciflow report`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from ciflow.cli.adhoc import refuse
 from ciflow.cli.options import (
     FlowOption,
     JsonOption,
@@ -20,7 +22,9 @@ from ciflow.cli.verdict import exit_with, show
 from ciflow.matrix.load import find_matrix
 from ciflow.plan.planner import EVERYTHING, make_plan
 from ciflow.report.against_matrix import check_against, check_selection
+from ciflow.report.cases import JobName
 from ciflow.report.changes import compare
+from ciflow.report.history import history_of
 from ciflow.report.merge import merge
 from ciflow.report.model import Report
 from ciflow.report.reading import read_header, results_files
@@ -51,6 +55,10 @@ def report(
     against: Annotated[
         Path | None, typer.Option(metavar="DIR", help="List new failures and fixes since these results.")
     ] = None,
+    history: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Show when failures began. DIR has a folder for each earlier run."),
+    ] = None,
     suggest: Annotated[
         bool, typer.Option("--suggest", help="Print only xfail rules that cover the failures.")
     ] = False,
@@ -68,14 +76,15 @@ def report(
     \b
     ciflow report --flow webgpu --html report.html
     ciflow report --against results-of-main
+    ciflow report nights/2026-03-05 --history nights --html report.html
     ciflow report --suggest --into ci/known/nightly.toml
     """
     from ciflow.cli.publishing import tell_github, write_files
     from ciflow.cli.suggesting import suggest_rules
 
-    if suggest and (as_json or against):
-        raise BadInput(
-            f"--suggest prints only rules, so it cannot go with --{'json' if as_json else 'against'}"
+    if suggest:
+        refuse(
+            "with --suggest, which prints only rules", json=as_json or None, against=against, history=history
         )
     if into and not suggest:
         raise BadInput("--into names where suggested rules go, so it needs --suggest")
@@ -91,7 +100,9 @@ def report(
     paths, earlier = results_files(folder), None
     if against:
         paths, earlier = _apart(paths, against)
+    paths, runs = _earlier_runs(paths, history) if history else (paths, [])
     merged = _merged(paths, flow, suite, op, matrix)
+    merged.history = history_of(merged, runs) if runs else None
     changes = compare(merged, earlier) if earlier else None
     tell_github(merged, changes, stdout_is_data=as_json or suggest)
     if suggest:
@@ -127,6 +138,32 @@ def _apart(paths: list[Path], against: Path) -> tuple[list[Path], Report]:
     return paths, earlier
 
 
+def _earlier_runs(paths: list[Path], history: Path) -> tuple[list[Path], list[tuple[str, Report]]]:
+    """This run's files, and the runs before it, in the order of their folders' names."""
+
+    def order(name: str) -> list[str]:
+        return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+    help = "give each run a folder in it, named by its date or its number"
+    files: dict[str, list[Path]] = {}
+    for path in results_files(history) if history.is_dir() else ():
+        if path.parent != history:
+            files.setdefault(path.relative_to(history).parts[0], []).append(path)
+    ours, runs = {path.resolve() for path in paths}, []
+    for name in sorted(files, key=order):
+        if (theirs := {path.resolve() for path in files[name]}) == ours:
+            break
+        ours -= theirs
+        runs.append((name, merge(files[name])))
+    if not runs:
+        raise BadInput(f"--history {history} holds no earlier run", help)
+    if not ours:
+        raise BadInput(
+            f"all of these results are earlier runs of {history}", "name the latest run's folder as DIR"
+        )
+    return [path for path in paths if path.resolve() in ours], runs
+
+
 def _merged(
     paths: list[Path], flow: str | None, suite: list[str] | None, op: list[str] | None, matrix: Path | None
 ) -> Report:
@@ -143,8 +180,9 @@ def _merged(
         if not jobs:
             raise BadInput("the chosen suites and ops leave no job")
     else:
-        jobs = tuple(map(plan.job, sorted({header.job for header in map(read_header, paths) if header})))
-    merged = merge(paths, jobs, commit_of(loaded.folder))
+        found = sorted({header.job for header in map(read_header, paths) if header})
+        jobs = tuple(plan.job(job) for job in found if not JobName.of(job).is_adhoc)
+    merged = merge(paths, jobs, commit_of(loaded.folder), adhoc=not flow)
     if flow:
         check_selection(merged, loaded, selection, whole.flows[name], jobs)
     check_against(merged, loaded, whole.jobs.values())

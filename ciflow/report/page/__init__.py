@@ -14,7 +14,7 @@ from ciflow.report.model import Report
 from ciflow.report.page.data import page_data
 
 # Each after those that it imports.
-_MODULES = ("dom", "plots", "view", "heatmap", "failures", "sections", "main")
+_MODULES = ("dom", "plots", "view", "heatmap", "failures", "past", "sections", "main")
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./\w+\.mjs";\n', re.MULTILINE)
 
 

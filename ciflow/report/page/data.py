@@ -2,15 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from ciflow import __version__
 from ciflow.report.as_text import alerts, notes
-from ciflow.report.cases import FAULTY, JobName, adapters_of, incomplete_jobs, library_of, traceback_of
+from ciflow.report.cases import (
+    FAULTY,
+    JobName,
+    adapters_of,
+    incomplete_jobs,
+    library_of,
+    subject,
+    traceback_of,
+)
 from ciflow.report.causes import causes_of
-from ciflow.report.changes import Changes, transition
+from ciflow.report.changes import Change, Changes
 from ciflow.report.escaping import visible
-from ciflow.report.model import JobReport, Report
+from ciflow.report.model import History, JobReport, Report, Trail
 from ciflow.report.page.tallies import NEARNESS_EDGES, Tallies, Tally, Unit, unit_of
 from ciflow.report.page.values import items, number, pairs, text
 from ciflow.spec.results import CaseResult, Header, Status
@@ -31,6 +40,7 @@ Json = dict[str, Any]
 def page_data(report: Report, changes: Changes | None) -> Json:
     tallies, incomplete = Tallies(report), incomplete_jobs(report)
     headers = [header for job in report.jobs for header in job.headers]
+    places = {job.id: index for index, job in enumerate(report.jobs)}
     return {
         "version": __version__,
         "commit": next((text(header.commit) for header in headers if header.commit), None),
@@ -39,7 +49,7 @@ def page_data(report: Report, changes: Changes | None) -> Json:
         "jobs": [_job(job, job.id not in incomplete) for job in report.jobs],
         "edges": NEARNESS_EDGES,
         "tallies": [_tally(job, unit, tally) for (job, unit), tally in tallies.units.items()],
-        **_failures(report, changes),
+        **_failures(report, changes, places),
         "disagreements": [
             {
                 **_unit(found.unit),
@@ -54,7 +64,8 @@ def page_data(report: Report, changes: Changes | None) -> Json:
             {"job": job, "case": text(case), **_unit(unit), "status": status, **_measures(detail)}
             for job, case, unit, status, detail in tallies.measured
         ],
-        "changes": changes and _changes(changes),
+        "changes": changes and _changes(changes, places),
+        "history": report.history and _history(report.history, places),
     }
 
 
@@ -78,6 +89,7 @@ def _job(job: JobReport, is_whole: bool) -> Json:
         },
         "seeds": sorted({_seed(header) for header in job.headers}),
         "whole": is_whole,
+        "adhoc": JobName.of(job.id).is_adhoc,
         "optional": job.is_optional,
         "shards": [
             {
@@ -97,6 +109,8 @@ def _seed(header: Header) -> str:
 
 def _tally(job: int, unit: Unit, tally: Tally) -> Json:
     found: Json = {"job": job, **_unit(unit), "counts": tally.counts}
+    if tally.unanswered:
+        found["unanswered"] = True
     if tally.nearest:
         found |= {"nearness": tally.nearness, "used": tally.nearest[0], "nearest": text(tally.nearest[1])}
     if tally.skips:
@@ -104,10 +118,9 @@ def _tally(job: int, unit: Unit, tally: Tally) -> Json:
     return found
 
 
-def _failures(report: Report, changes: Changes | None) -> Json:
+def _failures(report: Report, changes: Changes | None, places: Mapping[str, int]) -> Json:
     """A group is what one cause did to one unit in one job, which is the least that a filter selects."""
     causes = causes_of(report, FAULTY | {Status.XPASS, Status.FLAKY})
-    places = {job.id: index for index, job in enumerate(report.jobs)}
     groups: dict[tuple[int, str, Unit], list[CaseResult]] = defaultdict(list)
     for index, cause in enumerate(causes):
         for job, result in cause.members:
@@ -175,15 +188,24 @@ def _measures(detail: Mapping[str, Any]) -> Json:
     }
 
 
-def _changes(changes: Changes) -> Json:
+def _row(found: Change | Trail, places: Mapping[str, int]) -> Json:
+    """A job that this run lacks has the place -1."""
+    unit = subject(found.case, found.op), found.dtype or ""
+    where = {"case": text(found.case), "job": places.get(found.job, -1), "jobId": text(found.job)}
+    return asdict(found) | where | _unit(unit)
+
+
+def _listed(found: Sequence[Change] | Sequence[Trail], places: Mapping[str, int]) -> Json:
+    return {"count": len(found), "rows": [_row(one, places) for one in found[:_MOST_LISTED]]}
+
+
+def _changes(changes: Changes, places: Mapping[str, int]) -> Json:
+    lists = [{"name": name, **_listed(found, places)} for name, found in changes.lists()]
+    return {"headline": changes.headline, "lists": lists}
+
+
+def _history(history: History, places: Mapping[str, int]) -> Json:
     return {
-        "headline": changes.headline,
-        "lists": [
-            {
-                "name": name,
-                "count": len(listed),
-                "rows": [(text(c.case), text(c.job), transition(c)) for c in listed[:_MOST_LISTED]],
-            }
-            for name, listed in changes.lists()
-        ],
+        "runs": [asdict(run) | {"name": text(run.name), "commit": text(run.commit)} for run in history.runs],
+        **{name: _listed(getattr(history, name), places) for name in ("failing", "flickering", "creeping")},
     }

@@ -9,6 +9,7 @@ from typing import Any
 from ciflow.report.cases import CORRECT, FAULTY, JobName, library_of, plain_passes, subject
 from ciflow.report.model import JobReport, Report
 from ciflow.spec.results import CaseResult, Status
+from ciflow.spec.tiers import TIERS
 
 NEARNESS_EDGES = (0, 0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 1)
 """The most of its bound that a pass in each bin used."""
@@ -24,6 +25,7 @@ class Tally:
     counts: Counter[str] = field(default_factory=Counter)
     skips: Counter[str] = field(default_factory=Counter)
     nearness: list[int] = field(default_factory=lambda: [0] * len(NEARNESS_EDGES))
+    unanswered: int = 0
     nearest: tuple[float, str] | None = None
 
     def add_pass(self, case: str, used: object) -> None:
@@ -80,12 +82,22 @@ class Tallies:
                     self._right[tested, case].append(index)
             if isinstance(detail, dict) and ("curve" in detail or "speed" in detail):
                 self.measured.append((index, case, unit, status, detail))
+        for case in sorted(job.unanswered):
+            self.units[index, _planned_unit(case)].unanswered += 1
         for result in job.having({Status.SKIP}):
             self.units[index, unit_of(result)].skips[result.reason or ""] += 1
 
 
 def unit_of(result: CaseResult) -> Unit:
     return subject(result.case, result.op), result.dtype or ""
+
+
+def _planned_unit(case: str) -> Unit:
+    """From an id or a unit alone. A model's has its tier before its dtype."""
+    op, *rest = case.split("/")
+    if "::" in case or not rest:
+        return subject(case, None), ""
+    return op, rest[1] if rest[0] in TIERS.names and rest[1:] else rest[0]
 
 
 def _code_under_test(job: JobReport) -> str:

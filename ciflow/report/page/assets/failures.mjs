@@ -15,9 +15,24 @@ import {
   quiet,
   whole,
 } from "./dom.mjs";
-import { spelled } from "./heatmap.mjs";
+import { spelled, told } from "./heatmap.mjs";
 import { errorPlot } from "./plots.mjs";
-import { RED, choice, choose, countsOf, data, grouped, isSelected, shows, showsStatus, sum } from "./view.mjs";
+import {
+  NO_FILTERS,
+  NO_SELECTION,
+  RED,
+  choice,
+  choose,
+  countsOf,
+  data,
+  grouped,
+  isSelected,
+  isSought,
+  isUnitSought,
+  shows,
+  showsStatus,
+  sum,
+} from "./view.mjs";
 
 const TAG_MEANINGS = {
   new: "It did not fail in the earlier run",
@@ -65,8 +80,12 @@ function failedCase({ failure, job }, isOpen, namesJob) {
   return folded({ class: "case" }, summary, () => evidence(failure), isOpen);
 }
 
+/** A history knows a case under any seed, and all fuzzed cases of a unit as one. */
+const isOpened = ({ case: id }) => [id, id.replace(/@\d+$/, ""), id.replace(/\/(fuzz|shrunk)-.*/, "/fuzz-*")].includes(choice.case);
+
 function casesOf(groups) {
   const cases = groups.flatMap(({ cases, job }) => cases.map((failure) => ({ failure, job })));
+  cases.sort((a, b) => isOpened(b.failure) - isOpened(a.failure));
   const list = html("div");
   const namesJob = groups.some(({ job }) => job !== groups[0].job);
   const more = paged(list, cases, (item, index) => failedCase(item, index === 0, namesJob), choice.op ? 8 : 3);
@@ -94,10 +113,20 @@ function cause({ status, title, groups, count }, isOpen) {
   return folded({ class: "cause" }, summary, () => casesOf(groups), isOpen);
 }
 
+function withSoughtCases(group) {
+  if (isUnitSought(group)) return group;
+  const cases = group.cases.filter((failure) => isSought(failure.case));
+  return { ...group, cases, count: cases.length, new: cases.filter(({ tags }) => tags?.includes("new")).length };
+}
+
+/** The cause of the case that was opened comes first. */
 function chosenCauses() {
-  const groups = data.groups.filter(
-    (group) => shows(group) && isSelected(group) && showsStatus(data.causes[group.cause].status),
-  );
+  const holdsOpened = (group) => Boolean(choice.case) && group.cases.some(isOpened);
+  const groups = data.groups
+    .filter((group) => shows(group) && isSelected(group) && showsStatus(data.causes[group.cause].status))
+    .map(withSoughtCases)
+    .filter(({ count }) => count)
+    .sort((a, b) => holdsOpened(b) - holdsOpened(a));
   return [...grouped(groups, (group) => group.cause)].map(([index, members]) => ({
     ...data.causes[index],
     groups: members,
@@ -134,23 +163,28 @@ export function drawFailures() {
   const list = html("div");
   const more = paged(list, causes, (item, index) => cause(item, index === 0 && (hasSelection || red.length > 0)), 25);
   const isUnsound = data.alerts.some((alert) => alert.is_red);
-  const nothing =
-    data.groups.length || hasSelection
-      ? "Nothing failed here."
-      : `No case failed${isUnsound ? ", but see above" : ""}.`;
+  const counts = (items) => sum(items.map(({ count }) => count));
+  const hidden = counts(data.groups.filter(isSelected)) - counts(causes);
+  const clear = html("button", { type: "button", class: "link", onclick: () => (choose(NO_FILTERS), byId("panel").focus()) }, "Clear the filters");
+  const isCut = tallies.some(({ unanswered }) => unanswered);
+  let nothing = data.groups.length || hasSelection ? "Nothing failed here." : `No case failed${isUnsound ? ", but see above" : ""}.`;
+  if (isCut) nothing = "Planned cases have no verdict here. None of the others failed.";
+  const unopened = choice.case && !hidden && !causes.some(({ groups }) => groups.some(({ cases }) => cases.some(isOpened)));
   fill(
     byId("panel"),
     html(
       "div",
       { class: "title" },
       html("h2", {}, hasSelection ? [choice.op, choice.job].filter(Boolean).join(" in ") : "Failures by cause"),
-      html("span", { class: "quiet" }, hasSelection ? spelled(countsOf(tallies)) : red.length > 0 && failures),
-      hasSelection && html("button", { type: "button", onclick: () => choose({ op: "", job: "" }) }, "All failures"),
+      html("span", { class: "quiet" }, hasSelection ? told(tallies) : red.length > 0 && failures),
+      hasSelection && html("button", { type: "button", onclick: () => choose(NO_SELECTION) }, "All failures"),
     ),
     html(
       "div",
       { class: "scrolls" },
-      causes.length ? [list, more] : html("p", { class: "nothing" }, nothing),
+      hidden > 0 && html("p", { class: "nothing" }, `The filters hide ${counted(hidden, "failure")}. `, clear),
+      Boolean(unopened) && causes.length > 0 && quiet(mono(choice.case), " is not among the failures that are laid out here."),
+      causes.length ? [list, more] : !hidden && html("p", { class: "nothing" }, nothing),
       hasSelection && background(tallies),
     ),
   );

@@ -1,14 +1,26 @@
 // The heat map: a row for each op, a column for each job.
 import { byId, fill, html, paged, percent, quiet, whole } from "./dom.mjs";
-import { RED, choice, choose, countsOf, data, grouped, shows, showsJob, showsStatus, sum } from "./view.mjs";
+import { NO_SELECTION, RED, choice, choose, countsOf, data, grouped, shows, showsJob, showsStatus, sum } from "./view.mjs";
 
 const CELLS_AT_ONCE = 3000;
 const MOST_WIDE_COLUMNS = 7;
 
 export const spelled = (counts) => [...counts].map(([status, count]) => `${whole(count)} ${status}`).join(", ");
 
-function verdictLook(counts) {
-  const [gravest] = counts.keys();
+const lacksVerdicts = (tallies) => tallies.some(({ unanswered }) => unanswered);
+
+export const told = (tallies) =>
+  [spelled(countsOf(tallies)), lacksVerdicts(tallies) && "planned cases have no verdict"].filter(Boolean).join("; ");
+
+/** A case with no verdict makes the report red. */
+const hasShownStatus = (tallies) =>
+  [...countsOf(tallies).keys()].some(showsStatus) || (lacksVerdicts(tallies) && showsStatus("red"));
+
+/** In a job that is incomplete, no cell has a tick: its shard may not have come to its last checks. */
+function verdictLook(counts, isWhole) {
+  const [gravest = "pass"] = counts.keys();
+  if (!isWhole && (gravest === "pass" || gravest === "skip"))
+    return { kind: "unknown", heat: 0, label: counts.has("pass") ? `${whole(counts.get("pass"))} ?` : "?" };
   if (gravest === "skip") return { kind: gravest, heat: 0, label: "skip" };
   if (gravest === "pass")
     return { kind: gravest, heat: 0, label: [html("small", {}, "✓ "), whole(counts.get("pass"))] };
@@ -32,18 +44,19 @@ function cell(op, job, tallies) {
   const { id, whole: isWhole } = data.jobs[job];
   if (!tallies) return html("td", isWhole ? {} : { class: "unknown", title: `${id} is incomplete` }, !isWhole && "?");
   const counts = countsOf(tallies);
-  const { kind, heat, label } = choice.color ? nearnessLook(tallies) : verdictLook(counts);
-  const description = `${op} in ${id}: ${spelled(counts)}`;
+  const { kind, heat, label } = choice.color ? nearnessLook(tallies) : verdictLook(counts, isWhole);
+  const description = `${op} in ${id}: ${told(tallies)}`;
   const attributes = { type: "button", title: description, "aria-label": description, "data-op": op, "data-job": id };
-  const isFaded = ![...counts.keys()].some(showsStatus);
+  const isFaded = !hasShownStatus(tallies);
   const look = { class: `cell ${kind}${isFaded ? " faded" : ""}`, style: { "--heat": heat.toFixed(2) } };
   return html("td", {}, html("button", { ...attributes, ...look }, label));
 }
 
 function heading(job) {
-  const { id, adapters, optional, whole: isWhole } = data.jobs[job];
+  const { id, adapters, adhoc, library, optional, whole: isWhole } = data.jobs[job];
   const parts = id.split(/\.(?!\d)/); // the values of a matrix stay together
   const name = [html("span", {}, `${parts.slice(0, -1).join(".")}.`), html("b", {}, parts.at(-1))];
+  if (adhoc) name.push(html("span", { class: "library" }, library)); // its id is only a hash of its flags
   const button = html("button", { type: "button", "data-job": id, title: [id, ...adapters].join("\n") }, name);
   return html("th", { scope: "col" }, button, !isWhole && html("em", {}, "incomplete"), optional && html("em", {}, "optional"));
 }
@@ -53,11 +66,11 @@ function rows() {
   const weight = (counts, statuses) => sum(statuses.map((status) => counts.get(status) ?? 0));
   return [...grouped(data.tallies.filter(shows), ({ op }) => op)]
     .map(([op, tallies]) => ({ op, tallies, counts: countsOf(tallies) }))
-    .filter(({ counts }) => [...counts.keys()].some(showsStatus))
+    .filter(({ tallies }) => hasShownStatus(tallies))
     .map((row) => {
       const rank = choice.color
         ? [nearest(row.tallies), 0]
-        : [RED, ["flaky", "xfail"]].map((some) => weight(row.counts, some));
+        : [weight(row.counts, RED), weight(row.counts, ["flaky", "xfail"]) + lacksVerdicts(row.tallies)];
       return { ...row, rank };
     })
     .sort((a, b) => b.rank[0] - a.rank[0] || b.rank[1] - a.rank[1] || (a.op < b.op ? -1 : 1));
@@ -68,7 +81,7 @@ function select(event) {
   if (!button) return;
   const { op = "", job = "" } = button.dataset;
   const isAgain = op === choice.op && job === choice.job;
-  choose(isAgain ? { op: "", job: "" } : { op, job });
+  choose({ ...NO_SELECTION, ...(!isAgain && { op, job }) });
   const isPanelBelow = byId("panel").offsetTop > byId("map").offsetTop;
   if (isPanelBelow && !isAgain) byId("panel").scrollIntoView({ block: "nearest" });
 }
@@ -144,6 +157,9 @@ export function drawHeatMap() {
     html("div", { class: "legend" }, legend(shown.flatMap(({ tallies }) => tallies))),
   );
 }
+
+export const buttonOf = ({ op, job }) =>
+  [...byId("map").querySelectorAll("table button")].find(({ dataset }) => (dataset.op ?? "") === op && (dataset.job ?? "") === job);
 
 export function markSelection() {
   for (const button of byId("map").querySelectorAll("table button")) {

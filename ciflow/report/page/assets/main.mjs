@@ -1,9 +1,9 @@
 // The page's head and filters, and drawing the rest again when the reader's choice changes.
 import { byId, counted, fill, html, paged, quiet, whole } from "./dom.mjs";
 import { drawFailures } from "./failures.mjs";
-import { drawHeatMap, markSelection } from "./heatmap.mjs";
+import { buttonOf, drawHeatMap, markSelection } from "./heatmap.mjs";
 import { drawSections } from "./sections.mjs";
-import { FILTERS, RED, choice, choose, countsOf, data, sum, watchChoice } from "./view.mjs";
+import { FILTERS, NO_FILTERS, NO_SELECTION, RED, choice, choose, countsOf, data, sum, watchChoice } from "./view.mjs";
 
 const totals = countsOf(data.tallies);
 
@@ -59,10 +59,10 @@ function drawFilters() {
     return values.length > 0 && html("label", {}, label, html("select", { name: key, onchange }, options));
   };
   const oninput = ({ target }) => choose({ search: target.value });
-  const onclick = () => choose(Object.fromEntries(FILTERS.map((key) => [key, ""])));
+  const onclick = () => choose(NO_FILTERS);
   fill(
     byId("filters"),
-    html("input", { type: "search", name: "search", placeholder: "Find an op", "aria-label": "Find an op", oninput }),
+    html("input", { type: "search", name: "search", placeholder: "Find an op or a case", "aria-label": "Find an op or a case", oninput }),
     menu("dtype", "dtype", distinct(data.tallies, "dtype")),
     menu("status", "status", [...(RED.some((status) => totals.has(status)) ? ["red"] : []), ...totals.keys()]),
     menu("backend", "browser or backend", distinct(data.jobs, "backend")),
@@ -78,9 +78,24 @@ function markFilters() {
   byId("clear").hidden = !FILTERS.some((key) => choice[key]);
 }
 
+let opener;
+
+/** The keyboard goes into a panel that opens, and back to where it came from when that closes. */
+function followPanel(before) {
+  const panel = byId("panel");
+  if (choice.op || choice.job) {
+    if (!panel.contains(document.activeElement)) opener = document.activeElement;
+    panel.focus({ preventScroll: true });
+  } else {
+    const isThere = opener?.isConnected && opener !== document.body;
+    (isThere ? opener : (buttonOf(before) ?? panel)).focus();
+  }
+}
+
 drawHead();
 drawFilters();
-watchChoice((isOnlySelection) => {
+addEventListener("keydown", ({ key, target }) => key === "Escape" && !target.closest("#filters") && choose(NO_SELECTION));
+watchChoice(({ before, isOnlySelection, hasSelected }) => {
   if (!isOnlySelection) {
     markFilters();
     drawHeatMap();
@@ -88,4 +103,5 @@ watchChoice((isOnlySelection) => {
   }
   markSelection();
   drawFailures();
+  if (hasSelected) followPanel(before);
 });

@@ -16,28 +16,11 @@ import {
   whole,
 } from "./dom.mjs";
 import { spelled } from "./heatmap.mjs";
+import { changes, history } from "./past.mjs";
 import { curvePlot } from "./plots.mjs";
-import { choose, countsOf, data, grouped, shows, showsJob, showsStatus, showsUnit, sum } from "./view.mjs";
+import { countsOf, data, grouped, openLink, shows, showsJob, showsStatus, showsUnit, sum } from "./view.mjs";
 
 const jobId = (index) => data.jobs[index].id;
-
-function cellLink(text, op, job) {
-  const onclick = () => (
-    choose({ op, job: jobId(job) }),
-    byId("panel").scrollIntoView({ block: "center" }),
-    byId("panel").focus()
-  );
-  return html("button", { type: "button", class: "link", onclick }, text);
-}
-
-function changes() {
-  if (!data.changes) return null;
-  const list = ({ name, count, rows }) => [
-    html("h3", {}, `${name}: ${whole(count)}${count > rows.length ? `, the first ${whole(rows.length)} here` : ""}`),
-    table(["case", "job", "change"], rows, ([id, job, change]) => [mono(id), job, change.replace("->", "→")]),
-  ];
-  return [quiet(data.changes.headline), data.changes.lists.map(list)];
-}
 
 /** What all the jobs that fail have in common, and none that passes has. */
 function dividingLine(wrong, right) {
@@ -62,7 +45,7 @@ function disagreements() {
   ];
   const cells = ({ op, cases, count, wrong, right }) => [
     few(cases, count, mono),
-    few(wrong, wrong.length, ([job, status]) => [badge(status), " ", cellLink(jobId(job), op, job)]),
+    few(wrong, wrong.length, ([job, status]) => [badge(status), " ", openLink(jobId(job), op, job)]),
     html("span", { title: right.map(jobId).join("\n") }, listed(right.map(jobId), 2)),
     dividingLine(
       wrong.map(([job]) => job),
@@ -90,7 +73,7 @@ function nearness() {
     html("span", { class: "number" }, whole(count)),
   ];
   const closest = tallies.filter(({ used }) => used > 0).sort((a, b) => b.used - a.used);
-  const cells = ({ nearest, op, job, used }) => [percent(used), mono(nearest), cellLink(jobId(job), op, job)];
+  const cells = ({ nearest, op, job, used }) => [percent(used), mono(nearest), openLink(jobId(job), op, job)];
   return [
     quiet(
       "The share of its allowed error that each pass used, in its worst element. One near 100% may fail on another GPU.",
@@ -147,7 +130,7 @@ function speeds() {
   const milliseconds = (value) => (value === null ? "–" : `${figure(value, 3)} ms`);
   const cells = (row) => [
     [mono(row.case), " ", row.status !== "pass" && badge(row.status)],
-    [cellLink(jobId(row.job), row.op, row.job), row.clock && quiet(`by ${row.clock}`)],
+    [openLink(jobId(row.job), row.op, row.job), row.clock && quiet(`by ${row.clock}`)],
     [milliseconds(row.latency_ms), row.spread !== null && quiet(`spread ${percent(row.spread)}`)],
     Object.entries(RATES).map(([key, unit]) => row[key] !== null && html("div", {}, `${figure(row[key], 3)} ${unit}`)),
     milliseconds(row.baseline_ms),
@@ -193,7 +176,7 @@ function jobs() {
     const lines = facts.map(([name, value]) => quiet(`${name}: ${value}`));
     return [
       [
-        cellLink(id, "", index),
+        openLink(id, "", index),
         " ",
         !isWhole && badge("fail", "incomplete"),
         quiet(spelled(countsOf(tallies.get(index) ?? []))),
@@ -208,6 +191,7 @@ function jobs() {
 
 const SECTIONS = [
   ["changes", "Since the earlier run", changes],
+  ["history", "History", history],
   ["disagreements", "Where jobs disagree", disagreements],
   ["nearness", "Nearness to the bound", nearness],
   ["speed", "Speed", speeds],

@@ -1,5 +1,5 @@
 // The report's data, and what the reader has chosen of it. The choice lives in the URL, so a link keeps it.
-import { byId } from "./dom.mjs";
+import { byId, html } from "./dom.mjs";
 
 export const data = JSON.parse(byId("data").textContent);
 
@@ -8,44 +8,89 @@ export const RED = ["fail", "error", "fallback", "xpass"];
 export const STATUSES = [...RED, "flaky", "xfail", "pass", "skip"];
 
 export const FILTERS = ["search", "dtype", "status", "backend", "vendor"];
-const KEYS = [...FILTERS, "color", "op", "job"];
+const SELECTION = ["op", "job", "case"];
+const KEYS = [...FILTERS, "color", ...SELECTION];
+export const NO_SELECTION = Object.fromEntries(SELECTION.map((key) => [key, ""]));
+export const NO_FILTERS = Object.fromEntries(FILTERS.map((key) => [key, ""]));
 
 export const choice = {};
 let listener = () => {};
+let wasTyping = false;
 
 function readChoice() {
   const given = new URLSearchParams(location.hash.slice(1));
-  for (const key of KEYS) choice[key] = given.get(key) ?? "";
+  return Object.fromEntries(KEYS.map((key) => [key, given.get(key) ?? ""]));
 }
 
-/** `redraw` is told whether only the selected cell changed. */
+function take(changes) {
+  const before = { ...choice };
+  const changed = Object.keys(changes).filter((key) => changes[key] !== choice[key]);
+  Object.assign(choice, changes);
+  const selects = (key) => SELECTION.includes(key);
+  return { before, changed, isOnlySelection: changed.every(selects), hasSelected: changed.some(selects) };
+}
+
+/** `redraw` is told what the choice was before, and whether the selection, or only that, has changed. */
 export function watchChoice(redraw) {
   listener = redraw;
-  const restart = () => (readChoice(), redraw(false));
-  addEventListener("hashchange", restart);
-  restart();
+  addEventListener("popstate", () => ((wasTyping = false), redraw(take(readChoice()))));
+  redraw({ ...take(readChoice()), hasSelected: false });
 }
 
+/** Each choice is a step that Back undoes. A word that is typed counts as one. */
 export function choose(changes) {
-  Object.assign(choice, changes);
+  const change = take(changes);
+  if (!change.changed.length) return;
+  const isTyping = String(Object.keys(changes)) === "search";
+  const url = `#${new URLSearchParams(Object.entries(choice).filter(([, value]) => value))}`;
   try {
-    history.replaceState(null, "", `#${new URLSearchParams(Object.entries(choice).filter(([, value]) => value))}`);
+    window.history[isTyping && wasTyping ? "replaceState" : "pushState"](null, "", url);
   } catch {
     // A sandboxed frame may not touch its URL.
   }
-  listener(Object.keys(changes).every((key) => key === "op" || key === "job"));
+  wasTyping = isTyping;
+  listener(change);
+}
+
+/** A button that opens the panel on a cell, and there on one case if it is given. */
+export function openLink(content, op, job, id = "") {
+  const onclick = () => {
+    choose({ op, job: data.jobs[job].id, case: id });
+    byId("panel").scrollIntoView({ block: "center" });
+  };
+  return html("button", { type: "button", class: "link", onclick }, content);
 }
 
 export const showsStatus = (status) =>
   !choice.status || choice.status === status || (choice.status === "red" && RED.includes(status));
 
 export function showsJob(index) {
-  const { backend, vendor } = data.jobs[index];
+  const { backend, vendor } = data.jobs[index] ?? {};
   return (!choice.backend || choice.backend === backend) && (!choice.vendor || choice.vendor === vendor);
 }
 
-export const showsUnit = ({ op, dtype }) =>
-  (!choice.dtype || choice.dtype === dtype) && op.toLowerCase().includes(choice.search.trim().toLowerCase());
+const sought = () => choice.search.trim().toLowerCase();
+export const isSought = (id) => id.toLowerCase().includes(sought());
+export const isUnitSought = ({ op, dtype }) => isSought(op) || (sought().includes("/") && isSought(`${op}/${dtype}/`));
+
+let soughtCases = {};
+
+/** Whether the search finds one of the unit's failures, or is the id of a case that it may have. */
+function hasSoughtCase({ op, dtype }) {
+  if (soughtCases.text !== sought()) {
+    const groups = data.groups.filter(({ cases }) => cases.some((failure) => isSought(failure.case)));
+    soughtCases = { text: sought(), units: new Set(groups.map((group) => `${group.op}/${group.dtype}`)) };
+  }
+  const [first, ...rest] = sought().split(/\/|::/);
+  const mayHave = dtype ? first === op.toLowerCase() && rest.includes(dtype) : sought().startsWith(`${op.toLowerCase()}::`);
+  return mayHave || soughtCases.units.has(`${op}/${dtype}`);
+}
+
+const showsDtype = ({ dtype }) => !choice.dtype || choice.dtype === dtype;
+export const showsUnit = (unit) => showsDtype(unit) && (isUnitSought(unit) || hasSoughtCase(unit));
+
+/** For a row that has a case's id too. */
+export const showsCase = (row) => showsJob(row.job) && showsDtype(row) && (isUnitSought(row) || isSought(row.case));
 
 /** For anything that has a job, an op and a dtype. */
 export const shows = (item) => showsJob(item.job) && showsUnit(item);

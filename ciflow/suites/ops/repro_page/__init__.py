@@ -6,22 +6,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from ciflow.libraries.kernel import Device
 from ciflow.numerics.calls import Task
+from ciflow.numerics.expected import Expected
 from ciflow.numerics.explain import signature
+from ciflow.numerics.tensors import Tensor
 from ciflow.runner.loop import target_of
 from ciflow.runner.shard import Execution, ShardOptions
+from ciflow.spec.dtypes import DTYPE_SPELLINGS, DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.libraries import is_javascript
-from ciflow.spec.results import CaseResult, Status
+from ciflow.spec.results import FAILED, CaseResult, Status
 from ciflow.spec.rules import rule_for
 from ciflow.suites.ops.checking import precision_of
 from ciflow.suites.ops.listing import case_by_id
 from ciflow.suites.ops.repro_page import adapter, kernels
-from ciflow.suites.ops.repro_page.literals import numbers
+from ciflow.suites.ops.repro_page.literals import array_of, numbers
 
 MARK = b"<!-- Written by ciflow repro. It needs no ciflow to run. -->"
 
@@ -32,14 +36,20 @@ def page_for(options: ShardOptions, execution: Execution, result: CaseResult, pa
     """`result` comes from `execution`, and the page is to be saved as `path`."""
     case, target = case_by_id(options, result.case), target_of(options)
     rule = rule_for(options.job.rules.tolerance, result)
-    expected = case.expected(call := case.call(), precision_of(options)).under(rule).refined()
+    quick = case.expected(call := case.call(), precision_of(options)).under(rule)
+    expected = quick.refined()
     if result.status is Status.SKIP:
         raise BadInput("the case was skipped, so a page would have nothing to show")
+    if result.status in FAILED and "speed" in (result.detail or {}):
+        raise BadInput("the result is right, and a page cannot show that it came too slowly")
     if expected.dtype.block:
         raise BadInput("a page cannot judge quantized blocks", "attach the case's fixture instead")
     if (size := max(call.elements, *(spec.size for spec in expected.specs))) > _MOST_ELEMENTS:
         raise BadInput(f"{size:,} elements are too many for a page", "`ciflow fuzz` shrinks a failure")
-    task, results = Task(call, expected.specs), expected.results
+    task = Task(call, expected.specs)
+    # The judge passes what either bound allows.
+    pairs = zip(expected.results, quick.results, strict=True)
+    results = tuple(replace(y, allowed=np.maximum(y.allowed, other.allowed)) for y, other in pairs)
     context: Mapping[str, Any]
     if is_javascript(target.library):
         template = "adapter.html"
@@ -69,8 +79,22 @@ def page_for(options: ShardOptions, execution: Execution, result: CaseResult, pa
             execution.adapter["name"],
             *(f"{name} {number}" for name, number in execution.versions.items()),
         ],
-        results=[(y.form, numbers(y.values), numbers(y.allowed)) for y in results],
+        spellings={
+            y.dtype: [y.dtype, *(word for word, meant in DTYPE_SPELLINGS.items() if meant is y.dtype)]
+            for y in results
+        },
+        results=list(map(_result, results)),
     )
+
+
+def _result(y: Expected) -> dict[str, Any]:
+    held = {"form": y.form, "expected": numbers(y.values), "allowed": numbers(y.allowed)}
+    if y.dtype in (DType.F8_E4M3, DType.F8_E5M2):
+        held["table"] = numbers(Tensor(y.dtype, (256,), np.arange(256, dtype=np.uint8)).values())
+    if y.ties:
+        keys, dim = y.ties.keys, y.ties.dim % y.ties.keys.ndim
+        held["ties"] = {"keys": numbers(keys), "length": keys.shape[dim], "dim": dim}
+    return {**held, "array": array_of(y.dtype), "is_real": y.is_real}
 
 
 def _as_script_text(source: str, separator: str) -> Markup:

@@ -1,6 +1,7 @@
 """What the page of a WGSL kernel holds: its shaders, its buffers and its dispatches."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ciflow.backends.host import Target
@@ -8,6 +9,7 @@ from ciflow.backends.webgpu.arenas import INPUT_POISON, OUTPUT_POISON, SCRATCH_P
 from ciflow.backends.webgpu.host import kernel_library
 from ciflow.backends.webgpu.request import DEFAULT_LIMITS
 from ciflow.libraries.kernel import Access, Content, Device, Kernel, Output, Scratch, Shader, Shared
+from ciflow.libraries.wgsl.text import uncommented
 from ciflow.numerics.calls import Task
 from ciflow.numerics.tensors import Tensor, TensorSpec
 from ciflow.spec.dtypes import DType
@@ -55,10 +57,16 @@ def context(target: Target, task: Task, device: Device) -> dict[str, Any]:
         "buffers": buffers,
         "dispatches": dispatches,
         "shaders": [shader.source.strip() for shader in shaders],
-        "features": sorted(device.features),
+        "features": [name for name in sorted(device.features) if _uses(shaders, name)],
         "limits": list(DEFAULT_LIMITS),
         "gap": _word(INPUT_POISON),
     }
+
+
+def _uses(shaders: Iterable[Shader], feature: str) -> bool:
+    """A shader names what it needs: `f16` for shader-f16, and `subgroupAdd` or the like for subgroups."""
+    word = feature.removeprefix("shader-").removesuffix("s").replace("-", "_")
+    return any(re.search(rf"\b{word}", uncommented(shader.source)) for shader in shaders)
 
 
 def _word(poison: bytes) -> str:

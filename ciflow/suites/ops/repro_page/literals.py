@@ -16,6 +16,8 @@ _ARRAYS = {
     DType.I32: "Int32Array",
     DType.U32: "Uint32Array",
     DType.I8: "Int8Array",
+    DType.F64: "Float64Array",
+    DType.I64: "BigInt64Array",
 }
 _WORDS = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
@@ -26,5 +28,10 @@ def numbers(array: NDArray[Any]) -> Markup:
     return Markup(f"[{textwrap.fill(text, 100, subsequent_indent='    ', break_on_hyphens=False)}]")
 
 
+def array_of(dtype: DType) -> str:
+    return _ARRAYS.get(dtype, "Uint8Array")
+
+
 def typed_array(tensor: Tensor) -> Markup:
-    return Markup(f"new {_ARRAYS.get(tensor.dtype, 'Uint8Array')}({numbers(tensor.data)})")
+    items = numbers(tensor.data)
+    return Markup(f"new {array_of(tensor.dtype)}({items}{'.map(BigInt)' * (tensor.dtype is DType.I64)})")

@@ -1,0 +1,90 @@
+"""`report --history`."""
+
+import json
+
+import pytest
+
+from tests.report.results import case, write_shard
+from tests.support import ciflow
+
+JOB = "ops.box.chromium"
+NIGHTS = ("8", "9", "10", "11")
+MARKS = {"p": "pass", "f": "fail", "x": "xfail", "s": "skip", "k": "flaky"}
+CASES = {
+    "old": "ffff",
+    "broke": "ppff",
+    "gap": "pfsx",
+    "flips": "pfpf",
+    "retried": "pkpp",
+    "fixed": "ffpp",
+    "new": "   f",
+}
+USED = {"exp": (0.1, 0.2, 0.2, 0.5), "log": (0.5, 0.6, 0.4, 0.6), "sin": (0.01, 0.02, 0.03, 0.04)}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("history")
+    for n, night in enumerate(NIGHTS):
+        cases = [
+            case(f"add/f32/{name}@{n + 1}", MARKS[one[n]]) for name, one in CASES.items() if one[n] != " "
+        ]
+        cases += [case(f"{op}/f32/a", used=shares[n]) for op, shares in USED.items()]
+        cases += [case(f"mul/f32/fuzz-{n}-0", "fail" if n % 2 else "pass"), case(f"mul/f32/fuzz-{n}-1")]
+        write_shard(folder / "nights" / night / "results.x", JOB, cases, commit=f"{n}" * 40)
+    return folder
+
+
+def test_when_each_failure_began_what_flickers_and_what_creeps(folder):
+    done = ciflow("report", "nights/11", "--history", "nights", cwd=folder)
+    told = done.stdout[done.stdout.index("failing:") :].replace(f"    {JOB} ", "").splitlines()
+    assert (done.returncode, told[:-1]) == (
+        1,
+        [
+            "failing:",
+            "add/f32/flips: since this run (33333333); last passed in 10 (22222222)",
+            "add/f32/new: since this run (33333333) or before",
+            "mul/f32/fuzz-*: since this run (33333333); last passed in 10 (22222222)",
+            "add/f32/broke: since 10 (22222222); last passed in 9 (11111111)",
+            "add/f32/gap: since 9 (11111111); last passed in 8 (00000000)",
+            "add/f32/old: since 8 (00000000) or before",
+            "flickering:",
+            "add/f32/flips: pass fail pass fail",
+            "add/f32/retried: pass flaky pass pass",
+            "creeping up on their bounds:",
+            "exp/f32: 10% 20% 20% 50%",
+            "over 4 runs: 6 failing, 2 flickering, 1 creeping up on their bounds",
+        ],
+    )
+
+
+def test_runs_after_the_one_that_is_reported_are_left_out(folder):
+    found = json.loads(ciflow("report", "nights/9", "--history", "nights", "--json", cwd=folder).stdout)
+    assert [run["name"] for run in found["history"]["runs"]] == ["8", "this run"]
+
+
+@pytest.mark.parametrize(
+    ("now", "history", "words"),
+    [
+        ("nights/11", "nowhere", "holds no earlier run"),
+        ("nights/8", "nights", "holds no earlier run"),
+        ("nights", "nights", "name the latest run's folder"),
+    ],
+)
+def test_a_folder_that_is_no_history_is_refused(folder, now, history, words):
+    done = ciflow("report", now, "--history", history, cwd=folder)
+    assert done.returncode == 2 and words in done.stderr
+
+
+def test_with_a_matrix_fuzzed_and_ad_hoc_runs_are_reported_too(tmp_path):
+    suite = 'suites.ops = { library = "tfjs", backends = "chromium" }'
+    tables = [
+        'machines.box = { os = "linux", gpu = "software" }',
+        suite,
+        'flows.f = { suites = "ops", machines = "box" }',
+    ]
+    (tmp_path / "matrix.toml").write_text("\n".join(tables))
+    write_shard(tmp_path / "out", "fuzz-aaaaaa.box.chromium", [case("add/f32/a", "fail")], commit=None)
+    write_shard(tmp_path / "out", "adhoc-bbbbbb.local.torch", [case("add/f32/a")], commit=None)
+    done = ciflow("report", "out", "--matrix", "matrix.toml", cwd=tmp_path)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "red: 1 pass, 1 fail")
