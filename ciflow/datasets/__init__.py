@@ -1,5 +1,6 @@
 """Labelled samples: reading them from folders and tensor files, and cutting a large set down."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,8 @@ class Samples:
     inputs: tuple[Array, ...]
     """One array for each input of the model, with a row for each sample."""
     labels: Array
+    lengths: Sequence[int] | None = None
+    """Each sample's own, where they differ. The arrays are then filled up to the longest."""
 
     def __len__(self) -> int:
         return len(self.labels)

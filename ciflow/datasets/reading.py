@@ -9,7 +9,8 @@ import numpy as np
 from ciflow.datasets import INPUTS, LABELS, Array, Samples
 from ciflow.datasets.files import as_array, read_tensors
 from ciflow.datasets.images import list_images, read_images
-from ciflow.matrix.model_table import Images, Input, ModelTable
+from ciflow.datasets.sequences import IGNORED, next_tokens, padded
+from ciflow.matrix.model_table import Images, Input, ModelTable, sized
 from ciflow.spec.errors import BadInput
 
 
@@ -25,33 +26,65 @@ def read_samples(path: Path, model: ModelTable) -> Samples:
 
 
 def samples_of(content: Any, source: str, model: ModelTable) -> Samples:
-    """`content` is the inputs and then the labels, or has them by name."""
+    """`content` is the inputs and then the labels, or has them by name. A language model needs only tokens."""
     if isinstance(content, Mapping):
         content = _by_name(content, source, model)
+    elif model.is_language_model and not _is_inputs_and_labels(content, model):
+        content = [content, *[None] * len(model.inputs)]
     if not isinstance(content, tuple | list) or len(content) != len(model.inputs) + 1:
         raise BadInput(f"{source} must give {len(model.inputs) + 1} arrays: each input's, then the labels")
-    *arrays, labels = map(as_array, content)
-    if labels.ndim == 0 or not len(labels):
-        raise BadInput(f"{source} has no samples")
-    inputs = [
-        _checked(array, len(labels), declared, model.images, source)
-        for array, declared in zip(arrays, model.inputs, strict=True)
+    *given, labels = content
+    pairs = [
+        (None, None) if array is None else padded(array, one.shape, model.longest, 0, source)
+        for array, one in zip(given, model.inputs, strict=True)
     ]
-    return Samples(tuple(inputs), _labels(labels, model.outputs[0], source))
+    first, lengths = pairs[0][0], next((found for _, found in pairs if found), None)
+    if labels is not None:
+        labels = padded(labels, model.outputs[0][:-1], model.longest, IGNORED, source)[0]
+    if first is None or not (counted := first if labels is None else labels).ndim or not len(counted):
+        raise BadInput(f"{source} has no samples")
+    shapes = [(len(counted), *sized(one.shape, model.longest)) for one in model.inputs]
+    inputs = [
+        _checked(
+            np.full(shape, int((one.range or [0])[0])) if array is None else array,
+            shape,
+            one,
+            model.images,
+            source,
+        )
+        for (array, _), shape, one in zip(pairs, shapes, model.inputs, strict=True)
+    ]
+    if model.is_language_model:
+        labels = _shifted(inputs[0], labels, lengths)
+    return Samples(tuple(inputs), _labels(labels, model.outputs_at(model.longest)[0], source), lengths)
+
+
+def _is_inputs_and_labels(content: Any, model: ModelTable) -> bool:
+    """Or else it is a list of sequences of tokens."""
+    has_parts = isinstance(content, tuple | list) and len(content) == len(model.inputs) + 1
+    return has_parts and len(content[0]) > 0 and as_array(content[0][0]).ndim > 0
+
+
+def _shifted(tokens: Array, labels: Array | None, lengths: list[int] | None) -> Array:
+    """transformers takes the tokens themselves as labels, some of them masked, and shifts them itself."""
+    if labels is None:
+        return next_tokens(tokens, lengths)
+    is_unshifted = labels.shape == tokens.shape and ((labels == tokens) | (labels < 0)).all()
+    return next_tokens(labels, lengths) if is_unshifted else labels
 
 
 def _by_name(content: Mapping[str, Any], source: str, model: ModelTable) -> list[Any]:
-    if len(model.inputs) == 1:
-        names = [name if (name := model.inputs[0].name) and name in content else INPUTS]
-    else:
-        names = [one.name or f"{INPUTS}{number}" for number, one in enumerate(model.inputs)]
-    if lacking := [name for name in (*names, LABELS) if name not in content]:
+    names = [one.name or f"{INPUTS}{number}" for number, one in enumerate(model.inputs)]
+    if names[0] not in content and (len(names) == 1 or model.is_language_model):
+        names[0] = INPUTS
+    needed = names[:1] if model.is_language_model else [*names, LABELS]
+    if lacking := [name for name in needed if name not in content]:
         raise BadInput(f"{source} lacks {' and '.join(lacking)}", f"it has: {', '.join(map(str, content))}")
-    return [content[name] for name in (*names, LABELS)]
+    return [content.get(name) for name in (*names, LABELS)]
 
 
-def _checked(array: Array, count: int, declared: Input, images: Images, source: str) -> Array:
-    if array.shape != (wanted := (count, *declared.shape)):
+def _checked(array: Array, wanted: tuple[int, ...], declared: Input, images: Images, source: str) -> Array:
+    if array.shape != wanted:
         raise BadInput(f"{source} has inputs of shape {list(array.shape)}; expected {list(wanted)}")
     if declared.dtype != "float":
         if array.dtype.kind not in "iub":

@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from ciflow.matrix.fields import (
     NOT_EMPTY,
@@ -29,6 +29,9 @@ from ciflow.spec.errors import BadInput
 from ciflow.spec.names import Vocabulary, counted, quoted
 from ciflow.spec.tiers import Tier
 
+LENGTH = -1
+"""Stands in a shape for the side that varies."""
+
 _CALLABLE = re.compile(r"(.+\.py|\w+(?:\.\w+)*):(\w+(?:\.\w+)*)")
 _KINDS = Vocabulary(
     "kind of input",
@@ -40,6 +43,10 @@ _OPTIMIZERS = Vocabulary("optimizer", ["adam", "adamw", "sgd"])
 
 def is_callable(text: str) -> bool:
     return _CALLABLE.fullmatch(text) is not None
+
+
+def is_text(data: str) -> bool:
+    return data.lower().endswith(".txt")
 
 
 def _callable(text: str) -> str:
@@ -76,17 +83,46 @@ def _bounds(numbers: tuple[float, ...]) -> tuple[float, ...]:
     return numbers
 
 
+def _side(value: Any) -> int:
+    if isinstance(value, str) and value.strip().isalpha():
+        if value.strip().lower() != "length":
+            raise BadInput(f"{quoted(value)} is no size", 'a side that varies is written "length"')
+        return LENGTH
+    return whole_number(value, 1)
+
+
+def _prompt(value: Any) -> str | tuple[int, ...]:
+    if not value or not isinstance(value, str | list):
+        raise BadInput("a prompt is text, or a list of tokens", 'such as ["The sky is", [464, 6766]]')
+    return value if isinstance(value, str) else tuple(whole_number(token, 0) for token in value)
+
+
+def _is_unset(value: object) -> bool:
+    """Such a key stays out of a job's digest, which must hold from a release that lacked it."""
+    return value is None or value == ()
+
+
+def sized(shape: Sequence[int], length: int) -> tuple[int, ...]:
+    return tuple(length if side == LENGTH else side for side in shape)
+
+
 def _shapes(value: Any) -> Any:
     """One shape stands for a list of one."""
     is_shape = isinstance(value, list) and value and not any(isinstance(n, list | dict) for n in value)
     return [value] if is_shape else value
 
 
+def _prompts(value: Any) -> Any:
+    """One list of tokens stands for a list of one."""
+    return [value] if isinstance(value, list) and value and all(type(n) is int for n in value) else value
+
+
 Callable = Annotated[Line, AfterValidator(_callable)]
 Data = RelativePath
 """A folder of labelled images, a tensor file, or a function."""
-Shape = Many[Count]
+Shape = Many[Annotated[int, BeforeValidator(_side, json_schema_input_type=Count | Literal["length"])]]
 """Of one sample, so without the batch."""
+Prompt = Annotated[str | tuple[int, ...], PlainValidator(_prompt, json_schema_input_type=str | list[int])]
 Share = Annotated[Number, AfterValidator(_share)]
 BOUNDS = AfterValidator(_bounds)
 
@@ -127,13 +163,34 @@ class Images(Table):
 
 class Accuracy(Table):
     data: Data = Field(description="name a folder of labelled images, a tensor file or a function")
-    score: Share = Field(description="give the share of samples that must be right, such as 0.95")
+    score: Share | None = Field(default=None, description="The share of samples that must be right.")
+    perplexity: Annotated[Number, Field(ge=1)] | None = Field(
+        default=None, description="The most that it may be. Give this, `score` or both.", exclude_if=_is_unset
+    )
     top: Count = Field(
         default=1, description="A sample is right if its label is among this many highest scores."
     )
     compared: Count = Field(
         default=16,
         description="How many samples, spread over the set, must also agree with the float64 reference.",
+    )
+
+    def mistakes(self) -> Iterator[Mistake]:
+        if self.score is None and self.perplexity is None:
+            help = "give `score`, the share of samples that must be right, or `perplexity`"
+            yield Mistake((), "accuracy has no target", help, on_key=True)
+
+
+class Generation(Table):
+    prompts: Annotated[Many[Prompt], BeforeValidator(_prompts), NOT_EMPTY] = Field(
+        description='give texts or lists of tokens, one case each, such as ["The sky is"]'
+    )
+    tokens: Annotated[int, BeforeValidator(lambda n: whole_number(n, 2))] = Field(
+        default=16, description="How many are generated. The first needs no cache."
+    )
+    step: Callable | None = Field(
+        default=None,
+        description="`step(model, tokens, cache)` gives the scores and the cache. Default: as in transformers.",
     )
 
 
@@ -225,6 +282,11 @@ class ModelTable(Table):
     checkpoint: RelativePath | None = Field(
         default=None, description="The weights: a path, or with `hub` a file of that repository."
     )
+    pretrained: bool = Field(
+        default=True,
+        description="With false, a `hub` model starts at random, and no weights are downloaded.",
+        exclude_if=bool,
+    )
     inputs: Annotated[
         Many[Annotated[Input, BeforeValidator(lambda raw: {"shape": raw} if isinstance(raw, list) else raw)]],
         BeforeValidator(_shapes, json_schema_input_type=Many[Input | Shape]),
@@ -232,6 +294,9 @@ class ModelTable(Table):
     ] = Field(description="give one sample's shape without the batch, such as inputs = [3, 224, 224]")
     outputs: Annotated[Many[Shape], BeforeValidator(_shapes), NOT_EMPTY] = Field(
         description="give the shape of one sample's result, such as outputs = [1000]"
+    )
+    lengths: Set[Count] = Field(
+        default=(), description='What "length" stands for in the shapes.', exclude_if=_is_unset
     )
     batch: Count = Field(default=4, description="The size of a batched call.")
     large: bool = Field(
@@ -242,13 +307,37 @@ class ModelTable(Table):
     )
     images: Images = Field(default_factory=Images, description="How pixels become inputs.")
     accuracy: Accuracy | None = Field(default=None, description="What the tier `accuracy` needs.")
+    generation: Generation | None = Field(
+        default=None, description="What the tier `generation` needs.", exclude_if=_is_unset
+    )
     convergence: Convergence | None = Field(default=None, description="What the tier `convergence` needs.")
     speed: Speed = Field(default_factory=Speed, description="What the tier `speed` needs.")
     training: Training | None = Field(default=None, description="What the tier `training` needs.")
 
     @property
     def is_pretrained(self) -> bool:
-        return bool(self.hub or self.checkpoint)
+        return bool(self.hub or self.checkpoint) and self.pretrained
+
+    @property
+    def longest(self) -> int:
+        return max(self.lengths, default=1)
+
+    @property
+    def reads_text(self) -> bool:
+        convergence = (self.convergence.data, self.convergence.validation) if self.convergence else ()
+        files = filter(None, [self.accuracy and self.accuracy.data, *convergence])
+        prompts = self.generation.prompts if self.generation else ()
+        return any(map(is_text, files)) or any(isinstance(prompt, str) for prompt in prompts)
+
+    @property
+    def is_language_model(self) -> bool:
+        """Whether it takes tokens, and nothing else but constants; and gives scores for each."""
+        tokens, *others = self.inputs
+        is_shaped = len(tokens.shape) == 1 and self.outputs[0][:-1] == tokens.shape
+        return tokens.dtype == "int" and is_shaped and all(len(set(one.range or ())) == 1 for one in others)
+
+    def outputs_at(self, length: int) -> list[tuple[int, ...]]:
+        return [sized(shape, length) for shape in self.outputs]
 
     @property
     def batches(self) -> list[int]:
@@ -272,17 +361,44 @@ class ModelTable(Table):
                 ("revision",), "`revision` pins `hub`, which is missing", on_key=True, given=("hub",)
             )
         if self.accuracy and not self.is_pretrained:
-            message, help = "accuracy needs trained weights", "give a `checkpoint`, or `hub`"
+            message, help = "accuracy needs trained weights", "give a `checkpoint`, or a pretrained `hub`"
             yield Mistake(("accuracy",), message, help, on_key=True, given=("checkpoint", "hub"))
-        if self.accuracy and self.accuracy.top >= (classes := (1, *self.outputs[0])[-1]):
+        if self.accuracy and self.accuracy.top >= (classes := (1, *self.outputs_at(self.longest)[0])[-1]):
             message = f"among {counted(classes, 'score')}, the label is always in the top {self.accuracy.top}"
             yield Mistake(("accuracy", "top"), message, "the first output must score each class")
+        if not self.pretrained and (self.checkpoint or not self.hub):
+            message = "`pretrained = false` is for a `hub` model with no `checkpoint`"
+            yield Mistake(("pretrained",), message, on_key=True, given=("hub", "checkpoint"))
+        yield from self._language_mistakes()
         names = [one.name for one in self.inputs if one.name]
         if len(set(names)) < len(names):
             yield Mistake(("inputs",), "two inputs have the same name")
         parts: dict[tuple[str | int, ...], Table | None] = {
             **{("inputs", index): one for index, one in enumerate(self.inputs)},
-            **{(key,): getattr(self, key) for key in ("convergence", "speed", "training")},
+            **{(key,): getattr(self, key) for key in ("accuracy", "convergence", "training")},
         }
         for at, part in parts.items():
             yield from (replace(found, at=(*at, *found.at)) for found in (part.mistakes() if part else ()))
+
+    def _language_mistakes(self) -> Iterator[Mistake]:
+        varies = any(LENGTH in one.shape for one in self.inputs)
+        if not varies and (self.lengths or any(LENGTH in shape for shape in self.outputs)):
+            yield Mistake(
+                ("inputs",), 'no input has a side "length"', 'such as shape = ["length"]', on_key=True
+            )
+        if varies and not self.lengths:
+            help = "add such as lengths = [1, 7, 64]"
+            yield Mistake(
+                ("inputs",), 'nothing says what "length" may be', help, on_key=True, given=("lengths",)
+            )
+        if self.reads_text and not self.hub:
+            help = "give tokens, or name a `hub` that has a tokenizer.json"
+            yield Mistake((), "text needs a tokenizer", help, on_key=True, given=("hub",))
+        if (self.generation or self.reads_text) and not (self.is_language_model and varies):
+            yield Mistake(
+                ("inputs",),
+                f"{'generation' if self.generation else 'text'} needs a language model",
+                'its first input is of dtype "int" and shape ["length"], any other has one value as its `range`, '
+                'and its first output is ["length", VOCABULARY]',
+                on_key=True,
+            )

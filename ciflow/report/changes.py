@@ -122,7 +122,7 @@ def paired(report: Report, earlier: Report) -> Iterator[tuple[JobReport, JobRepo
     }
     for job in report.jobs:
         if job.id not in twins and JobName.of(job.id).is_adhoc:
-            # Its id changes with any flag, so it is known by its backend and library, where that leaves no doubt.
+            # Its id changes with any flag, so it is known by its backend and library, if that is enough.
             alike = _adhoc_like(job, list(left.values()))
             rivals = _adhoc_like(job, [other for other in report.jobs if other.id not in twins])
             if len(alike) == len(rivals) == 1:

@@ -61,7 +61,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Trail:
-    """A case or a unit over several runs. Its lists have an entry a run, which is None where it did not run."""
+    """A case or a unit over several runs. Its lists have an entry a run: None where it did not run."""
 
     job: str
     case: str

@@ -12,6 +12,7 @@ class Tier(StrEnum):
     SHAPES = "shapes"
     GRADIENTS = "gradients"
     ACCURACY = "accuracy"
+    GENERATION = "generation"
     CONVERGENCE = "convergence"
     SPEED = "speed"
     TRAINING = "training"

@@ -35,8 +35,8 @@ class BrowserSubject:
         self._gpu, self._seconds = target.gpu, seconds
         self._adapter: Adapter | None = None
         self._spec: ModelSpec | None = None
-        self._graphs: dict[int, bytes] = {}
-        """The exports of the model that is loaded, by batch."""
+        self._graphs: dict[tuple[tuple[int, ...], ...], bytes] = {}
+        """The exports of the model that is loaded, by the shapes of its inputs."""
         self._in_page: bytes | None = None
 
     def start(self) -> Adapter:
@@ -69,14 +69,14 @@ class BrowserSubject:
 
     def _run(self, inputs: Arrays, attrs: Mapping[str, Any]) -> Arrays:
         assert self._spec is not None
-        dtype, batch = self._spec.dtype, len(inputs[0])
+        dtype, shapes = self._spec.dtype, tuple(x.shape for x in inputs)
         if dtype is DType.F16 and "shader-f16" not in self.start().features:
             raise CaseStopped(Status.SKIP, "the adapter lacks shader-f16")
         # WebGPU has no 64-bit integers.
         inputs = tuple(x.astype(np.int32) if x.dtype == np.int64 else x for x in inputs)
-        if batch not in self._graphs:
-            self._graphs[batch] = self._exporter.export(inputs)
-        graph, tensors = self._graphs[batch], [_tensor(x, dtype) for x in inputs]
+        if shapes not in self._graphs:
+            self._graphs[shapes] = self._exporter.export(inputs)
+        graph, tensors = self._graphs[shapes], [_tensor(x, dtype) for x in inputs]
         forms = [{"dtype": tensor.dtype, "shape": tensor.shape} for tensor in tensors]
         call = {"op": "model", "dtype": dtype, "attrs": attrs, "inputs": forms}
         self.start()

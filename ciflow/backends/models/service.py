@@ -21,6 +21,7 @@ from ciflow.backends.models.calling import (
     variables_of,
 )
 from ciflow.backends.models.exporting import export
+from ciflow.backends.models.generating import decoded, transformers_step
 from ciflow.backends.models.learning import mixed_precision, steps_of
 from ciflow.backends.models.messages import Arrays, ModelSpec, Named, Timed, Trained
 from ciflow.backends.models.placement import Compiled, check_placed, staying_on
@@ -28,10 +29,11 @@ from ciflow.backends.models.remote import Request, answering
 from ciflow.backends.models.timing import time_calls
 from ciflow.backends.torch.adapter import load_adapter
 from ciflow.backends.torch.device import forbid_shortcuts, open_device, probe, synchronize
-from ciflow.datasets import Samples
+from ciflow.datasets import Array, Samples
 from ciflow.datasets.files import as_array
-from ciflow.matrix.model_table import Convergence, Speed
+from ciflow.matrix.model_table import Convergence, Generation, Speed
 from ciflow.numerics.pytorch import TORCH_DTYPES
+from ciflow.spec.callables import find_callable
 from ciflow.spec.dtypes import DType
 from ciflow.spec.libraries import Shipped
 
@@ -95,6 +97,13 @@ class Service:
             first = next(steps)
         losses = [first, *steps]
         return Trained(losses=losses, before=before, after=self._evaluate(validation, plan.batch, precision))
+
+    def generate(self, prompt: list[int], plan: Generation) -> tuple[list[int], Array]:
+        step = find_callable(plan.step, self._spec.folder) if plan.step else transformers_step
+        with torch.no_grad(), staying_on(self._device):
+            steps = list(itertools.islice(decoded(self._module, step, prompt, self._device), plan.tokens))
+        check_placed((("a step's result", scores) for _, scores in steps), self._device)
+        return [token for token, _ in steps], np.stack([as_array(scores) for _, scores in steps])
 
     def export(self, inputs: Arrays) -> bytes:
         return export(self._module, self._spec.model, self._placed(inputs))

@@ -6,8 +6,8 @@ from ciflow.backends.host import Adapter, Target
 from ciflow.backends.identity import check_gpu
 from ciflow.backends.models.messages import Arrays, CaseStopped, ModelSpec, Named, Timed, Trained
 from ciflow.backends.models.remote import Remote
-from ciflow.datasets import Samples
-from ciflow.matrix.model_table import Convergence, Speed
+from ciflow.datasets import Array, Samples
+from ciflow.matrix.model_table import Convergence, Generation, Speed
 from ciflow.spec.dtypes import DType
 
 
@@ -59,6 +59,11 @@ class TorchSubject:
     def train(self, samples: Samples, validation: Arrays, plan: Convergence, dtype: DType) -> Trained:
         trained: Trained = self._remote.call("train", samples, validation, plan, dtype)
         return trained
+
+    def generate(self, prompt: list[int], plan: Generation) -> tuple[list[int], Array]:
+        """The tokens, and the scores of each step."""
+        tokens, scores = self._remote.call("generate", prompt, plan)
+        return tokens, scores
 
     def export(self, inputs: Arrays) -> bytes:
         return bytes(self._remote.call("export", inputs))

@@ -71,7 +71,13 @@ class ModelsSuite(JudgedSuite):
     def downloads(self) -> list[str]:
         """The pinned checkpoints that its jobs may fetch."""
         models = () if self.tiers == (Tier.TRAINING,) else self.models.values()
-        return sorted({f"{one.hub}@{one.revision}/{one.checkpoint or ''}" for one in models if one.hub})
+        return sorted(
+            {
+                f"{one.hub}@{one.revision}/{one.checkpoint or ('' if one.pretrained else 'config.json')}"
+                for one in models
+                if one.hub
+            }
+        )
 
     @property
     def default_timeout_minutes(self) -> int:
@@ -81,10 +87,16 @@ class ModelsSuite(JudgedSuite):
     def shapes_workflow(self) -> bool:
         return super().shapes_workflow or Tier.TRAINING in self.tiers or bool(self.downloads)
 
+    @property
+    def _possible_tiers(self) -> frozenset[Tier]:
+        """A cache grows with each step, and each new shape would be compiled anew."""
+        lacking = {Tier.GENERATION} if self.library == Shipped.INDUCTOR else set()
+        return IN_BROWSERS if self.in_browser else frozenset(Tier) - lacking
+
     def tiers_of(self, model: ModelTable) -> list[Tier]:
         if self.tiers:
             return list(self.tiers)
-        possible = (IN_BROWSERS if self.in_browser else set(Tier)) - SLOW
+        possible = self._possible_tiers - SLOW
         return [tier for tier in possible if model.has(tier) and not (model.large and tier is Tier.ACCURACY)]
 
     def units(self, ops: Sequence[str] = ()) -> tuple[str, ...]:
@@ -119,9 +131,10 @@ class ModelsSuite(JudgedSuite):
             if tier in SLOW and len(self.tiers) > 1:
                 help = f'give it a suite with tiers = ["{tier}"]'
                 yield Mistake(("tiers",), f"{tier} runs in a job of its own", help)
-            if self.in_browser and tier not in IN_BROWSERS:
-                help = f"there, the tiers are: {', '.join(tier for tier in Tier if tier in IN_BROWSERS)}"
-                yield Mistake(("tiers",), f"{tier} does not run in a browser", help)
+            if tier not in self._possible_tiers:
+                help = f"there, the tiers are: {', '.join(tier for tier in Tier if tier in self._possible_tiers)}"
+                where = "in a browser" if self.in_browser else f"under {self.library}"
+                yield Mistake(("tiers",), f"{tier} does not run {where}", help)
             for name in (name for name, model in self.models.items() if not model.has(tier)):
                 help = f"add [models.{name}.{tier}], or leave {name} out of this suite's `models`"
                 yield Mistake(("tiers",), f"the model {name} declares no {tier}", help, given=("models",))

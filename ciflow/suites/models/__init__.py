@@ -11,6 +11,7 @@ from ciflow.backends.models.browser import BrowserSubject
 from ciflow.backends.models.messages import CaseStopped, VacuousCheck
 from ciflow.backends.models.remote import Remote
 from ciflow.backends.models.subject import TorchSubject
+from ciflow.matrix.model_table import sized
 from ciflow.matrix.suites.models import ModelsSuite
 from ciflow.numerics.judge import Verdict
 from ciflow.processes import scratch_folder
@@ -119,7 +120,7 @@ def _results(runner: ModelRunner, cases: Sequence[ModelCase], execution: Executi
             case=case.id,
             op=case.unit.model,
             dtype=case.unit.dtype,
-            elements=case.batch * max(math.prod(one.shape) for one in case.model.inputs),
+            elements=case.batch * max(math.prod(sized(one.shape, case.length)) for one in case.model.inputs),
             status=verdict.status,
         )
         yield replace(verdict.onto(line), repro=repro if verdict.status in FAILED else None)

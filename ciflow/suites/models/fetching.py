@@ -18,6 +18,7 @@ _INDEX = f"{_WEIGHTS}.index.json"
 class Fetched:
     snapshot: Path | None = None
     weights: tuple[Path, ...] = ()
+    tokenizer: Path | None = None
 
 
 def check_paths(name: str, model: ModelTable, tiers: set[Tier], folder: Path) -> None:
@@ -25,6 +26,8 @@ def check_paths(name: str, model: ModelTable, tiers: set[Tier], folder: Path) ->
     named = [model.factory, model.reference] if tiers != {Tier.TRAINING} else []
     if model.accuracy and Tier.ACCURACY in tiers:
         named.append(model.accuracy.data)
+    if model.generation and Tier.GENERATION in tiers:
+        named.append(model.generation.step)
     if model.convergence and Tier.CONVERGENCE in tiers:
         named += [model.convergence.data, model.convergence.validation]
     for text in filter(None, named):
@@ -41,7 +44,13 @@ def fetch(model: ModelTable, tiers: set[Tier], folder: Path) -> Fetched:
         return Fetched(weights=(folder / model.checkpoint,) if model.checkpoint else ())
     needs_config = model.factory is None and tiers != {Tier.TRAINING}
     snapshot = _download(model, "config.json").parent if needs_config else None
-    return Fetched(snapshot, _weights(model) if tiers - {Tier.CONVERGENCE, Tier.TRAINING} else ())
+    needs_weights = model.pretrained and tiers - {Tier.CONVERGENCE, Tier.TRAINING}
+    needs_tokenizer = model.reads_text and tiers & {Tier.ACCURACY, Tier.GENERATION, Tier.CONVERGENCE}
+    return Fetched(
+        snapshot,
+        _weights(model) if needs_weights else (),
+        _download(model, "tokenizer.json") if needs_tokenizer else None,
+    )
 
 
 def _weights(model: ModelTable) -> tuple[Path, ...]:

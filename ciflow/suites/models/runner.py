@@ -1,6 +1,6 @@
 """What every tier works with: the model under test, its reference, and its data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ciflow.backends.host import Adapter
@@ -49,8 +49,15 @@ class ModelRunner:
         """Memory holds those of one model at a time."""
         if (key := (case.unit.model, data)) not in self._samples:
             self._samples = {other: kept for other, kept in self._samples.items() if other[0] == key[0]}
-            self._samples[key] = self.reference.call("samples", data, case.model)
+            self._samples[key] = self.reference.call(
+                "samples", data, case.model, self.fetched[case.unit.model].tokenizer
+            )
         return self._samples[key]
+
+    def tokens(self, case: ModelCase, prompt: str | Sequence[int]) -> list[int]:
+        if not isinstance(prompt, str):
+            return list(prompt)
+        return list(self.reference.call("tokens", prompt, self.fetched[case.unit.model].tokenizer))
 
     def load_both(self, spec: ModelSpec) -> None:
         """The reference reads a checkpoint for itself. Any other weights it must be given."""

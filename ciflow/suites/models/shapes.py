@@ -1,5 +1,6 @@
 """The calls of catalogue ops that a model makes, as [[case]] tables."""
 
+import itertools
 import json
 import math
 from collections import Counter
@@ -77,15 +78,15 @@ class CallLog(TorchFunctionMode):
 
 
 def calls_of(name: str, model: ModelTable, folder: Path) -> CallLog:
-    """Of a forward pass on the CPU at each of the model's batch sizes."""
+    """Of a forward pass on the CPU at each of the model's batch sizes and lengths."""
     check_paths(name, model, {Tier.SHAPES}, folder)
     snapshot, log = fetch(model, {Tier.CONVERGENCE}, folder).snapshot, CallLog()  # shapes need no weights
     unit = ModelUnit.parse(f"{name}/{Tier.SHAPES}/{DType.F32}")
     with located(f"the model {name}", lambda: "its tier `shapes` says more"), torch.no_grad():
         module = build(ModelSpec(model=model, dtype=DType.F32, folder=folder, snapshot=snapshot))
-        for batch in model.batches:
+        for batch, length in itertools.product(model.batches, model.lengths or [1]):
             inputs = tensors_of(
-                ModelCase(id=name, unit=unit, model=model, batch=batch).inputs(), torch.float32
+                ModelCase(id=name, unit=unit, model=model, batch=batch, length=length).inputs(), torch.float32
             )
             with log:
                 forward_of(module, model)(inputs)

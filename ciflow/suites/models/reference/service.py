@@ -12,10 +12,11 @@ from ciflow.backends.models.calling import Tensors, forward_of, gradients_of, te
 from ciflow.backends.models.messages import Arrays, CaseStopped, ModelSpec, Named
 from ciflow.backends.models.remote import LONGEST_MESSAGE
 from ciflow.backends.tracebacks import described
-from ciflow.datasets import Samples
+from ciflow.datasets import INPUTS, Samples
 from ciflow.datasets.files import as_array
 from ciflow.datasets.reading import read_samples, samples_of
-from ciflow.matrix.model_table import ModelTable, is_callable
+from ciflow.datasets.sequences import lines_of, tokenized
+from ciflow.matrix.model_table import ModelTable, is_callable, is_text
 from ciflow.numerics.models import ReferenceResults
 from ciflow.numerics.pytorch import TORCH_DTYPES
 from ciflow.spec.callables import find_callable
@@ -30,11 +31,16 @@ class Reference:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def samples(self, data: str, model: ModelTable) -> Samples:
+    def samples(self, data: str, model: ModelTable, tokenizer: Path | None) -> Samples:
+        if tokenizer and is_text(data):
+            return samples_of({INPUTS: tokenized(lines_of(self._folder / data), tokenizer)}, data, model)
         if is_callable(data):
             torch.manual_seed(0)
             return samples_of(find_callable(data, self._folder)(), data, model)
         return read_samples(self._folder / data, model)
+
+    def tokens(self, text: str, tokenizer: Path) -> list[int]:
+        return tokenized([text], tokenizer)[0]
 
     def load(self, spec: ModelSpec, weights: Named | None) -> None:
         """The weights are those given, or else the checkpoint's; rounded as the device has them."""

@@ -1,13 +1,14 @@
 """One module a tier. Each gives a case its verdict, or raises CaseStopped."""
 
 from ciflow.spec.tiers import Tier
-from ciflow.suites.models.tiers import accuracy, convergence, gradients, outputs, speed, training
+from ciflow.suites.models.tiers import accuracy, convergence, generation, gradients, outputs, speed, training
 
 CHECKS = {
     Tier.BUILD: outputs.check_build,
     Tier.SHAPES: outputs.check_shapes,
     Tier.GRADIENTS: gradients.check,
     Tier.ACCURACY: accuracy.check,
+    Tier.GENERATION: generation.check,
     Tier.CONVERGENCE: convergence.check,
     Tier.SPEED: speed.check,
     Tier.TRAINING: training.check,

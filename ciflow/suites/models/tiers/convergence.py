@@ -12,7 +12,15 @@ from ciflow.spec.results import Status
 from ciflow.suites.models.listing import ModelCase
 from ciflow.suites.models.runner import ModelRunner
 from ciflow.suites.models.tiers.outputs import in_form
-from ciflow.suites.models.tiers.scoring import accuracy_of, check_above_chance, curve, loss_of, miss
+from ciflow.suites.models.tiers.scoring import (
+    accuracy_of,
+    check_above_chance,
+    check_needs_input,
+    constant_loss,
+    curve,
+    loss_of,
+    miss,
+)
 
 _FIGURES = {"loss": loss_of, "accuracy": accuracy_of}
 
@@ -47,7 +55,7 @@ def check(runner: ModelRunner, case: ModelCase) -> Verdict:
 
 def _figures(case: ModelCase, plan: Convergence, outputs: Arrays, validation: Samples) -> dict[str, float]:
     # A reduced model's further outputs, such as hidden states, may be smaller than those declared.
-    (output,) = in_form(outputs[:1], case.model.outputs[:1], len(validation))
+    (output,) = in_form(outputs[:1], case.outputs[:1], len(validation))
     return {name: _FIGURES[name](output, validation.labels) for name in plan.targets}
 
 
@@ -55,5 +63,7 @@ def _check_needs_training(plan: Convergence, before: dict[str, float], validatio
     for name, (least, most) in plan.targets.items():
         if before[name] <= most if name == "loss" else before[name] >= least:
             raise VacuousCheck(f"the untrained model's {name}, {before[name]:.4g}, already meets the target")
+    if plan.loss:
+        check_needs_input("loss", plan.loss[-1], constant_loss(validation.labels))
     if plan.accuracy:
         check_above_chance(plan.accuracy[0], validation.labels)

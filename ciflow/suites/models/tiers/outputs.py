@@ -1,6 +1,7 @@
 """The tiers build and shapes, and what the others also ask of a model's outputs."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,14 +24,16 @@ def check_build(runner: ModelRunner, case: ModelCase) -> Verdict:
 
 
 def check_shapes(runner: ModelRunner, case: ModelCase) -> Verdict:
-    """In a browser, the values are also held against PyTorch's."""
-    load: Callable[..., object] = runner.load_both if runner.suite.in_browser else runner.subject.load
+    """In a browser, and where the length varies, the values are also held against the reference's."""
+    lengths = case.model.lengths
+    compares = runner.suite.in_browser or lengths
+    load: Callable[..., object] = runner.load_both if compares else runner.subject.load
     load(runner.spec(case))
+    if lengths[1:] and not runner.suite.in_browser:  # what it keeps from one length must not spoil the next
+        runner.subject.forward(replace(case, length=lengths[lengths.index(case.length) - 1]).inputs())
     inputs = case.inputs()
-    outputs = in_form(runner.subject.forward(inputs), case.model.outputs, case.batch)
-    return (
-        agreement(runner, case, inputs, outputs) if runner.suite.in_browser else Verdict(status=Status.PASS)
-    )
+    outputs = in_form(runner.subject.forward(inputs), case.outputs, case.batch)
+    return agreement(runner, case, inputs, outputs) if compares else Verdict(status=Status.PASS)
 
 
 def in_form(outputs: Arrays, shapes: Sequence[tuple[int, ...]], batch: int, whose: str = "") -> Arrays:
@@ -55,7 +58,7 @@ def in_form(outputs: Arrays, shapes: Sequence[tuple[int, ...]], batch: int, whos
 def agreement(runner: ModelRunner, case: ModelCase, inputs: Arrays, outputs: Arrays) -> Verdict:
     """With the float64 reference, which is loaded."""
     truth = runner.true_outputs(case, inputs)
-    in_form(tuple(truth.exact.values()), case.model.outputs, len(inputs[0]), "in the float64 reference: ")
+    in_form(tuple(truth.exact.values()), case.outputs, len(inputs[0]), "in the float64 reference: ")
     vacuity, used = VacuityTracker(), 0.0
     for name, output in zip(truth.exact, outputs, strict=True):
         expected = expected_output(truth, name, case.unit.dtype, runner.noise(case)).under(

@@ -49,6 +49,21 @@ def check_above_chance(target: float, labels: Array, top: int = 1) -> None:
         )
 
 
+def constant_loss(labels: Array) -> float:
+    """The least of a model that ignores its input: it predicts the mean, or how common each class is."""
+    if labels.dtype.kind == "f":
+        return float(labels.astype(np.float64).var(axis=0).mean())
+    counts = np.unique(labels[labels >= 0], return_counts=True)[1]
+    return float(-(counts / counts.sum() * np.log(counts / counts.sum())).sum())
+
+
+def check_needs_input(name: str, most: float, of_constant: float) -> None:
+    if of_constant <= most:
+        raise VacuousCheck(
+            f"a model that predicts a constant has a {name} of {of_constant:.4g}, and the target is {most:g}"
+        )
+
+
 def miss(name: str, value: float, bounds: Bounds) -> str | None:
     """How a figure misses its bounds, if it does. A NaN misses any."""
     least, most = bounds

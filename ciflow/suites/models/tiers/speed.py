@@ -22,7 +22,7 @@ def check(runner: ModelRunner, case: ModelCase) -> Verdict:
 
     def measure() -> Latency:
         timed = runner.subject.time(case.inputs(), case.model.speed)
-        in_form(timed.outputs, case.model.outputs, case.batch)
+        in_form(timed.outputs, case.outputs, case.batch)
         return Latency.of(timed.seconds)
 
     return held.verdict(
