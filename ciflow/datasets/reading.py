@@ -26,7 +26,7 @@ def read_samples(path: Path, model: ModelTable) -> Samples:
 
 
 def samples_of(content: Any, source: str, model: ModelTable) -> Samples:
-    """`content` is the inputs and then the labels, or has them by name. A language model needs only tokens."""
+    """`content` is the inputs and then the labels, or has them by name. A language model needs no labels."""
     if isinstance(content, Mapping):
         content = _by_name(content, source, model)
     elif model.is_language_model and not _is_inputs_and_labels(content, model):

@@ -190,7 +190,7 @@ class Generation(Table):
     )
     step: Callable | None = Field(
         default=None,
-        description="`step(model, tokens, cache)` gives the scores and the cache. Default: as in transformers.",
+        description="`step(model, tokens, cache)` gives scores and a cache. Default: as in transformers.",
     )
 
 
@@ -398,7 +398,7 @@ class ModelTable(Table):
             yield Mistake(
                 ("inputs",),
                 f"{'generation' if self.generation else 'text'} needs a language model",
-                'its first input is of dtype "int" and shape ["length"], any other has one value as its `range`, '
-                'and its first output is ["length", VOCABULARY]',
+                'its first input is of dtype "int" and shape ["length"], any other has one value as its '
+                '`range`, and its first output is ["length", VOCABULARY]',
                 on_key=True,
             )

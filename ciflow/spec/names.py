@@ -12,6 +12,8 @@ from ciflow.spec.errors import BadInput
 Name = TypeVar("Name", bound=str)
 
 _MOST_LISTED = 16
+_LONG = 8
+"""A name of this length may have two slips."""
 
 
 def quoted(text: object) -> str:
@@ -25,10 +27,29 @@ def counted(number: int, noun: str) -> str:
 
 
 def closest(text: str, known: Iterable[str]) -> str | None:
-    def likeness(name: str) -> tuple[float, bool]:
-        return difflib.SequenceMatcher(None, name, text.lower()).ratio(), name[:1] == text[:1].lower()
+    """The name that `text` is a slip for, or the first words of. A name that only looks alike would mislead."""
+    text, names = text.lower(), sorted(known)
+    slips = {name: _slips(text, name) for name in names if _may_be(text, name)}
+    if (best := min(slips, key=slips.__getitem__, default=None)) and slips[best] <= 1 + (len(text) >= _LONG):
+        return best
+    longer = [name for name in names if name.startswith(f"{text}_")]
+    return longer[0] if len(longer) == 1 else None
 
-    return max(difflib.get_close_matches(text.lower(), sorted(known)), key=likeness, default=None)
+
+def _may_be(text: str, name: str) -> bool:
+    """i16 is no slip for f16, nor conv4d for conv3d."""
+    has_start = text[:1] == name[:1] or text[:2] == name[1::-1]
+    return (
+        has_start
+        and abs(len(text) - len(name)) <= 2
+        and sorted(filter(str.isdigit, text)) == sorted(filter(str.isdigit, name))
+    )
+
+
+def _slips(text: str, name: str) -> int:
+    """About how many letters are wrong, missing or out of place."""
+    blocks = difflib.SequenceMatcher(None, name, text, autojunk=False).get_matching_blocks()
+    return max(len(text), len(name)) - sum(block.size for block in blocks)
 
 
 def suggestion(text: str, known: Iterable[str], spellings: Iterable[str] = ()) -> str | None:

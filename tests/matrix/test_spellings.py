@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from ciflow.matrix.load import load_matrix
 from ciflow.plan.planner import make_plan
-from ciflow.spec.names import glob_matches
+from ciflow.spec.names import closest, glob_matches
+from ciflow.spec.ops import OPS
 from ciflow.spec.units import select_ops
 
 CLEAN = """\
@@ -106,3 +107,12 @@ def _matches(pattern, text):
 @given(st.text("ab[.*?", max_size=6), st.text("ab[.", max_size=6))
 def test_only_star_and_question_mark_are_special(pattern, text):
     assert glob_matches(pattern, text) == _matches(pattern, text)
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [("sofmtax", "softmax"), ("layernrom", "layer_norm"), ("amtmul", "matmul"), ("avg_pol2d", "avg_pool2d")]
+    + [(other, None) for other in ("swiglu", "conv4d", "isin", "lgamma", "nansum", "instance_norm", "fft")],
+)
+def test_only_a_slip_gets_a_did_you_mean(text, meant):
+    assert closest(text, OPS) == meant

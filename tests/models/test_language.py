@@ -32,7 +32,8 @@ def generating(step):
 
 
 def scored(perplexity):
-    return f'checkpoint = "w.safetensors"\naccuracy = {{ data = "language.py:counts", perplexity = {perplexity} }}\n'
+    accuracy = f'{{ data = "language.py:counts", perplexity = {perplexity} }}'
+    return f'checkpoint = "w.safetensors"\naccuracy = {accuracy}\n'
 
 
 @pytest.fixture(scope="module")

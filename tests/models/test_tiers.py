@@ -151,7 +151,7 @@ VERDICTS = {
     "easy/accuracy/f32/score": "error: vacuous check: a model that ignores its input scores 0.11",
     "still/convergence/f32/seed-0": r"fail: after 40 steps the loss is 2\.\d+, and must be at most 1.5",
     "done/convergence/f32/seed-0": "error: vacuous check: the untrained model's loss",
-    "constant/convergence/f32/seed-0": "error: vacuous check: a model that predicts a constant has a loss of 2.30",
+    "constant/convergence/f32/seed-0": "error: vacuous check: .* predicts a constant has a loss of 2.30",
     "bounded/convergence/f32/seed-0": r"fail: .* the loss is 0\.\d+, and must be at least 1.5 and at most 2",
     "diverging/convergence/f32/seed-0": r"fail: the loss is (nan|inf) at step \d$",
     "still/shapes/f32/batch-1": "skip: not its fault",

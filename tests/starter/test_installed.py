@@ -1,54 +1,15 @@
 """ciflow as its users get it: built, installed outside this checkout, and used in another repository."""
 
 import json
-import shutil
-import sys
-import sysconfig
 import tomllib
 import zipfile
-from pathlib import Path
 
 import pytest
 
 from ciflow.matrix.schema import matrix_schema
-from tests.render.projects import Project, run
-from tests.support import REPO, ciflow, verdicts
-
-PIP = ("-m", "pip", "--quiet", "--disable-pip-version-check")
-
-
-@pytest.fixture(scope="module")
-def source(tmp_path_factory):
-    """The working tree, committed to a repository of its own."""
-    copy = Project(tmp_path_factory.mktemp("source"))
-    for folder in ("ciflow", "docs"):
-        shutil.copytree(REPO / folder, copy.root / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", ".gitignore", ".pre-commit-hooks.yaml"):
-        shutil.copy(REPO / name, copy.root)
-    copy.commit()
-    return copy
-
-
-@pytest.fixture(scope="module")
-def wheel(source, tmp_path_factory):
-    """By way of an sdist, as a release is built."""
-    out = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "hatchling", "build", "-t", "sdist", "-d", out, cwd=source.root, check=True)
-    options = ("--no-deps", "--no-build-isolation", "--no-cache-dir", *out.glob("*.tar.gz"))
-    run(sys.executable, *PIP, "wheel", *options, cwd=out, check=True)
-    return next(out.glob("*.whl"))
-
-
-def install(requirement, venv):
-    """Borrows this environment's packages. The .pth file that leads to the checkout is not followed."""
-    run(sys.executable, "-m", "venv", "--without-pip", venv, cwd=venv.parent, check=True)
-    (packages,) = venv.glob("lib/python*/site-packages")
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    assert "ModuleNotFoundError" in run(venv / "bin/python", "-c", "import ciflow.cli", cwd=venv).stderr
-    options = ("--no-deps", "--no-build-isolation", "--no-cache-dir", "--ignore-installed", "--no-compile")
-    run(venv / "bin/python", *PIP, "install", *options, requirement, cwd=venv, check=True)
-    found = run(venv / "bin/python", "-c", "import ciflow; print(ciflow.__file__)", cwd=venv, check=True)
-    assert Path(found.stdout.strip()).is_relative_to(packages)
+from tests.render.projects import run
+from tests.starter.installing import install
+from tests.support import ciflow, verdicts
 
 
 def test_the_wheel_holds_every_file_of_the_package(source, wheel):

@@ -132,7 +132,7 @@ class ModelsSuite(JudgedSuite):
                 help = f'give it a suite with tiers = ["{tier}"]'
                 yield Mistake(("tiers",), f"{tier} runs in a job of its own", help)
             if tier not in self._possible_tiers:
-                help = f"there, the tiers are: {', '.join(tier for tier in Tier if tier in self._possible_tiers)}"
+                help = f"there, the tiers are: {', '.join(filter(self._possible_tiers.__contains__, Tier))}"
                 where = "in a browser" if self.in_browser else f"under {self.library}"
                 yield Mistake(("tiers",), f"{tier} does not run {where}", help)
             for name in (name for name, model in self.models.items() if not model.has(tier)):
