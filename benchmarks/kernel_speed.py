@@ -19,7 +19,7 @@ from ciflow.backends.supervisor import Supervisor
 from ciflow.matrix.suites.ops import OpsSuite
 from ciflow.numerics.calls import Call, Task
 from ciflow.numerics.tensors import Tensor, TensorSpec
-from ciflow.spec.baselines import Baseline
+from ciflow.spec.baselines import Baseline, measured_on
 from ciflow.spec.dtypes import DType
 from ciflow.spec.platforms import Backend
 from ciflow.suites.ops.speed import KernelTimer
@@ -36,18 +36,19 @@ def matmul(rows: int) -> Task:
     )
 
 
-def trial(supervisor: Supervisor, kind: str, baseline: float | None) -> tuple[str, float]:
+def trial(supervisor: Supervisor, kind: str, baseline: Baseline | None) -> tuple[str, Baseline]:
     supervisor.renew()
     check = SpeedCheck(
         job="",
         adapter="",
         file="",
-        recorded=baseline and Baseline(latency_ms=baseline, adapter=""),
+        recorded=baseline,
         slowdown=OpsSuite.model_fields["slowdown"].default,
         requires_baseline=False,
     )
     verdict = KernelTimer(supervisor, matmul(ROWS[kind])).verdict(check)
-    return verdict.status, verdict.detail["speed"][0]["latency_ms"]
+    [row] = verdict.detail["speed"]
+    return verdict.status, Baseline(latency_ms=row["latency_ms"], adapter=measured_on("", row["clock"]))
 
 
 def main(backend: str = "wgpu", unchanged: str = "100") -> None:
@@ -57,9 +58,9 @@ def main(backend: str = "wgpu", unchanged: str = "100") -> None:
         for _ in range(int(unchanged) // 10):
             _, baseline = trial(supervisor, "unchanged", None)
             for kind in 2 * (["unchanged"] * 5 + ["slower"]):
-                status, latency = trial(supervisor, kind, baseline)
+                status, found = trial(supervisor, kind, baseline)
                 statuses[kind][status] += 1
-                ratios[kind].append(latency / baseline)
+                ratios[kind].append(found.latency_ms / baseline.latency_ms)
     for kind, counts in statuses.items():
         low, middle, high = (pick(ratios[kind]) for pick in (min, statistics.median, max))
         figures = f"{middle:.2f} times the baseline ({low:.2f} to {high:.2f})"

@@ -190,7 +190,7 @@ class Supervisor:
         was_slow = isinstance(error, HostSilent) and time.monotonic() - began > self._case_seconds / 2
         if not repeated and not was_slow:
             crash = (
-                f"a batch of {len(batch)} cases with this one was lost, and no case alone repeats it: {error}"
+                f"a batch of {len(batch)} cases crashed or hung, but no single case reproduces it: {error}"
             )
             _log.warning("warning: %s: %s", waiting[0][0].unit, crash)
             waiting[0] = waiting[0][0], _retried(carrier[1], crash) if carrier else _error(crash)

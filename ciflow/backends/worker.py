@@ -80,7 +80,7 @@ class Worker:
     def launch(self, arguments: Any) -> None:
         """The first reply will be its greeting."""
         if self._may_fork and _servers:
-            self._process = self._running.enter_context(forked(_servers[-1]))
+            self._process = self._running.enter_context(forked(_servers[-1], START_SECONDS))
         else:
             pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             self._process = self._running.enter_context(child(_COMMAND, env=self._env, **pipes))

@@ -143,7 +143,7 @@ class CatalogueCase:
             ]
             if isinstance(error, BadInput) or not listed:
                 raise
-            raise BadInput(f"the [[case]] {self.name} is no valid call: {error}") from error
+            raise BadInput(f"the [[case]] {self.name} is not a valid call: {error}") from error
 
 
 def cases_of(unit: str, scope: Scope, known: KnownOps = CATALOGUE) -> list[CatalogueCase]:

@@ -38,10 +38,13 @@ _MOST_DIMENSIONS = 16
 MARK = "fixture:"
 """What the name of a fixture's case starts with, after its unit."""
 
-# For a fixture that states no tolerance: those of torch.testing.assert_close.
-_DEFAULT_ATOL = 1e-5
-_DEFAULT_RTOL = {DType.F16: 1e-3, DType.BF16: 1.6e-2}
-_DEFAULT_F32_RTOL = 1.3e-6
+# For a fixture that states no tolerance: the atol and rtol of torch.testing.assert_close.
+_DEFAULT_TOLERANCES = {
+    DType.F32: (1e-5, 1.3e-6),
+    DType.F16: (1e-5, 1e-3),
+    DType.BF16: (1e-5, 1.6e-2),
+    DType.F64: (1e-7, 1e-7),
+}
 
 
 def _numbers(raw: Any) -> Doubles:
@@ -211,7 +214,7 @@ def _case(op: Op, known: KnownOps, raw: Any, file: str, number: int) -> FixtureC
         own=if_own(op),
     )
     if entry.twice and not (op.in_place and len({(x.shape, x.data.tobytes()) for x in inputs}) < len(inputs)):
-        raise BadInput("twice: it takes an in-place op whose two inputs are equal")
+        raise BadInput("twice: it needs an in-place op with two equal inputs")
     name = f"{op.name}/{call.dtype}/{MARK}{file}#{entry.name or number}"
     # An exported bound is the op's own, which is wide on some inputs, so a file's are judged together.
     origin = f"the fixture {file}" + (f"#{entry.name or number}" if entry.outputs[0].bound is None else "")
@@ -321,7 +324,7 @@ def _expected(call: Call, entry: _Case, number: int, origin: str) -> Expected:
     elif is_exact:
         allowed = np.zeros_like(values)
     elif entry.atol is None and entry.rtol is None:
-        allowed = flat_tolerance(values, _DEFAULT_ATOL, _DEFAULT_RTOL.get(dtype, _DEFAULT_F32_RTOL))
+        allowed = flat_tolerance(values, *_DEFAULT_TOLERANCES.get(dtype, _DEFAULT_TOLERANCES[DType.F32]))
     else:
         allowed = flat_tolerance(values, entry.atol or 0, entry.rtol or 0)
     return Expected(dtype=dtype, values=values, allowed=allowed, origin=origin)

@@ -36,7 +36,7 @@ def expect(call: Call, precision: Precision, terms: Terms = Terms.ORDERED) -> Ex
         if all(y.values.shape[:1] == call.inputs[call.repeated[0]].shape[:1] for y in once.results):
             return _twice(once)
         raise BadInput(
-            f"`huge` cannot be used with {call.op}, whose results lack the rows of its inputs",
+            f"`huge` cannot be used with {call.op}, whose output and input differ in their first dimension",
             "skip its case past-int32",
         )
     # The estimate in numerics/gradients.py holds for the values of the ops' own recipes.

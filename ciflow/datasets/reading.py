@@ -1,6 +1,6 @@
 """A model's `data`, checked against what the model declares."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from ciflow.datasets import INPUTS, LABELS, Array, Samples
 from ciflow.datasets.files import as_array, read_tensors
 from ciflow.datasets.images import list_images, read_images
 from ciflow.datasets.sequences import IGNORED, next_tokens, padded
-from ciflow.matrix.model_table import Images, Input, ModelTable, sized
+from ciflow.matrix.model_table import LENGTH, Images, Input, ModelTable, sized
 from ciflow.spec.errors import BadInput
 
 
@@ -40,6 +40,10 @@ def samples_of(content: Any, source: str, model: ModelTable) -> Samples:
     ]
     first, lengths = pairs[0][0], next((found for _, found in pairs if found), None)
     if labels is not None:
+        if LENGTH in model.outputs[0] and len(labels) and as_array(labels[0]).dtype.kind == "f":
+            raise BadInput(
+                f"{source} has float labels, which cannot vary in length", "give classes as integers"
+            )
         labels = padded(labels, model.outputs[0][:-1], model.longest, IGNORED, source)[0]
     if first is None or not (counted := first if labels is None else labels).ndim or not len(counted):
         raise BadInput(f"{source} has no samples")
@@ -55,6 +59,8 @@ def samples_of(content: Any, source: str, model: ModelTable) -> Samples:
         for (array, _), shape, one in zip(pairs, shapes, model.inputs, strict=True)
     ]
     if model.is_language_model:
+        assert lengths
+        lengths = _unpadded(inputs[1:], model, lengths, source)
         labels = _shifted(inputs[0], labels, lengths)
     return Samples(tuple(inputs), _labels(labels, model.outputs_at(model.longest)[0], source), lengths)
 
@@ -65,12 +71,24 @@ def _is_inputs_and_labels(content: Any, model: ModelTable) -> bool:
     return has_parts and len(content[0]) > 0 and as_array(content[0][0]).ndim > 0
 
 
-def _shifted(tokens: Array, labels: Array | None, lengths: list[int] | None) -> Array:
+def _unpadded(constants: Sequence[Array], model: ModelTable, lengths: list[int], source: str) -> list[int]:
+    """A tokenizer pads its samples, and its mask says where they end."""
+    for array, declared in zip(constants, model.inputs[1:], strict=True):
+        if declared.shape == (LENGTH,) and declared.range:
+            is_kept = (array == declared.range[0]) & (np.arange(model.longest) < np.array(lengths)[:, None])
+            if not is_kept[:, 0].all() or (is_kept[:, 1:] > is_kept[:, :-1]).any():
+                message = f"{source} has values of {declared.name or 'an input'} that are outside its `range`"
+                raise BadInput(message, "give the samples with no padding, or pad them on the right")
+            lengths = is_kept.sum(axis=1).tolist()
+    return lengths
+
+
+def _shifted(tokens: Array, labels: Array | None, lengths: list[int]) -> Array:
     """transformers takes the tokens themselves as labels, some of them masked, and shifts them itself."""
-    if labels is None:
-        return next_tokens(tokens, lengths)
-    is_unshifted = labels.shape == tokens.shape and ((labels == tokens) | (labels < 0)).all()
-    return next_tokens(labels, lengths) if is_unshifted else labels
+    if labels is None or (labels.shape == tokens.shape and ((labels == tokens) | (labels < 0)).all()):
+        return next_tokens(tokens if labels is None else labels, lengths)
+    is_inside = np.arange(tokens.shape[1]) < np.array(lengths)[:, None]
+    return np.where(is_inside, labels, IGNORED) if labels.shape == tokens.shape else labels
 
 
 def _by_name(content: Mapping[str, Any], source: str, model: ModelTable) -> list[Any]:

@@ -48,8 +48,8 @@ def padded(
     return np.stack(filled), [x.shape[axis] for x in arrays]
 
 
-def next_tokens(tokens: Array, lengths: Sequence[int] | None) -> Array:
+def next_tokens(tokens: Array, lengths: Sequence[int]) -> Array:
     """The labels of a language model. A sample's last token has none."""
     labels = np.roll(tokens, -1, axis=1).astype(np.int64)
-    ends = np.array(lengths or [tokens.shape[1]])[:, None]
+    ends = np.array(lengths)[:, None]
     return np.where(np.arange(tokens.shape[1]) < ends - 1, labels, IGNORED)

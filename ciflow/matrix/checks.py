@@ -16,7 +16,8 @@ def too_large(suite: str, *, is_auto: bool) -> Mistake:
     remedy = "raise `shard_minutes`" if is_auto else "lower `shards`"
     return Mistake(
         ("suites", suite, "shards"),
-        f"the plan is too large: the limit is {MAX_SHARDS:,} shards over all flows",
+        f"the plan is too large: the limit is {MAX_SHARDS:,} shards over all flows, "
+        f"and {_MAX_COMBINATIONS:,} combinations of suite, machine and backend",
         f"{remedy}, or give the flows fewer suites and machines",
     )
 

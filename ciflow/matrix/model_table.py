@@ -59,7 +59,7 @@ def _repository(text: str) -> str:
     name = re.sub(r"^(https://huggingface\.co/|hf[-_]hub:)", "", text).rstrip("/")
     if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name, re.ASCII):
         raise BadInput(
-            f"{quoted(text)} is no name on Hugging Face", 'write one such as "microsoft/resnet-50"'
+            f"{quoted(text)} is not a name on Hugging Face", 'write one such as "microsoft/resnet-50"'
         )
     return name
 
@@ -73,20 +73,20 @@ def _revision(text: str) -> str:
 
 def _share(number: float) -> float:
     if not 0 < number <= 1:
-        raise BadInput(f"expected a share above 0 and at most 1, found {number:g}", "for 95%, write 0.95")
+        raise BadInput(f"expected a fraction above 0 and at most 1, found {number:g}", "for 95%, write 0.95")
     return number
 
 
 def _bounds(numbers: tuple[float, ...]) -> tuple[float, ...]:
     if len(numbers) not in (1, 2) or numbers[0] > numbers[-1]:
-        raise BadInput("expected a number, or the least and the most as a list of two")
+        raise BadInput("expected a number, or a list of the minimum and the maximum")
     return numbers
 
 
 def _side(value: Any) -> int:
     if isinstance(value, str) and value.strip().isalpha():
         if value.strip().lower() != "length":
-            raise BadInput(f"{quoted(value)} is no size", 'a side that varies is written "length"')
+            raise BadInput(f"{quoted(value)} is not a size", 'write "length" for a dynamic dimension')
         return LENGTH
     return whole_number(value, 1)
 
@@ -141,7 +141,7 @@ class Input(Table):
 
     def mistakes(self) -> Iterator[Mistake]:
         if self.dtype == "int" and self.range is None:
-            help = "give the least and the most, such as range = [0, 999] for 1,000 tokens"
+            help = "give the minimum and maximum, such as range = [0, 999] for 1,000 tokens"
             yield Mistake(("dtype",), "random integers need a `range`", help)
         if self.dtype != "float" and not all(number.is_integer() for number in self.range or ()):
             yield Mistake(("range",), f"the range of {self.dtype} values must be in whole numbers")
@@ -259,7 +259,7 @@ class Training(Table):
         if self.at_least is None and self.at_most is None:
             yield Mistake((), "training has no target", "give `at_least` or `at_most`", on_key=True)
         elif self.target[0] > self.target[1]:
-            yield Mistake(("at_most",), "no figure can meet both `at_least` and `at_most`")
+            yield Mistake(("at_most",), "`at_least` is greater than `at_most`")
 
 
 class ModelTable(Table):
@@ -325,7 +325,7 @@ class ModelTable(Table):
     @property
     def reads_text(self) -> bool:
         convergence = (self.convergence.data, self.convergence.validation) if self.convergence else ()
-        files = filter(None, [self.accuracy and self.accuracy.data, *convergence])
+        files = filter(None, [self.accuracy.data if self.accuracy else None, *convergence])
         prompts = self.generation.prompts if self.generation else ()
         return any(map(is_text, files)) or any(isinstance(prompt, str) for prompt in prompts)
 
@@ -333,7 +333,7 @@ class ModelTable(Table):
     def is_language_model(self) -> bool:
         """Whether it takes tokens, and nothing else but constants; and gives scores for each."""
         tokens, *others = self.inputs
-        is_shaped = len(tokens.shape) == 1 and self.outputs[0][:-1] == tokens.shape
+        is_shaped = tokens.shape == self.outputs[0][:-1] == (LENGTH,)
         return tokens.dtype == "int" and is_shaped and all(len(set(one.range or ())) == 1 for one in others)
 
     def outputs_at(self, length: int) -> list[tuple[int, ...]]:
@@ -384,7 +384,7 @@ class ModelTable(Table):
         varies = any(LENGTH in one.shape for one in self.inputs)
         if not varies and (self.lengths or any(LENGTH in shape for shape in self.outputs)):
             yield Mistake(
-                ("inputs",), 'no input has a side "length"', 'such as shape = ["length"]', on_key=True
+                ("inputs",), 'no input has a "length" dimension', 'such as shape = ["length"]', on_key=True
             )
         if varies and not self.lengths:
             help = "add such as lengths = [1, 7, 64]"
@@ -394,7 +394,7 @@ class ModelTable(Table):
         if self.reads_text and not self.hub:
             help = "give tokens, or name a `hub` that has a tokenizer.json"
             yield Mistake((), "text needs a tokenizer", help, on_key=True, given=("hub",))
-        if (self.generation or self.reads_text) and not (self.is_language_model and varies):
+        if (self.generation or self.reads_text) and not self.is_language_model:
             yield Mistake(
                 ("inputs",),
                 f"{'generation' if self.generation else 'text'} needs a language model",

@@ -33,7 +33,7 @@ def parse_source(text: str) -> str:
         return source
     if source != text or not re.fullmatch(r"\.\.?|[^<>=@\[]*(/[^\[]*|\.whl|\.tar\.gz)", source):
         raise BadInput(
-            f"{quoted(text)} is neither a URL nor a path, and a package of that name would be a stranger's",
+            f"{quoted(text)} is neither a URL nor a path, and pip would install an unrelated package",
             SOURCE_HELP,
         )
     return source if source.startswith((".", "/")) else f"./{source}"

@@ -55,7 +55,7 @@ def _check_pins(matrix: Matrix) -> Iterator[Mistake]:
                         help = "add @COMMIT, or give its commit under [project.pins]"
                         yield Mistake((section, name, *at, "uses"), f"{quoted(action)} has no version", help)
     for action in sorted(known - used):
-        message = f"no workflow takes {quoted(action)} from here"
+        message = f"no workflow uses the pin of {quoted(action)}"
         yield Mistake(("project", "pins", action), message, suggestion(action, used), on_key=True)
 
 

@@ -23,7 +23,8 @@ def keep_comment(run: Run, flow: str) -> str:
     mark, commit = f"<!-- ciflow {flow} -->", f"<!-- {run.commit} -->"
     old, verdict = marked(run.github.every(comments), mark), run.verdict()
     # A run that an unrelated label started has no verdict, and must not replace one.
-    if verdict is None and (commit in old["body"][:200] if old else run.is_green):
+    start = old["body"][:300] if old else ""
+    if verdict is None and (commit in start and (run.is_green or "### ❌" in start) if old else run.is_green):
         return "the run tested nothing, so the comment stays as it is"
     body = body_of([mark + commit, *_blocks(run, flow, verdict, pull_request["base"]["ref"])])
     if old:

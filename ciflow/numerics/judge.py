@@ -77,7 +77,7 @@ def judge(call: Call, expected: Expected, computed: Computed) -> Verdict:
             return judge(call, expected.refine(), computed) if expected.refine else verdict
         passes.append(verdict)
     if expected.values.size and not expected.is_certain_somewhere:
-        return Verdict(status=Status.SKIP, reason="on these inputs the reference has no certain value")
+        return Verdict(status=Status.SKIP, reason="the reference is undefined or unstable on these inputs")
     return max(passes, key=lambda verdict: verdict.used or 0)
 
 

@@ -73,7 +73,7 @@ def _timings_warnings(suites: Mapping[str, Suite], jobs: Sequence[Job]) -> Itera
             seconds, unit = max(longest_piece(suite, job.all_units, job.recorded) for job in own)
             if seconds > suite.shard_minutes * 60:
                 message = f"no number of shards meets `shard_minutes`: {quoted(unit)} is too long"
-                help = f"the least of it that a shard can hold takes {seconds:,.1f} seconds"
+                help = f"its longest part that cannot be split takes {seconds:,.1f} seconds"
                 yield Mistake(("suites", name, "shard_minutes"), message, help)
 
 

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from ciflow.processes import child, watched
+from ciflow.spec.errors import CannotRun
 
 CAN_FORK = sys.platform == "linux"
 """macOS's own libraries do not survive a fork."""
@@ -69,8 +70,10 @@ def fork_server(command: Sequence[str], env: Mapping[str, str]) -> Iterator[sock
         yield ours
 
 
-def forked(server: socket.socket) -> AbstractContextManager[Forked]:
-    """As `child`. It waits until the server has loaded its modules."""
+def forked(server: socket.socket, seconds: float) -> AbstractContextManager[Forked]:
+    """As `child`. It waits, while Ctrl-C still works, for the server's word that its modules are loaded."""
+    if not select.select([server], [], [], seconds)[0]:
+        raise CannotRun(f"torch did not load within {seconds:g} seconds")
     return watched(lambda mark: Forked(server, mark), "a worker")
 
 
@@ -84,7 +87,9 @@ def serve(modules: Sequence[str], main: Callable[[], None]) -> None:
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     requests = socket.socket(fileno=os.dup(0))
-    while (request := socket.recv_fds(requests, 256, 3))[0]:
+    with suppress(ConnectionError):
+        requests.send(b"ready")  # nobody takes it, so it stays true
+    while (request := _next(requests))[0]:
         if not os.fork():
             requests.close()
             _keep(request[0].decode(), *request[1])
@@ -93,6 +98,13 @@ def serve(modules: Sequence[str], main: Callable[[], None]) -> None:
             os._exit(0)
         for end in request[1]:
             os.close(end)
+
+
+def _next(requests: socket.socket) -> tuple[bytes, list[int]]:
+    try:
+        return socket.recv_fds(requests, 256, 3)[:2]
+    except ConnectionError:  # ciflow has ended
+        return b"", []
 
 
 def _keep(mark: str, stdin: int, stdout: int, news: int) -> None:

@@ -151,7 +151,14 @@ def _image(matrix: Matrix, name: str) -> Iterator[_Step]:
     machine = matrix.machines[name]
     if machine.docker and not machine.docker.image:
         runner = machine.docker.runner or (HOSTED[OS.LINUX, machine.architecture, Gpu.SOFTWARE],)
-        callee = Callee(kind="image", names=(name,), machine_name=name, machine=machine, runner=runner)
+        callee = Callee(
+            kind="image",
+            names=(name,),
+            machine_name=name,
+            machine=machine,
+            runner=runner,
+            may_be_optional=any(suite.optional for suite in matrix.suites.values()),
+        )
         yield _Step(callee, name, [Row(id=name, values={})])
 
 

@@ -31,7 +31,7 @@ def beyond_rules(report: Report) -> Iterator[str]:
     yield from (f"only a [[skip]] rule can excuse this: {one_line(line)}" for line in report.lost)
     stale = {result.rule or result.case for job in report.jobs for result in job.having({Status.XPASS})}
     if stale:
-        yield f"nothing failed under {one_line(named(stale))}: no new rule can mend that, so remove it"
+        yield f"nothing failed under {one_line(named(stale))}: the rule is stale, so remove it"
 
 
 def _rule(suggestion: Suggestion) -> Iterator[str]:

@@ -89,7 +89,7 @@ def notes(report: Report) -> Iterator[str]:
         if unfuzzed := {unit for end in job.ends.values() for unit in end.unfuzzed or ()}:
             yield f"the fuzzing of {job.id} ended before it reached {named(unfuzzed)}"
         if any(result.has(EXCUSED_EXIT) for result in job.notable):
-            yield f"rules excuse failures of {job.id}; make sure that its runner does not stop at one"
+            yield f"xfail rules cover failures of {job.id}; make sure that its runner has fail-fast off"
 
 
 def verdict_line(report: Report) -> str:

@@ -70,7 +70,7 @@ def gaps(header: Header, contents: Contents, share: Share) -> Iterator[str]:
     if lacking := planned - seen:
         yield f"lacks the planned {named(lacking)}"
     elif contents.end.cases != (lines := seen.total() + fuzzed):
-        yield f"has {counted(lines, 'case line')}, and its last line counts {contents.end.cases:,}"
+        yield f"has {counted(lines, 'case line')}, but its last line counts {contents.end.cases:,}"
     if repeated := [case for case, count in seen.items() if count > max(1, planned[case])]:
         yield f"has more than one verdict for {named(repeated)}"
     if unplanned := seen.keys() - planned.keys():

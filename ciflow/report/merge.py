@@ -147,7 +147,7 @@ def _add_job(
     report.missing += [f"{job_id}: {gap}" for gap in sharding_gaps(job.headers, runs, job.shards)]
     if untimed := sum(result.has(NO_BASELINE) for result in job.notable):
         report.warnings.append(
-            f"{job_id}: the speed of {counted(untimed, 'case')} was not checked, for want of a baseline: "
+            f"{job_id}: the speed of {counted(untimed, 'case')} was not checked, as there is no baseline: "
             "run `ciflow baseline` on these results, and commit the file"
         )
     elif len(job.ends) == job.shards and not job.counts.keys() & {Status.PASS, Status.FLAKY, Status.XPASS}:

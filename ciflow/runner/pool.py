@@ -67,7 +67,7 @@ class PooledWorker:
             except (HostLost, CiflowError, ModuleNotFoundError) as error:
                 self.is_alive = False
                 _log.warning(
-                    "warning: a worker was lost, and its cases are done over: %s. "
+                    "warning: a worker process died, and its cases are run again: %s. "
                     "If memory ran out, ask for fewer with --workers",
                     error,
                 )

@@ -12,6 +12,11 @@ from ciflow.spec.files import parse_json
 BASELINES = "ciflow-baselines.json"
 
 
+def measured_on(adapter: str, clock: str | None) -> str:
+    """A time by one clock says nothing of the time by another."""
+    return f"{adapter}, by {clock}" if clock else adapter
+
+
 def checked_slowdown(slowdown: float) -> float:
     if not 1 < slowdown <= 10:
         message = "`slowdown` is a multiple of the baseline, above 1 and at most 10"
@@ -57,7 +62,7 @@ def read_baselines(path: Path) -> Baselines:
         raise BadInput(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, TypeError, AttributeError) as error:
         help = "restore it, or remove it and run `ciflow baseline DIR`"
-        raise BadInput(f"{path} is no file of baselines: {error}", help) from error
+        raise BadInput(f"{path} is not a valid baselines file: {error}", help) from error
 
 
 def baselines_text(jobs: Mapping[str, Mapping[str, Baseline]]) -> str:

@@ -27,7 +27,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def closest(text: str, known: Iterable[str]) -> str | None:
-    """The name that `text` is a slip for, or the first words of. A name that only looks alike would mislead."""
+    """The name that `text` is a slip for, or the first words of. One that only looks alike would mislead."""
     text, names = text.lower(), sorted(known)
     slips = {name: _slips(text, name) for name in names if _may_be(text, name)}
     if (best := min(slips, key=slips.__getitem__, default=None)) and slips[best] <= 1 + (len(text) >= _LONG):

@@ -14,8 +14,8 @@ from ciflow.spec.names import quoted
 
 FORMAT = 1
 MAX_SHARDS = 20_000
-MAX_LINE_BYTES = 64 << 20
 """Of one plan, over all its flows."""
+MAX_LINE_BYTES = 64 << 20
 
 EXIT_CODE_ONLY = "exit code only"
 """The one unit of a command that names no JUnit file."""

@@ -31,4 +31,4 @@ def check_system(promised: OS | None) -> None:
         help = (
             "`ciflow plan` lists the other jobs, and `ciflow run --backend BACKEND` runs cases on any machine"
         )
-        raise CannotRun(f"this job is for {promised}, and this machine runs {found or sys.platform}", help)
+        raise CannotRun(f"this job is for {promised}, but this machine runs {found or sys.platform}", help)

@@ -61,7 +61,7 @@ def test_a_condition_that_no_call_meets_is_red(tmp_path):
     [
         ("square", "output.size > 1", 'square has nothing named "output"'),
         ("square", "input.size >", "is no expression"),
-        ("matmul", "input.size > 1", "this suite has no op that matmul stands for"),
+        ("matmul", "input.size > 1", "matmul matches no op of this suite"),
     ],
 )
 def test_a_wrong_condition_is_named(tmp_path, key, condition, said):

@@ -1,6 +1,7 @@
 """The page that `repro --html` writes shows the fault in a browser, with no ciflow behind it."""
 
 import functools
+import re
 import shutil
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -21,6 +22,7 @@ SHADER = """// Text that must stay text: </script><!-- <script>
   if (id.x < arrayLength(&y)) { y[id.x] = tanh(x[id.x]); }
 }
 """
+BIG = "var<workgroup> big: array<f32, 6000>;"
 KERNELS = """[[kernel]]
 op = "tanh"
 file = "tanh.wgsl"
@@ -142,7 +144,7 @@ def test_commonjs_runs_on_the_page(tmp_path, shown, served):
 
 def test_no_other_file_is_overwritten_and_torch_has_no_page(tmp_path):
     (tmp_path / "mine.html").write_text("mine")
-    for backend, complaint in (("chromium", "no page that ciflow wrote"), ("torch", "WebGPU backend")):
+    for backend, complaint in (("chromium", "not a page that ciflow wrote"), ("torch", "WebGPU backend")):
         done = ciflow("repro", "neg/f32/size-5", "--backend", backend, "--html", "mine.html", cwd=tmp_path)
         assert done.returncode == 2 and complaint in done.stderr
     assert (tmp_path / "mine.html").read_text() == "mine"
@@ -212,3 +214,17 @@ def test_tied_indices_may_come_in_any_order_and_must_still_be_right(tmp_path, sh
     assert shown(page.as_uri())[0] == "PASS" and "Infinity" in right.partition("allowed:")[2][:200]
     page.write_text(right.replace("= await compute();", "= await compute(); outputs[0].data.fill(0);"))
     assert shown(page.as_uri())[0] == "FAIL"
+
+
+def test_a_page_has_the_limits_of_its_suite(tmp_path, shown):
+    (tmp_path / "tanh.wgsl").write_text(
+        SHADER.replace("y[id.x] = tanh(", "big[id.x] = 0; y[id.x] = big[id.x] + tanh(") + BIG
+    )
+    (tmp_path / "kernels.toml").write_text(KERNELS)
+    suite = (
+        'suites.js = { library = "kernels.toml", backends = "chromium", ops = "tanh", limits = "default" }'
+    )
+    (tmp_path / "matrix.toml").write_text(re.sub("suites.js = .*", suite, SIGNS))
+    done = ciflow("repro", "tanh/f32/size-5", "--job", "js.box.chromium", "--html", "page.html", cwd=tmp_path)
+    verdict, details = shown((tmp_path / "page.html").as_uri())
+    assert (done.returncode, verdict) == (1, "FAIL") and "16384" in details

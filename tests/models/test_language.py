@@ -122,8 +122,8 @@ def test_each_way_to_give_a_text_means_the_same(tmp_path, content):
     ("old", "new", "words"),
     [
         ("lengths = [1, 4, 6]", "", 'nothing says what "length" may be'),
-        ('shape = ["length"]', 'shape = ["tokens"]', '"tokens" is no size'),
-        ('shape = ["length"]', "shape = [6]", 'no input has a side "length"'),
+        ('shape = ["length"]', 'shape = ["tokens"]', '"tokens" is not a size'),
+        ('shape = ["length"]', "shape = [6]", 'no input has a "length" dimension'),
         ("[[3, 4, 5], [7]]", '["The sky"]', "text needs a tokenizer"),
         ('dtype = "int"', 'dtype = "float"', "generation needs a language model"),
         ("batch = 2", "pretrained = false", "is for a `hub` model"),
@@ -133,6 +133,21 @@ def test_each_way_to_give_a_text_means_the_same(tmp_path, content):
 def test_a_mistake_is_named(tmp_path, old, new, words):
     with pytest.raises(BadInput, match=re.escape(words)):
         loaded(tmp_path, table("m", generating("step")).replace(old, new))
+
+
+def test_a_tokenizer_s_padding_is_not_scored(tmp_path):
+    model = loaded(tmp_path, table("m", inputs=f"{TOKENS}, {MASK}"))
+    samples = samples_of({"inputs": [[3, 1, 0, 0]], "mask": [[1, 1, 0, 0]]}, "data", model)
+    assert (samples.lengths, samples.labels.tolist()) == ([2], [[1, -1, -1, -1, -1, -1]])
+    with pytest.raises(BadInput, match="values of mask that are outside its `range`"):
+        samples_of({"inputs": [[0, 0, 3, 1]], "mask": [[0, 0, 1, 1]]}, "data", model)
+
+
+def test_a_model_of_one_length_keeps_its_labels(tmp_path):
+    fixed = table("m").replace('"length"', "3").replace("lengths = [1, 4, 6]", "")
+    assert samples_of(([[3, 1, 4]], [[3, 1, 4]]), "data", loaded(tmp_path, fixed)).labels.tolist() == [
+        [3, 1, 4]
+    ]
 
 
 def test_distilgpt2_is_green_and_a_fault_in_its_cache_is_red(tmp_path):

@@ -115,7 +115,7 @@ def test_a_case_adds_its_shapes_to_an_op_of_the_catalogue(project, op, shapes, a
 
 def test_a_case_that_pytorch_refuses_is_bad_input(project):
     case = find_case("matmul/f32/mine", loaded(project, listed("matmul", [[2, 3], [4, 5]])).ops)
-    with pytest.raises(BadInput, match="matmul/f32/mine is no valid call"):
+    with pytest.raises(BadInput, match="matmul/f32/mine is not a valid call"):
         Case(case).check(eager)
 
 

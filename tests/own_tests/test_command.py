@@ -105,7 +105,7 @@ def test_rules_excuse_failures_and_the_report_says_what_that_hides(project):
     project.suite("command", rule("xfail", "b") + rule("skip", "c"), run=script, junit="out.xml")
     done = project.run()
     assert (done.returncode, project.statuses) == (0, {"a": "pass", "b": "xfail", "c": "skip"})
-    assert "make sure that its runner does not stop at one" in done.stdout
+    assert "make sure that its runner has fail-fast off" in done.stdout
 
 
 def test_a_skip_of_the_whole_job_runs_nothing(project):

@@ -77,7 +77,7 @@ def test_a_bad_start_names_its_cause_and_shows_the_log(project, argument, status
 
 def test_a_missing_program_and_a_missing_command(project):
     done, _ = run_codes(project, [1], "./build/adapter --fast")
-    assert done.returncode == 3 and "./build/adapter is no program here" in done.stderr
+    assert done.returncode == 3 and "./build/adapter is not a program here" in done.stderr
     done = ciflow("run", "--backend", "process", cwd=project)
     assert done.returncode == 2 and "the backend process runs a command" in done.stderr
 

@@ -151,6 +151,10 @@ def test_one_comment_tells_what_changed_and_is_kept_current(github, verdicts):
     github.notify(github.ended("pull_request", "success", base, OLD))
     assert [comment["body"] for comment in github.comments[100:]] == [body]
 
+    github.notify(github.ended("pull_request", "success", base))
+    github.notify(github.ended("pull_request", "failure", None))  # a re-run that fails before its report
+    assert "There is no report" in github.comments[100]["body"]
+
     github.pull_request["head"]["sha"] = OLD
     github.notify(github.ended("push", "failure", None, OLD, "ciflow/gpu/7"))
     assert len(github.comments) == 101 and "There is no report" in github.comments[100]["body"]

@@ -95,7 +95,7 @@ def test_a_worker_that_is_killed_costs_no_verdict_and_is_told_of(alone):
     folder, _, calls, lines = alone
     done, *found = outcome(folder, "killed", "run", "s.box.torch", "--workers", 2, DIES="1")
     assert (folder / "died").exists() and found == [calls, lines]
-    assert "a worker was lost, and its cases are done over: the process crashed (SIGKILL)" in done.stderr
+    assert "a worker process died, and its cases are run again: the process crashed (SIGKILL)" in done.stderr
 
 
 def test_fuzzing_and_shrinking_do_not_depend_on_them(tmp_path):

@@ -59,7 +59,7 @@ def public_origin() -> str | None:
 def _port() -> int:
     given = os.environ.get("CIFLOW_PORT", "").strip() or "0"
     if not given.isdecimal() or int(given) > 65_535:
-        raise BadInput(f"CIFLOW_PORT is {given}, which is no port number")
+        raise BadInput(f"CIFLOW_PORT is {given}, which is not a port number")
     return int(given)
 
 

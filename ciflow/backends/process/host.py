@@ -61,7 +61,11 @@ class ProcessHost:
         except Malformed as error:
             raise BadInput(self._last_words(error), _FLUSH if self._pipes.unfinished() else None) from error
         except (Ended, HostSilent) as error:
-            help = f"it speaks first; {_FLUSH}" if isinstance(error, HostSilent) else None
+            help = (
+                f"the adapter must send the first message; {_FLUSH}"
+                if isinstance(error, HostSilent)
+                else None
+            )
             raise CannotRun(f"{target.library} did not start: {self._last_words(error)}", help) from error
 
     def pack(self, tasks: Sequence[Task], adapter: Adapter) -> Packed:
@@ -113,7 +117,7 @@ class ProcessHost:
         names = [f"{self._target.folder.absolute() / program}{suffix}" for suffix in ("", ".exe")]
         if (found := next(filter(None, map(shutil.which, names if is_path else [program])), None)) is None:
             raise CannotRun(
-                f"cannot start {command}: {program} is no program {'here' if is_path else 'on PATH'}",
+                f"cannot start {command}: {program} is not a program {'here' if is_path else 'on PATH'}",
                 "build it in the suite's `setup`; a script needs its interpreter, as in `node adapter.mjs`",
             )
         return [found, *arguments]

@@ -39,7 +39,7 @@ class Message:
         try:
             tensors = dict(safetensors.deserialize(data))
         except safetensors.SafetensorError as error:
-            raise Malformed(f"sent a message that is no safetensors file ({error})") from error
+            raise Malformed(f"sent a message that is not a safetensors file ({error})") from error
         header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
         return cls(header.get("__metadata__") or {}, tensors)
 

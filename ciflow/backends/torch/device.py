@@ -48,6 +48,10 @@ def open_device(target: Target) -> tuple[torch.device, Adapter]:
     name = target.device or "cpu"
     try:
         device = torch.device(name)
+        if device.index is not None and device.type in ("cuda", "xpu"):
+            getattr(torch, device.type).set_device(
+                device
+            )  # events and Triton's kernels go to the current one
         probe(device)
     except Exception as error:
         message = f"the torch device {name} does not work here: {str(error).strip().partition(chr(10))[0]}"

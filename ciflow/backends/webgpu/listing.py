@@ -250,7 +250,9 @@ class _Reader:
                     )
                 if not isinstance(given, str) and tensors not in self._shared:
                     if other := next((one for one in self._shared if set(one) & set(tensors)), None):
-                        raise BadInput(f"a tensor is in one buffer, and another list has {', '.join(other)}")
+                        raise BadInput(
+                            f"a tensor can be in only one buffer, but another list has {', '.join(other)}"
+                        )
                     self._shared.append(tensors)
             yield name, tensors
 

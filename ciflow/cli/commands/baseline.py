@@ -15,7 +15,7 @@ from ciflow.plan.planner import make_plan
 from ciflow.report.merge import Attempt, latest_attempts
 from ciflow.report.model import Report
 from ciflow.report.reading import case_records, results_files
-from ciflow.spec.baselines import Baseline, Baselines, baselines_text, read_baselines
+from ciflow.spec.baselines import Baseline, Baselines, baselines_text, measured_on, read_baselines
 from ciflow.spec.errors import BadInput
 
 
@@ -39,7 +39,7 @@ def baseline(
         if not (measured := dict(row for attempt in attempts.values() for row in _latencies(attempt))):
             continue
         if (job := jobs.get(job_id)) is None or not isinstance(suite := job.suite, ModelsSuite | OpsSuite):
-            reading.missing.append(f"{job_id} is no job of {loaded.path.name}, so it is not recorded")
+            reading.missing.append(f"{job_id} is not a job of {loaded.path.name}, so it is not recorded")
             continue
         known = files.setdefault(suite.baselines, read_baselines(loaded.folder / suite.baselines))
         before, units = known.get(job_id, {}), job.all_units or ()
@@ -64,5 +64,8 @@ def _latencies(attempt: Attempt) -> Iterator[tuple[str, Baseline]]:
         for row in (record.get("detail") or {}).get("speed", ()):
             yield (
                 record["case"].partition("@")[0],
-                Baseline(latency_ms=row["latency_ms"], adapter=attempt.header.adapter["name"]),
+                Baseline(
+                    latency_ms=row["latency_ms"],
+                    adapter=measured_on(attempt.header.adapter["name"], row.get("clock")),
+                ),
             )

@@ -36,7 +36,7 @@ def coverage(
     recorded = {}
     for job_id, attempts in latest_attempts(results_files(folder), reading).items():
         if job_id not in planned:
-            warn(f"{job_id} is no job of {loaded.path.name}, so it is not recorded")
+            warn(f"{job_id} is not a job of {loaded.path.name}, so it is not recorded")
             continue
         [job] = merge(attempt.path for attempt in attempts.values()).jobs
         if not job.is_whole or any(end.problems for end in job.ends.values()):
@@ -52,5 +52,8 @@ def coverage(
     for line in reading.missing:
         warn(line)
     if not recorded:
-        raise BadInput(f"{folder} holds no whole job to record", "name the folder that `ciflow run` wrote to")
+        raise BadInput(
+            f"{folder} has no job with results from all of its shards",
+            "name the folder that `ciflow run` wrote to",
+        )
     save(loaded.folder, FILE_NAME, coverage_text({**before, **recorded}))

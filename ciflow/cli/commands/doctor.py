@@ -25,7 +25,7 @@ def doctor(as_json: JsonOption = False, matrix: MatrixOption = None) -> None:
     """Show what runs here, and the remedy for what does not.
 
     It starts each browser, wgpu and each torch device. With --matrix it starts each of that file's jobs of
-    kind ops instead, with its library and the GPU that it names. The exit status is 3 if nothing runs.
+    kind ops, opinfo or models instead, with its library and its GPU. The exit status is 3 if nothing runs.
 
     \b
     ciflow doctor
@@ -39,7 +39,9 @@ def doctor(as_json: JsonOption = False, matrix: MatrixOption = None) -> None:
         if not as_json:
             say(_described(checkup), color="green" if checkup.adapter else None)
     if not checkups:
-        raise BadInput(f"{matrix} has no job of kind ops", "leave out --matrix to try each backend")
+        raise BadInput(
+            f"{matrix} has no job of kind ops, opinfo or models", "leave out --matrix to try each backend"
+        )
     if as_json:
         say_json([{"ok": checkup.adapter is not None, **asdict(checkup)} for checkup in checkups])
     if not any(checkup.adapter for checkup in checkups):

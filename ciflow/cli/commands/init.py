@@ -83,7 +83,7 @@ def init(
         for found, evidence in sorted(repository.evidence.items()):
             say(f"found {evidence}: preset {found}")
         if not repository.evidence:
-            say(f"found no package.json, Cargo.toml, pyproject.toml or .wgsl file: preset {Preset.WGSL}")
+            say(f"found no JavaScript, Rust, Python, CMake or WGSL project: preset {Preset.WGSL}")
     for name in starter.files:
         say(f"wrote {matrix.parent / name}" if name in written else f"kept your {matrix.parent / name}")
     for warning in repository.warnings:

@@ -117,7 +117,7 @@ def _check_page(path: Path, job: Job) -> None:
     if job.suite.kind != "ops" or not (job.backend and job.backend.is_webgpu):
         raise BadInput("--html needs an op's case on a WebGPU backend")
     if path.exists() and not (path.is_file() and MARK in path.read_bytes()[:200]):
-        raise BadInput(f"{path} exists, and is no page that ciflow wrote", "choose another name")
+        raise BadInput(f"{path} exists, and is not a page that ciflow wrote", "choose another name")
 
 
 def _write_page(path: Path, options: ShardOptions, execution: Execution, result: CaseResult) -> None:

@@ -39,7 +39,7 @@ def timings(
     reading = Report()
     for job_id, attempts in latest_attempts(results_files(folder), reading).items():
         if (job := jobs.get(job_id)) is None:
-            warn(f"{job_id} is no job of {loaded.path.name}, so it is not recorded")
+            warn(f"{job_id} is not a job of {loaded.path.name}, so it is not recorded")
         elif (known := job.suite.timings).is_foreign:
             help = "remove the suite's `timings` to have ciflow keep them"
             warn(f"{job_id} is not recorded, since {known.name} is pytest-split's file", help)

@@ -31,7 +31,9 @@ class Generator:
         known = known | {"call"}
         for one in named:
             if one.name not in known and one.default is one.empty:
-                message = f"{name} takes {quoted(one.name)}, which is no define and nothing of the call"
+                message = (
+                    f"{name} takes {quoted(one.name)}, which is neither a define nor a value of the call"
+                )
                 raise BadInput(message, suggestion(one.name, known))
         wants = tuple(one.name for one in named if one.name in known)
         return cls(name, function, wants, any(one.kind is one.VAR_KEYWORD for one in parameters))

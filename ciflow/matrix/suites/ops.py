@@ -271,11 +271,13 @@ class OpsSuite(JudgedSuite):
             message = "`speed` times [[case]]s, and no op of this suite has one in its dtypes"
             yield Mistake(("speed",), message, "add a [[case]] with a shape that matters", given=("ops",))
         if self.imports and not is_javascript(self.library):
-            message = f"imports concerns JavaScript, and the library {self.library} is none"
+            message = f"`imports` applies only to JavaScript libraries, and not to {self.library}"
             yield Mistake(("imports",), message, on_key=True)
         if self.arithmetic is Arithmetic.F16 and DType.F16 not in self.dtypes:
             yield Mistake(
-                ("arithmetic",), "arithmetic concerns f16, which this suite lacks", given=("dtypes",)
+                ("arithmetic",),
+                "`arithmetic` applies only to f16, which is not in `dtypes`",
+                given=("dtypes",),
             )
 
     def _has_listed_cases(self) -> bool:
@@ -288,7 +290,7 @@ class OpsSuite(JudgedSuite):
         for key, text in self.fuzz_when.items():
             try:
                 if not (chosen := ops.intersection(select_ops([key], self.known_ops))):
-                    raise BadInput(f"this suite has no op that {key} stands for")
+                    raise BadInput(f"{key} matches no op of this suite")
                 for op in sorted(chosen):
                     Expression(text).check(self.known_ops[op], call_names(self.known_ops[op]))
             except BadInput as error:

@@ -87,5 +87,7 @@ def _driver(name: str, selenium_name: str, binary: str) -> str:
         )
     if found := shutil.which(name):
         return found
-    _log.warning("warning: there is no %s, which Playwright can do without; else %s", name, driver.remedy)
+    _log.warning(
+        "warning: %s was not found. Playwright does not need it; for others, %s", name, driver.remedy
+    )
     return ""

@@ -14,7 +14,7 @@ from ciflow.numerics.judge import Verdict
 from ciflow.numerics.lazy import torch
 from ciflow.ops import record_of
 from ciflow.runner.shard import Execution, ShardOptions
-from ciflow.spec.baselines import read_baselines
+from ciflow.spec.baselines import measured_on, read_baselines
 from ciflow.spec.dtypes import INTEGERS, DType
 from ciflow.spec.ops import Family
 from ciflow.spec.results import FAILED, VACUOUS, CaseResult, Status, case_facts
@@ -30,9 +30,9 @@ _OVERHEADS = 20
 _MOST_CALLS = 4096
 _ROUND_SECONDS = 0.1
 _FEWEST_LAPS, _MOST_LAPS = 5, 25
-_ROUNDS, _ROUNDS_AGAIN = 5, 20
-_MOST_SECONDS_A_ROUND = 1
-"""Slower ones mean fewer rounds."""
+_ROUNDS, _ROUNDS_OF_A_BASELINE, _ROUNDS_AGAIN = 5, 20, 200
+_MOST_SECONDS = 15
+"""A measurement ends after this long, whatever its rounds."""
 
 
 class _Stopped(Exception):
@@ -63,16 +63,17 @@ class KernelTimer:
         self._stint = Stint(calls, laps=1 + max(_FEWEST_LAPS, min(_MOST_LAPS, fitting)))
 
     def verdict(self, check: SpeedCheck) -> Verdict:
-        """A latency that may become a baseline gets as many rounds as one that may be red."""
+        """The second measurement waits out a busy spell, and ends with the first round that is quick enough."""
+        check = replace(check, adapter=measured_on(check.adapter, self._clock))
         return check.verdict(
-            self._latency(_ROUNDS if check.baseline else _ROUNDS_AGAIN),
+            self._latency(_ROUNDS if check.baseline else _ROUNDS_OF_A_BASELINE),
             lambda: self._latency(_ROUNDS_AGAIN, (check.baseline or 0) * check.slowdown),
             lambda seconds: {"clock": self._clock, **_rates(self._task, seconds)},
         )
 
     def _latency(self, rounds: int, enough: float = 0) -> Latency:
         """It stops early at `enough` milliseconds."""
-        found, deadline = [self._round()], time.monotonic() + rounds * _MOST_SECONDS_A_ROUND
+        found, deadline = [self._round()], time.monotonic() + _MOST_SECONDS
         while len(found) < rounds and time.monotonic() < deadline and found[-1].ms > enough:
             found.append(self._round())
         return min(found)

@@ -38,7 +38,7 @@ class Installed:
         if not (given := os.environ.get(self.setting)):
             return None
         if not (found := shutil.which(Path(given).expanduser())):
-            raise CannotRun(f"{self.setting} is {given}, which is no program", self.remedy)
+            raise CannotRun(f"{self.setting} is {given}, which is not a program", self.remedy)
         return str(found)
 
     def find(self) -> str | None:

@@ -72,7 +72,7 @@ function wired(result) {
   }
   const sizes = shape?.[Symbol.iterator] && Array.from(shape, Number);
   if (!sizes || !sizes.every((size) => Number.isSafeInteger(size) && size >= 0)) {
-    throw `\`run\` returned the shape ${shape}, which is no list of sizes`;
+    throw `\`run\` returned the shape ${shape}, which is not a list of sizes`;
   }
   const bytes = new Uint8Array(data.buffer, data.byteOffset, data.byteLength).slice();
   return { described: { dtype: String(dtype), shape: sizes, array }, bytes };

@@ -59,6 +59,7 @@ export async function timedLaps(count, lap) {
  */
 export function timeLibraryPasses() {
   const timers = new WeakMap(); // by device, and by each of its encoders
+  const destroyed = new Set(); // their timestamps are gone with them
   let used = null;
   const { requestDevice } = GPUAdapter.prototype;
   GPUAdapter.prototype.requestDevice = async function (descriptor = {}) {
@@ -67,6 +68,11 @@ export function timeLibraryPasses() {
     const device = await requestDevice.call(this, { ...descriptor, requiredFeatures });
     timers.set(device, PassTimer.of(device));
     return device;
+  };
+  const { destroy } = GPUDevice.prototype;
+  GPUDevice.prototype.destroy = function () {
+    destroyed.add(timers.get(this));
+    return destroy.call(this);
   };
   const { createCommandEncoder } = GPUDevice.prototype;
   GPUDevice.prototype.createCommandEncoder = function (...args) {
@@ -83,6 +89,9 @@ export function timeLibraryPasses() {
   return async (work) => {
     const met = (used = new Set());
     await work().finally(() => (used = null));
+    const isLost = [...met].some((timer) => destroyed.has(timer));
+    destroyed.clear();
+    if (isLost) return null;
     const seconds = await Promise.all([...met].map((timer) => timer.seconds()));
     return met.size ? seconds.reduce((total, some) => total + some) : null;
   };

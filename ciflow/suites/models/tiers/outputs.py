@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ciflow.backends.models.messages import Arrays, CaseStopped
+from ciflow.backends.models.messages import Arrays, CaseStopped, VacuousCheck
 from ciflow.numerics.calls import Call
 from ciflow.numerics.judge import Verdict, compare
 from ciflow.numerics.models import expected_output
@@ -72,5 +72,5 @@ def agreement(runner: ModelRunner, case: ModelCase, inputs: Arrays, outputs: Arr
             Call(op=f"{name} of {case.unit.model}", dtype=case.unit.dtype, attrs={}, inputs=()), expected
         )
     if problem := next(vacuity.problems(), None):
-        raise CaseStopped(Status.ERROR, problem)
+        raise VacuousCheck(problem.removeprefix("vacuous check on "))
     return Verdict(status=Status.PASS, used=used)

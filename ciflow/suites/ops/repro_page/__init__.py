@@ -1,5 +1,6 @@
 """One HTML page that shows a browser's failure without ciflow, for a bug report upstream."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,26 +11,30 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from ciflow.backends import browser
+from ciflow.backends.host import Target
+from ciflow.backends.webgpu.request import Request
 from ciflow.libraries.kernel import Device
 from ciflow.numerics.calls import Task
 from ciflow.numerics.expected import Expected
 from ciflow.numerics.explain import signature
 from ciflow.numerics.tensors import Tensor
-from ciflow.runner.loop import target_of
+from ciflow.runner.loop import open_judged, target_of
 from ciflow.runner.shard import Execution, ShardOptions
 from ciflow.spec.dtypes import DTYPE_SPELLINGS, DType
 from ciflow.spec.errors import BadInput
 from ciflow.spec.libraries import is_javascript
 from ciflow.spec.results import FAILED, CaseResult, Status
 from ciflow.spec.rules import rule_for
-from ciflow.suites.ops.checking import precision_of
-from ciflow.suites.ops.listing import case_by_id
+from ciflow.suites.ops.checking import OpsChecker, precision_of
+from ciflow.suites.ops.listing import Listing, case_by_id
 from ciflow.suites.ops.repro_page import adapter, kernels
 from ciflow.suites.ops.repro_page.literals import array_of, numbers
 
 MARK = b"<!-- Written by ciflow repro. It needs no ciflow to run. -->"
 
 _MOST_ELEMENTS = 1 << 16
+_RESTRICT = Path(browser.__file__).with_name("page") / "restrict.mjs"
 
 
 def page_for(options: ShardOptions, execution: Execution, result: CaseResult, path: Path) -> str:
@@ -42,6 +47,8 @@ def page_for(options: ShardOptions, execution: Execution, result: CaseResult, pa
         raise BadInput("the case was skipped, so a page would have nothing to show")
     if result.status in FAILED and "speed" in (result.detail or {}):
         raise BadInput("the result is right, and a page cannot show that it came too slowly")
+    if case.after and result.status in FAILED and not _fails_alone(options, case):
+        raise BadInput(f"the case fails only after {case.after.id}, and a page makes one call")
     if expected.dtype.block:
         raise BadInput("a page cannot judge quantized blocks", "attach the case's fixture instead")
     if (size := max(call.elements, *(spec.size for spec in expected.specs))) > _MOST_ELEMENTS:
@@ -79,12 +86,29 @@ def page_for(options: ShardOptions, execution: Execution, result: CaseResult, pa
             execution.adapter["name"],
             *(f"{name} {number}" for name, number in execution.versions.items()),
         ],
+        restriction=_restriction(target),
         spellings={
             y.dtype: [y.dtype, *(word for word, meant in DTYPE_SPELLINGS.items() if meant is y.dtype)]
             for y in results
         },
         results=list(map(_result, results)),
     )
+
+
+def _fails_alone(options: ShardOptions, case: Any) -> bool:
+    alone = replace(case, after=None)
+    with open_judged(
+        options, [case.id], [alone], OpsChecker(options, Listing([alone], None, []))
+    ) as execution:
+        return next(execution.results).status in FAILED
+
+
+def _restriction(target: Target) -> str | None:
+    """The script that hides what the suite hides of an adapter."""
+    if not ((request := Request.of(target)).hidden or request.caps):
+        return None
+    source = _RESTRICT.read_text("utf-8").replace("\nexport ", "\n")
+    return f"{source}restrictAdapters({json.dumps(sorted(request.hidden))}, {json.dumps(request.caps)});"
 
 
 def _result(y: Expected) -> dict[str, Any]:
