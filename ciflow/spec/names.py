@@ -38,7 +38,7 @@ def closest(text: str, known: Iterable[str]) -> str | None:
 
 def _may_be(text: str, name: str) -> bool:
     """i16 is no slip for f16, nor conv4d for conv3d."""
-    has_start = text[:1] == name[:1] or text[:2] == name[1::-1]
+    has_start = text[:1] == name[:1] or text == name[1::-1] + name[2:]
     return (
         has_start
         and abs(len(text) - len(name)) <= 2

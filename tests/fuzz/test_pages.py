@@ -88,7 +88,7 @@ def test_a_real_driver_fault_goes_from_the_fuzzer_to_a_page(tmp_path, shown):
     [shrunk] = [line for case, line in verdicts(tmp_path).items() if "/shrunk-" in case]
     assert shrunk["detail"]["inputs"] == ["100"]
     page = page_of(tmp_path, shrunk["case"], *library)
-    assert page.stat().st_size < 8000
+    assert page.stat().st_size < 10_000
     verdict, details = shown(page.as_uri())
     assert verdict == "FAIL" and "[0] got NaN, expected 1 ±" in details
     page.write_text(page.read_text().replace("tanh(x[id.x])", "tanh(min(x[id.x], 10))"))

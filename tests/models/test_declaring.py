@@ -60,7 +60,7 @@ def parsed(*tables):
         ('hub = "a/b"\nrevision = "main"', {}, '"main" is not a full commit hash', "revision"),
         ('reference = "nets.py"', {}, '"nets.py" names no function', "reference"),
         (SCORED.replace(TRAINED, ""), {}, "accuracy needs trained weights", "accuracy"),
-        (SCORED.replace("0.9", "90"), {"tiers": ["accuracy"]}, "expected a share", "accuracy"),
+        (SCORED.replace("0.9", "90"), {"tiers": ["accuracy"]}, "expected a fraction", "accuracy"),
         (SCORED.replace("0.9", "0.9, top = 10"), {}, "the label is always in the top 10", "accuracy"),
         ('convergence = { data = "d" }', {}, "convergence has no target", "convergence"),
         ('convergence = { data = "d", loss = 1, step = 1 }', {}, 'unknown key "step"', "convergence"),

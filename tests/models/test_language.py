@@ -153,7 +153,7 @@ def test_a_model_of_one_length_keeps_its_labels(tmp_path):
 def test_distilgpt2_is_green_and_a_fault_in_its_cache_is_red(tmp_path):
     shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
     done, lines = run_job(tmp_path, "pretrained.linux.torch")
-    assert (done.returncode, len(lines)) == (0, 4), done.stdout + done.stderr
+    assert (done.returncode, len(lines)) == (0, 3), done.stdout + done.stderr
     path = tmp_path / "matrix.toml"
     path.write_text(
         path.read_text().replace('kind = "models"', 'kind = "models"\nlibrary = "stale_cache.py"')

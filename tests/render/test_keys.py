@@ -11,8 +11,8 @@ BUILT = {"suite": 'build = "wheel"'}
 
 # The lines to add, what the message or its help says, and the text that is underlined.
 MISTAKES = [
-    ({"source": "ciflow"}, "a stranger's", '"ciflow"'),
-    ({"source": "ciflow[run]==1.0"}, "a stranger's", '"ciflow[run]==1.0"'),
+    ({"source": "ciflow"}, "an unrelated package", '"ciflow"'),
+    ({"source": "ciflow[run]==1.0"}, "an unrelated package", '"ciflow[run]==1.0"'),
     ({"project": "python = 3.12"}, "expected text in quotes", "3.12"),
     ({"project": 'python = "3.10"'}, '"3.11" or later', '"3.10"'),
     ({"project": 'torch = "numpy"'}, "not a requirement for torch", '"numpy"'),

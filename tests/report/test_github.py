@@ -217,7 +217,7 @@ def test_an_output_that_cannot_be_written_is_named_and_costs_no_other(tmp_path):
         (("--html", "."), "is a folder"),
         (("--junit", "a.jsonl"), "taken for results"),
         (("--html", "a", "--junit", "./a"), "both name"),
-        (("--suggest", "--json"), "cannot go with --json"),
+        (("--suggest", "--json"), "--json cannot be used with --suggest"),
         (("--against", "nowhere"), "nowhere holds no results"),
     ],
 )

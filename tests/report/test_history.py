@@ -61,19 +61,14 @@ def test_when_each_failure_began_what_flickers_and_what_creeps(folder):
 def test_runs_after_the_one_that_is_reported_are_left_out(folder):
     found = json.loads(ciflow("report", "nights/9", "--history", "nights", "--json", cwd=folder).stdout)
     assert [run["name"] for run in found["history"]["runs"]] == ["8", "this run"]
+    latest = ciflow("report", "nights/11", "--history", "nights", cwd=folder)
+    assert ciflow("report", "nights", "--history", "nights", cwd=folder).stdout == latest.stdout
 
 
-@pytest.mark.parametrize(
-    ("now", "history", "words"),
-    [
-        ("nights/11", "nowhere", "holds no earlier run"),
-        ("nights/8", "nights", "holds no earlier run"),
-        ("nights", "nights", "name the latest run's folder"),
-    ],
-)
-def test_a_folder_that_is_no_history_is_refused(folder, now, history, words):
+@pytest.mark.parametrize(("now", "history"), [("nights/11", "nowhere"), ("nights/8", "nights")])
+def test_a_folder_that_is_no_history_is_refused(folder, now, history):
     done = ciflow("report", now, "--history", history, cwd=folder)
-    assert done.returncode == 2 and words in done.stderr
+    assert done.returncode == 2 and "holds no earlier run" in done.stderr
 
 
 def test_with_a_matrix_fuzzed_and_ad_hoc_runs_are_reported_too(tmp_path):

@@ -43,7 +43,7 @@ def test_a_job_in_doubt_claims_nothing(tmp_path):
     write_shard(tmp_path, "ops.c.chrome", passes, problems=["the check of add/f32 cannot fail"])
     write_shard(tmp_path, "ops.d.chrome", passes, planned=["add/f32/a", "add/f32/b"])
     assert cells(as_support(report_of(tmp_path)))["add"] == ["✅ f32", "?", "?", "?"]
-    (tmp_path / "damaged.jsonl").write_text("")
+    (tmp_path / "ops.a.chrome.1-of-1.attempt-2.jsonl").write_text("")
     assert cells(as_support(report_of(tmp_path)))["add"] == ["?"] * 4
 
 

@@ -76,7 +76,7 @@ def report(
     \b
     ciflow report --flow webgpu --html report.html
     ciflow report --against results-of-main
-    ciflow report nights/2026-03-05 --history nights --html report.html
+    ciflow report nights --history nights --html report.html
     ciflow report --suggest --into ci/known/nightly.toml
     """
     from ciflow.cli.publishing import tell_github, write_files
@@ -157,10 +157,6 @@ def _earlier_runs(paths: list[Path], history: Path) -> tuple[list[Path], list[tu
         runs.append((name, merge(files[name])))
     if not runs:
         raise BadInput(f"--history {history} holds no earlier run", help)
-    if not ours:
-        raise BadInput(
-            f"all of these results are earlier runs of {history}", "name the latest run's folder as DIR"
-        )
     return [path for path in paths if path.resolve() in ours], runs
 
 

@@ -64,7 +64,7 @@ function drawFilters() {
     byId("filters"),
     html("input", { type: "search", name: "search", placeholder: "Find an op or a case", "aria-label": "Find an op or a case", oninput }),
     menu("dtype", "dtype", distinct(data.tallies, "dtype")),
-    menu("status", "status", [...(RED.some((status) => totals.has(status)) ? ["red"] : []), ...totals.keys()]),
+    menu("status", "status", [...(RED.some((status) => totals.has(status)) || data.tallies.some(({ unanswered }) => unanswered) ? ["red"] : []), ...totals.keys()]),
     menu("backend", "browser or backend", distinct(data.jobs, "backend")),
     menu("vendor", "GPU", distinct(data.jobs, "vendor")),
     html("button", { type: "button", id: "clear", class: "link", onclick }, "Clear"),

@@ -4,6 +4,10 @@ name: image xpu
 
 "on":
   workflow_call:
+    inputs:
+      optional:
+        type: boolean
+        default: false
     # GitHub drops an output that holds a secret, as an image's name may hold the registry's user.
     outputs:
       tag:
@@ -24,6 +28,7 @@ jobs:
     name: image
     runs-on: ubuntu-24.04
     timeout-minutes: 150
+    continue-on-error: ${{ inputs.optional }}
     permissions:
       contents: read
       packages: write # to push the image
