@@ -63,7 +63,7 @@ class KernelTimer:
         self._stint = Stint(calls, laps=1 + max(_FEWEST_LAPS, min(_MOST_LAPS, fitting)))
 
     def verdict(self, check: SpeedCheck) -> Verdict:
-        """The second measurement waits out a busy spell, and ends with the first round that is quick enough."""
+        """The second measurement waits out a busy spell, and ends at the first round that is quick."""
         check = replace(check, adapter=measured_on(check.adapter, self._clock))
         return check.verdict(
             self._latency(_ROUNDS if check.baseline else _ROUNDS_OF_A_BASELINE),

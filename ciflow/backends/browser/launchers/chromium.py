@@ -45,6 +45,13 @@ _ALWAYS = (
     "--js-flags=--no-wasm-dynamic-tiering --no-wasm-tier-up --expose-gc",
 )
 
+# The first four draw parts of a window that nobody sees, which takes half of the start's processor time.
+# This list replaces Playwright's own, so it repeats those of its entries that would use the network.
+_WITHOUT_EXTRAS = (
+    "--disable-features=InitialWebUI,PreloadTopChromeWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup,"
+    "DialMediaRouteProvider,HttpsUpgrades,MediaRouter,OptimizationHints,Translate"
+)
+
 # Chromium puts a socket 60 characters below this folder, and a socket's path has at most 104.
 _LONGEST_TEMPORARY_PATH = 40
 
@@ -97,7 +104,7 @@ def launch(url: str, target: Target) -> Iterator[Program]:
         "path": browser.find() if target.backend is Backend.CHROMIUM else browser.require(),
         # On Ubuntu this is a stub that asks for a snap, so Playwright's own build comes before it.
         "otherwise": shutil.which("chromium-browser"),
-        "flags": flags(target.gpu, sys.platform, _has_vulkan_gpu(target.gpu)),
+        "flags": [*flags(target.gpu, sys.platform, _has_vulkan_gpu(target.gpu)), _WITHOUT_EXTRAS],
         "url": url,
         "seconds": START_SECONDS,
         "remedy": browser.remedy,
