@@ -1,10 +1,11 @@
 """What a backend is to the rest of ciflow."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ciflow.numerics.calls import NotComputed, Outcome, Task
 from ciflow.spec.errors import BadInput
@@ -13,6 +14,9 @@ from ciflow.spec.units import CATALOGUE, KnownOps
 
 START_SECONDS = 120
 """How long a browser or a worker may take to start and find its device."""
+LATE_SECONDS = 1
+
+Reply = TypeVar("Reply")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +67,17 @@ class HostSilent(HostLost):
         super().__init__(f"no answer within {seconds:g} seconds")
 
 
+def patiently(receive: Callable[[float], Reply], seconds: float) -> Generator[None, None, Reply]:
+    """Yields once if the reply is late, so that the verdicts before a hang are written while it lasts."""
+    with suppress(HostSilent):
+        return receive(min(LATE_SECONDS, seconds))
+    yield None
+    try:
+        return receive(max(0, seconds - LATE_SECONDS))
+    except HostSilent:
+        raise HostSilent(seconds) from None
+
+
 class BatchRefused(Exception):
     """The host is alive, but cannot tell which task of the batch an error belongs to."""
 
@@ -111,7 +126,7 @@ class Host(Protocol):
     def submit(self, request: Any) -> None: ...
 
     def collect(self, seconds: float) -> Iterator[Any]:
-        """The replies, with `seconds` for each. Raises HostLost or BatchRefused."""
+        """Each reply may take `seconds`, and None precedes a late one. Raises HostLost or BatchRefused."""
 
     def time(self, task: Task, adapter: Adapter, stint: Stint, seconds: float) -> Laps | NotComputed:
         """Repeats one call, with nothing else in flight. It raises as `collect` does."""

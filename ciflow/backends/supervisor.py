@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 from ciflow.backends.fallback import Evidence
-from ciflow.backends.host import Adapter, BatchRefused, Host, HostLost, HostSilent, Laps, Stint
+from ciflow.backends.host import LATE_SECONDS, Adapter, BatchRefused, Host, HostLost, HostSilent, Laps, Stint
 from ciflow.backends.identity import check_gpu
 from ciflow.numerics.calls import Computed, NotComputed, Outcome, Task
 from ciflow.spec.errors import CiflowError
@@ -19,7 +19,6 @@ Item = TypeVar("Item", bound=Task)
 
 _MOST_ALONE = 128
 _PART = 32
-_HELD_SECONDS = 1
 
 MOST_LOSSES_OF_A_UNIT = 6
 MOST_LOSSES_IN_A_ROW = 15
@@ -105,10 +104,11 @@ class Supervisor:
         part, began = Replies(), time.monotonic()
         try:
             for reply in self.host.collect(self._case_seconds):
-                before, self._last_reply = self._last_reply, time.monotonic()
-                part.items.append(reply)
-                part.waits.append(self._last_reply - before)
-                if self._last_reply - began > _HELD_SECONDS and self.host.answers_each:
+                if reply is not None:
+                    before, self._last_reply = self._last_reply, time.monotonic()
+                    part.items.append(reply)
+                    part.waits.append(self._last_reply - before)
+                if reply is None or (self._last_reply - began > LATE_SECONDS and self.host.answers_each):
                     part.is_last = False
                     yield part
                     part, began = Replies(part.start + len(part.items)), time.monotonic()
@@ -125,7 +125,7 @@ class Supervisor:
         packed, answered = self.host.pack(batch, self.adapter), 0
         self.submit(packed.request)
         try:
-            for number, reply in enumerate(self.host.collect(self._case_seconds)):
+            for number, reply in enumerate(filter(None, self.host.collect(self._case_seconds))):
                 for outcome in packed.read(number, reply):
                     if isinstance(outcome, Computed) or outcome.status is not Status.SKIP:
                         self._streak.clear()

@@ -23,8 +23,11 @@ from typing import IO, Any
 
 from ciflow.backends.host import START_SECONDS, HostLost, HostSilent
 from ciflow.processes import child, forking, uninterrupted
-from ciflow.processes.forking import CAN_FORK, Forked, fork_server, forked
+from ciflow.processes.forking import Forked, fork_server, forked
 from ciflow.spec.errors import CannotRun, CiflowError
+
+SHARES_TORCH = sys.platform == "linux"
+"""That takes a fork, which macOS's own libraries do not survive."""
 
 _TORCH_VARIABLES = {
     "PYTORCH_ENABLE_MPS_FALLBACK": "0",
@@ -55,7 +58,7 @@ def torch_environment(*, spins: bool = False) -> dict[str, str]:
 def sharing_torch(env: Mapping[str, str], modules: Sequence[str]) -> Iterator[None]:
     """In this block, the workers that need torch load it once between them, and these modules too."""
     with contextlib.ExitStack() as stack:
-        if CAN_FORK:
+        if SHARES_TORCH:
             _servers.append(stack.enter_context(fork_server([*_COMMAND, "torch", *modules], env)))
             stack.callback(_servers.pop)
         yield

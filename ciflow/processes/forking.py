@@ -18,9 +18,6 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from ciflow.processes import child, watched
 from ciflow.spec.errors import CannotRun
 
-CAN_FORK = sys.platform == "linux"
-"""macOS's own libraries do not survive a fork."""
-
 _NUMBER_BYTES = 4
 
 

@@ -20,19 +20,20 @@ _WORKERS_MODULES = ("ciflow.cases.oracle", "ciflow.runner.pool", "ciflow.suites.
 
 def worker_count(options: ShardOptions) -> int:
     """One is the main process itself."""
-    from ciflow.processes.capacity import memory_bytes, processors
-
     suite, fuzzing = options.job.suite, options.fuzzing
     if not isinstance(suite, OpsSuite):
         return 1
     if asked := options.workers or suite.workers:
         return asked
+    from ciflow.backends.worker import SHARES_TORCH
+    from ciflow.processes.capacity import memory_bytes, processors
+
     if fuzzing:
         is_small = (fuzzing.cases or _FEW_FUZZED) < _FEW_FUZZED
     else:
         is_small = len(options.job.units(options.shard) or ()) <= _FEW_UNITS and suite.depth is Depth.SMOKE
-    # On the backend torch, workers share its copy of torch, and so start sooner than this process could.
-    if is_small and options.job.backend is not Backend.TORCH:
+    # On the backend torch, forked workers share its copy of torch, and so start sooner than this process.
+    if is_small and not (SHARES_TORCH and options.job.backend is Backend.TORCH):
         return 1
     fitting = (memory_bytes() - _RESERVED_BYTES) // _WORKER_BYTES[suite.depth]
     return max(1, min(processors(), fitting, 2 if is_small else _MOST_BY_DEFAULT))

@@ -144,3 +144,14 @@ class Ticking(Cnn):
         Ticking.now += len(images) * float(os.environ["COST"]) / 1000 if hasattr(self, "warm") else 60
         self.warm = True
         return super().forward(images)
+
+
+class Constant(nn.Module):
+    """It ignores its input, and can only learn how common each class is."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.scores = nn.Parameter(torch.arange(10.0))
+
+    def forward(self, x):
+        return self.scores.expand(len(x), 10)

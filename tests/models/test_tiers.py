@@ -74,7 +74,7 @@ FAULTS = {
     "convergence": {
         "still": ("nets.py:Cnn", LEARNS % "learning_rate = 0, loss = 1.5"),
         "done": ("nets.py:Cnn", LEARNS % "learning_rate = 0, loss = 3"),
-        "constant": ("nets.py:Cnn", LEARNS % "learning_rate = 0.02, loss = 2.303"),
+        "constant": ("planted.py:Constant", LEARNS % "learning_rate = 0.3, loss = 2.4"),
         "bounded": ("nets.py:Cnn", LEARNS % "learning_rate = 0.02, loss = [1.5, 2]"),
         "diverging": ("nets.py:Cnn", LEARNS % 'learning_rate = 1e30, optimizer = "sgd", loss = 1.5'),
     },
@@ -165,7 +165,13 @@ def test_a_planted_fault_is_named(faulty, case):
 
 def test_a_vacuous_check_is_a_problem_of_the_shard(faulty):
     problems = result_lines(faulty[0] / "out")[-1]["problems"]
-    assert [problem.partition("/")[0] for problem in problems] == ["anything", "dead", "done", "easy"]
+    assert [problem.partition("/")[0] for problem in problems] == [
+        "anything",
+        "constant",
+        "dead",
+        "done",
+        "easy",
+    ]
 
 
 def test_a_checkpoint_runs_no_code(faulty):

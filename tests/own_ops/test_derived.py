@@ -141,7 +141,7 @@ def test_a_pole_is_not_judged_but_a_mask_is():
 
 def test_a_case_with_nothing_to_compare_is_no_pass():
     [case] = chosen(define_op(torch.log, {"x": ROW}), ["negative"], "f32")
-    with pytest.raises(unittest.SkipTest, match="no certain value"):
+    with pytest.raises(unittest.SkipTest, match="undefined or unstable"):
         case.check(kernel(torch.zeros_like))
 
 

@@ -44,7 +44,7 @@ def test_each_misdeed_costs_its_own_case_and_is_named(project):
         10: ("fail", "2 of 2 wrong"),
         11: ("fail", "wrong dtype: got i32, expected f32"),
         12: ("error", 'tensors named "result"'),
-        13: ("error", "no safetensors file"),
+        13: ("error", "not a safetensors file"),
     }
     done, lines = run_codes(project, [code for wrong in expected for code in (wrong, 1)])
     assert done.returncode == 1

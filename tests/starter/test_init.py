@@ -156,7 +156,7 @@ def test_no_file_of_the_user_is_touched_or_in_the_way(project):
         ("--matrix new.toml --machine mars", "unknown machine"),
         ("--matrix new", "does not end in .toml"),
         ("--matrix matrix.toml/new.toml", "is not a folder"),
-        ("--matrix new.toml --ciflow ciflow", "a stranger's"),
+        ("--matrix new.toml --ciflow ciflow", "an unrelated package"),
         (f"--matrix new/{'x' * 300}.toml", "nothing was written"),
     ],
     ids=["exists", "preset", "machine", "suffix", "blocked", "bare-name", "last-file-fails"],

@@ -11,7 +11,7 @@ import numpy as np
 from ciflow.backends.browser.channel import BrowserChannel
 from ciflow.backends.browser.modules import Modules
 from ciflow.backends.fallback import by_activity
-from ciflow.backends.host import Adapter, HostLost, Laps, Packed, Stint, Target
+from ciflow.backends.host import Adapter, HostLost, Laps, Packed, Stint, Target, patiently
 from ciflow.backends.webgpu.channel import Message
 from ciflow.libraries.javascript import Request, ScriptLibrary
 from ciflow.libraries.npm import shipped_script
@@ -75,22 +75,22 @@ class ScriptHost:
         self._pending = request
         self._send(0)
 
-    def collect(self, seconds: float) -> Iterator[Message | NotComputed]:
+    def collect(self, seconds: float) -> Iterator[Message | NotComputed | None]:
         for position, call in enumerate(self._pending):
             if isinstance(call, NotComputed):
                 yield call
                 continue
-            reply = self._channel.receive(seconds)
+            reply = yield from patiently(self._channel.receive, seconds)
             if reply.head["doubtful"]:
                 self._channel.reload()
                 self._send(position)
-                reply = self._channel.receive(seconds)
+                reply = yield from patiently(self._channel.receive, seconds)
             yield self._checked(reply)
 
     def time(self, task: Task, adapter: Adapter, stint: Stint, seconds: float) -> Laps | NotComputed:
         [call] = self.pack([task], adapter).request
         self.submit([Message({**call.head, "stint": stint._asdict()}, call.blobs)])
-        reply = next(self.collect(seconds))
+        reply = next(filter(None, self.collect(seconds)))
         return reply if isinstance(reply, NotComputed) else Laps.of_webgpu(reply.head["timed"])
 
     def stop(self) -> None:

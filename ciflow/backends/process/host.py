@@ -18,6 +18,7 @@ from ciflow.backends.host import (
     Packed,
     Stint,
     Target,
+    patiently,
 )
 from ciflow.backends.process.messages import Malformed, Message, encoded, greeting, outcome
 from ciflow.backends.process.pipes import SPARE_BYTES, Ended, Pipes
@@ -79,10 +80,10 @@ class ProcessHost:
         self._pending, self._pipes.most_bytes = len(calls), SPARE_BYTES + 8 * most_elements
         self._pipes.send(calls)
 
-    def collect(self, seconds: float) -> Iterator[Message]:
+    def collect(self, seconds: float) -> Iterator[Message | None]:
         while self._pending:
             try:
-                answer = Message.parse(self._pipes.receive(seconds))
+                answer = Message.parse((yield from patiently(self._pipes.receive, seconds)))
             except (Malformed, Ended, HostSilent) as error:
                 raise HostLost(self._last_words(error)) from error
             self._pending -= 1
@@ -96,7 +97,7 @@ class ProcessHost:
         for _ in range(stint.laps):
             began, told = time.perf_counter(), []
             self.submit((calls * stint.calls, most_elements))
-            for answer in self.collect(seconds):
+            for answer in filter(None, self.collect(seconds)):
                 found = outcome(task, answer)
                 told.append(found if isinstance(found, NotComputed) else found.seconds)
             if refusal := next((one for one in told if isinstance(one, NotComputed)), None):

@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Iterator, Sequence
 
-from ciflow.backends.host import Adapter, HostLost, Laps, Packed, Stint, Target
+from ciflow.backends.host import Adapter, HostLost, Laps, Packed, Stint, Target, patiently
 from ciflow.backends.worker import Worker, torch_environment
 from ciflow.numerics.calls import NotComputed, Task
 from ciflow.spec.platforms import Gpu
@@ -40,16 +40,16 @@ class TorchHost:
         self._awaited, data = request
         self._worker.send(data)
 
-    def collect(self, seconds: float) -> Iterator[bytes]:
+    def collect(self, seconds: float) -> Iterator[bytes | None]:
         for _ in range(self._awaited):
-            reply: bytes | HostLost = self._worker.receive(seconds)
+            reply: bytes | HostLost = yield from patiently(self._worker.receive, seconds)
             if isinstance(reply, HostLost):
                 raise reply
             yield reply
 
     def time(self, task: Task, adapter: Adapter, stint: Stint, seconds: float) -> Laps | NotComputed:
         self.submit((1, _pickled([task], stint)))
-        laps: Laps | NotComputed = pickle.loads(next(self.collect(seconds)))
+        laps: Laps | NotComputed = pickle.loads(next(filter(None, self.collect(seconds))))
         return laps
 
     def stop(self) -> None:

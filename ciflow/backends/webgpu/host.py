@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
 
-from ciflow.backends.host import Adapter, BatchRefused, HostLost, Laps, Packed, Stint, Target
+from ciflow.backends.host import Adapter, BatchRefused, HostLost, Laps, Packed, Stint, Target, patiently
 from ciflow.backends.webgpu.arenas import Arenas, Placement, outcome_of
 from ciflow.backends.webgpu.channel import Channel, Message
 from ciflow.backends.webgpu.request import DEFAULT_LIMITS
@@ -53,10 +53,10 @@ class KernelHost:
         if request:
             self._channel.send(request)
 
-    def collect(self, seconds: float) -> Iterator[Message]:
+    def collect(self, seconds: float) -> Iterator[Message | None]:
         if not self._is_sent:
             raise BatchRefused("the batch does not fit into one buffer")
-        reply = self._channel.receive(seconds)
+        reply = yield from patiently(self._channel.receive, seconds)
         if lost := reply.head.get("lost"):
             raise HostLost(f"the device was lost: {lost}")
         if error := reply.head.get("error"):
@@ -66,7 +66,7 @@ class KernelHost:
     def time(self, task: Task, adapter: Adapter, stint: Stint, seconds: float) -> Laps | NotComputed:
         message = self.pack([task], adapter).request
         self.submit(Message({**message.head, "stint": stint._asdict()}, message.blobs))
-        return Laps.of_webgpu(next(self.collect(seconds)).head["timed"])
+        return Laps.of_webgpu(next(filter(None, self.collect(seconds))).head["timed"])
 
     def stop(self) -> None:
         self._channel.stop()

@@ -70,7 +70,7 @@ class LoopLimit:
             counted = Task(task.call, (*task.outputs, TensorSpec(DType.U32, (1,))))
             packed = self._host.pack([counted], self._own_adapter)
             self._host.submit(packed.request)
-            [outcome] = packed.read(0, *self._host.collect(_SECONDS))
+            [outcome] = packed.read(0, *filter(None, self._host.collect(_SECONDS)))
             return isinstance(outcome, Computed) and outcome.outputs[-1].data[0] == 1
         self.close()
         return False
