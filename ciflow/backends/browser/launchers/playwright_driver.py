@@ -6,6 +6,7 @@ It is a process of its own because Playwright's calls cannot be interrupted, and
 import json
 import os
 import sys
+import time
 
 from playwright.sync_api import Error, sync_playwright
 
@@ -23,9 +24,13 @@ def main() -> None:
                 args=order["flags"],
                 timeout=order["seconds"] * 1000,
             )
-            page = browser.new_page()
-            page.goto(order["url"], wait_until="commit", timeout=order["seconds"] * 1000)
-            page.wait_for_event("close", timeout=0)
+            # Not new_page: the inspector that comes with it would copy and keep all that the page fetches.
+            session = browser.new_browser_cdp_session()
+            context = session.send("Target.createBrowserContext")
+            session.send("Target.createTarget", {"url": order["url"], **context})
+            while True:
+                time.sleep(1)
+                session.send("Browser.getVersion")  # it fails once the browser is gone
         except Error as error:
             first, *log = error.message.splitlines()
             complaints = [line.partition("[err] ")[2] for line in log if "[err] " in line]

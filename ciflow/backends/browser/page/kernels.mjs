@@ -1,9 +1,8 @@
 // Runs batches of WGSL kernels, as webgpu/arenas.py lays them out. webgpu/service.py does the same natively.
 
+import { Buffers } from "./buffers.mjs";
 import { catchErrors } from "./gpu.mjs";
 import { PassTimer, timedLaps } from "./timing.mjs";
-
-const LEAST_BYTES = 256;
 
 async function watched(device, work) {
   const firstError = catchErrors(device);
@@ -41,6 +40,7 @@ function stopwatch() {
 
 export function kernelRunner(device) {
   const pipelines = new Map();
+  const buffers = new Buffers(device);
   let timer;
 
   function bind(dispatches, arenas) {
@@ -74,14 +74,10 @@ export function kernelRunner(device) {
     });
   }
 
-  function submit({ head, blobs }, buffers) {
+  function submit({ head, blobs }) {
     const { STORAGE, UNIFORM, COPY_SRC, COPY_DST, MAP_READ } = GPUBufferUsage;
-    const create = (size, usage) => {
-      buffers.push(device.createBuffer({ size: Math.max(LEAST_BYTES, size), usage }));
-      return buffers.at(-1);
-    };
     const sizes = [head.scratch, ...blobs.map((blob) => blob.length)];
-    const arenas = sizes.map((size) => create(size, STORAGE | UNIFORM | COPY_SRC | COPY_DST));
+    const arenas = sizes.map((size, n) => buffers.take(`arena ${n}`, size, STORAGE | UNIFORM | COPY_SRC | COPY_DST));
     blobs.forEach((blob, n) => device.queue.writeBuffer(arenas[n + 1], 0, blob));
     const dispatches = JSON.parse(head.dispatches);
     if (head.stint) return { timed: time(bind(dispatches, arenas), head.stint) };
@@ -92,13 +88,13 @@ export function kernelRunner(device) {
       return device.queue.onSubmittedWorkDone().then(lap, lap);
     });
     const encoder = device.createCommandEncoder();
-    const readbacks = arenas.slice(2).map((arena) => {
-      const readback = create(arena.size, MAP_READ | COPY_DST);
-      encoder.copyBufferToBuffer(arena, 0, readback, 0, arena.size);
-      return readback;
+    const readbacks = sizes.slice(2).map((size, n) => {
+      const buffer = buffers.take(`readback ${n}`, size, MAP_READ | COPY_DST);
+      encoder.copyBufferToBuffer(arenas[n + 2], 0, buffer, 0, size);
+      return { buffer, size };
     });
     device.queue.submit([encoder.finish()]);
-    const mapped = Promise.all(readbacks.map((readback) => readback.mapAsync(GPUMapMode.READ)));
+    const mapped = Promise.all(readbacks.map(({ buffer, size }) => buffer.mapAsync(GPUMapMode.READ, 0, size)));
     mapped.catch(() => {}); // after an error, nobody waits for it
     return { readbacks, mapped, laps };
   }
@@ -114,16 +110,17 @@ export function kernelRunner(device) {
       broken[key] = pipelines.get(key).error;
     };
     await Promise.all(Object.entries(message.head.pipelines).map(prepare));
-    const buffers = [];
+    let isSound = false;
     try {
-      const { result, error } = await watched(device, () => submit(message, buffers));
+      const { result, error } = await watched(device, () => submit(message));
       if (error !== undefined) return { head: { error } };
       if (result.timed) return { head: { timed: await result.timed } };
       await result.mapped;
-      const blobs = result.readbacks.map((readback) => new Uint8Array(readback.getMappedRange().slice(0)));
+      const blobs = result.readbacks.map(({ buffer, size }) => new Blob([buffer.getMappedRange(0, size)]));
+      isSound = true;
       return { head: { broken, compiling, laps: await Promise.all(result.laps) }, blobs };
     } finally {
-      buffers.forEach((buffer) => buffer.destroy());
+      buffers.release(isSound);
     }
   };
 }

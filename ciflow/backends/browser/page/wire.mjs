@@ -3,15 +3,16 @@
 const ALIGNMENT = 8;
 const LARGE_BYTES = 1 << 22;
 const aligned = (size) => Math.ceil(size / ALIGNMENT) * ALIGNMENT;
+const sizeOf = (part) => part.byteLength ?? part.size;
 
 const { fetch } = globalThis; // as it is before a library wraps it
 const ask = (route, body) => fetch(new URL(route, import.meta.url), { method: "POST", body });
 
 function encode({ head, blobs = [] }) {
-  const text = new TextEncoder().encode(JSON.stringify({ head, sizes: blobs.map((blob) => blob.byteLength) }));
+  const text = new TextEncoder().encode(JSON.stringify({ head, sizes: blobs.map(sizeOf) }));
   const length = new DataView(new ArrayBuffer(ALIGNMENT));
   length.setUint32(0, text.length, true);
-  const padded = (part) => [part, new Uint8Array(aligned(part.byteLength) - part.byteLength)];
+  const padded = (part) => [part, new Uint8Array(aligned(sizeOf(part)) - sizeOf(part))];
   return new Blob([length, ...[text, ...blobs].flatMap(padded)]);
 }
 
@@ -36,11 +37,11 @@ export async function claim() {
   return response.ok;
 }
 
-/** Sends a message of `head` and Uint8Array `blobs`. */
+/** Sends a message of `head` and `blobs`, each a Uint8Array or a Blob. */
 export async function post(message) {
   await (await ask("post", encode(message))).arrayBuffer();
   // A Blob's bytes stay in the browser's own process until it is collected, which nothing else hastens.
-  if (message.blobs?.some((blob) => blob.byteLength > LARGE_BYTES)) globalThis.gc?.();
+  if (message.blobs?.some((blob) => sizeOf(blob) > LARGE_BYTES)) globalThis.gc?.();
 }
 
 export async function next() {
