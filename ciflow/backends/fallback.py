@@ -6,10 +6,10 @@ so it shares the fate of its unit.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from ciflow.numerics.calls import Computed, NotComputed, Outcome, Task
+from ciflow.spec.read_only import read_only
 from ciflow.spec.results import Status
 
 
@@ -27,7 +27,7 @@ Item = TypeVar("Item", bound=Tried)
 FALLBACK = NotComputed(Status.FALLBACK, "the result was computed with no GPU dispatch")
 
 
-@dataclass(frozen=True, kw_only=True)
+@read_only(kw_only=True)
 class Trivial(Computed):
     """Came back with no dispatch, from a call that needs none."""
 

@@ -13,6 +13,7 @@ from ciflow.backends.identity import check_gpu
 from ciflow.numerics.calls import Computed, NotComputed, Outcome, Task
 from ciflow.spec.errors import CiflowError
 from ciflow.spec.platforms import Gpu
+from ciflow.spec.read_only import read_only
 from ciflow.spec.results import NOT_RUN, Status
 
 Item = TypeVar("Item", bound=Task)
@@ -26,7 +27,7 @@ MOST_LOSSES_IN_A_ROW = 15
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, kw_only=True)
+@read_only(kw_only=True)
 class Retried(Computed):
     """Stands for a batch that crashed, though each of its cases then ran alone. If right, it is flaky."""
 

@@ -134,16 +134,17 @@ def with_gradient(call: Call, position: int) -> Call:
 def filled(case_id: str, op: Op, spec: CallSpec, c: Choices, rng: Randomness, nonfinite: bool) -> DrawnCase:
     record, terms = record_of(op), Terms.FUZZED
     values: list[Doubles] = []
+    domains = [record.domain(spec, position) for position in range(len(spec.shapes))]
     for position, (shape, dtype) in enumerate(zip(spec.shapes, spec.dtypes, strict=True)):
         size = math.prod(shape)
-        flat, patterned = draw_values(c, rng, position, size, record.domain(spec, position), dtype)
+        flat, patterned = draw_values(c, rng, position, size, domains[position], dtype)
         if position and size == values[0].size and dtype is spec.dtypes[0] and c.chance("alike", 0.1):
             flat, patterned = np.where(rng.uniform(size) < 0.5, values[0], flat), True
         if size and spec.layouts and spec.layouts[position] is Layout.EXPANDED:
             flat, patterned = np.tile(flat[: size // shape[0]], shape[0]), True
         values.append(flat)
         terms = Terms.FUZZED_ORDERED if patterned else terms
-    inputs = record.inputs_within(spec, values)
+    inputs = record.inputs_within(spec, values, domains)
     if nonfinite and record.fuzzes_nonfinite and spec.dtype in FLOATS and c.chance("nonfinite", 0.1):
         spots = (_SPOTS[(rng.uniform(x.size) * _SPOTS.size).astype(np.intp)] for x in inputs)
         inputs = with_nonfinite(inputs, list(spots))

@@ -5,7 +5,6 @@ or one rounding decides on which side of a jump a quotient falls.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -13,13 +12,14 @@ import numpy as np
 from ciflow.inputs.shapes import CallSpec
 from ciflow.numerics.tensors import Doubles, Tensor
 from ciflow.spec.dtypes import FLOATS, INTEGERS, DType
+from ciflow.spec.read_only import read_only
 
 # Squares and products of such numbers stay far inside f32, and so do their sums.
 _MODEST_LEAST, _MODEST_MOST = 2.0**-30, 2.0**40
 _BLOCK_MOST = 1000.0
 
 
-@dataclass(frozen=True, slots=True)
+@read_only()
 class Domain:
     low: float
     high: float

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ciflow.numerics.calls import NotComputed, Task
+from ciflow.spec.read_only import read_only
 
 MOST_WORKGROUPS = 65_535
 GUARD_BYTES = 256
@@ -93,7 +94,7 @@ class Dispatch(NamedTuple):
     workgroups: tuple[int, int, int]
 
 
-@dataclass(frozen=True, kw_only=True)
+@read_only(kw_only=True)
 class Kernel:
     dispatches: tuple[Dispatch, ...]
     starts: Mapping[int, int] = field(default_factory=dict)

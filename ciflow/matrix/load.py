@@ -1,21 +1,20 @@
-"""Loading matrix.toml: every table is checked, whatever is wrong with the others."""
+"""Loading matrix.toml: every table is checked, whatever is wrong with the others.
+
+The tables that few files have are imported when one is met: to define them takes longer than to read a file.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ciflow.matrix.build import Build
-from ciflow.matrix.case_table import CaseTable
 from ciflow.matrix.checks import check_flows, check_size
-from ciflow.matrix.dtype_table import DTypeTable, dtype_of, name_mistakes
 from ciflow.matrix.fields import Context, folded_key, whole_number
 from ciflow.matrix.flow import Flow
 from ciflow.matrix.machine import Machine
 from ciflow.matrix.model import VERSION, Matrix
-from ciflow.matrix.model_table import ModelTable
-from ciflow.matrix.op_table import OpTable
 from ciflow.matrix.project import Project
 from ciflow.matrix.rule_files import rule_files
 from ciflow.matrix.rules import ExceptionTable, ToleranceTable
@@ -31,6 +30,9 @@ from ciflow.spec.names import Vocabulary, closest, quoted
 from ciflow.spec.ops import OPS
 from ciflow.spec.rules import Rules
 from ciflow.spec.units import KnownOps
+
+if TYPE_CHECKING:
+    from ciflow.matrix.model_table import ModelTable
 
 FILE_NAME = "matrix.toml"
 
@@ -144,6 +146,11 @@ class _Reader:
 
     def ops(self) -> KnownOps:
         """Read before the suites and the rules, which name them. One with mistakes is still a name."""
+        if not (self._entries["ops"] or self._entries["dtypes"] or "case" in self.sections):
+            return self._context.ops
+        from ciflow.matrix.case_table import CaseTable
+        from ciflow.matrix.op_table import OpTable
+
         folder, formats = self._context.folder, self._formats()
         self._context = replace(self._context, ops=KnownOps((), formats))
         tables = self.named("ops", lambda _: OpTable)
@@ -165,6 +172,8 @@ class _Reader:
         return known
 
     def _formats(self) -> list[DType]:
+        from ciflow.matrix.dtype_table import DTypeTable, dtype_of, name_mistakes
+
         tables, formats = self.named("dtypes", lambda _: DTypeTable), []
         for name in sorted(self._entries["dtypes"], key=str.lower):
             self.mistakes += (wrong := list(name_mistakes(name)))
@@ -173,8 +182,12 @@ class _Reader:
             )
         return formats
 
-    def models(self) -> dict[str, ModelTable]:
+    def models(self) -> dict[str, "ModelTable"]:
         """Read before the suites, which hold the models that they run."""
+        if not self._entries["models"]:
+            return {}
+        from ciflow.matrix.model_table import ModelTable
+
         tables = self.named("models", lambda _: ModelTable)
         wrong = {str(found.at[1]).lower() for found in self.mistakes if found.at[:-1][:1] == ("models",)}
         self._context.models.update({name: tables[name] for name in tables.keys() - wrong})

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ciflow.matrix.axes import Values, Variant, joined, variants
 from ciflow.matrix.build import Build
 from ciflow.matrix.flow import Flow
 from ciflow.matrix.machine import Machine
-from ciflow.matrix.model_table import ModelTable
 from ciflow.matrix.project import Project
 from ciflow.matrix.runners import is_hosted
 from ciflow.matrix.source import KeyPath, Mistake, Source
@@ -20,6 +20,9 @@ from ciflow.spec.names import glob_matches
 from ciflow.spec.platforms import OS, Arch, Backend, Gpu
 from ciflow.spec.rules import Rules
 from ciflow.spec.units import KnownOps
+
+if TYPE_CHECKING:
+    from ciflow.matrix.model_table import ModelTable
 
 VERSION = 1
 
@@ -104,7 +107,7 @@ class Matrix:
     machines: Mapping[str, Machine]
     builds: Mapping[str, Build]
     ops: KnownOps
-    models: Mapping[str, ModelTable]
+    models: Mapping[str, "ModelTable"]
     suites: Mapping[str, Suite]
     flows: Mapping[str, Flow]
     rules: Rules

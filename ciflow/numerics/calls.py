@@ -4,13 +4,13 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
 from typing import Any
 
 from ciflow.numerics.tensors import Tensor, TensorSpec
 from ciflow.spec.dtypes import DType
 from ciflow.spec.ops import OPS, Op
 from ciflow.spec.own_ops import OwnOp
+from ciflow.spec.read_only import read_only
 from ciflow.spec.results import Status
 
 
@@ -44,7 +44,7 @@ class Backward:
     """The inputs come from the fuzzer or a rule, and may lie anywhere."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@read_only(kw_only=True)
 class Call:
     op: str
     dtype: DType
@@ -66,12 +66,12 @@ class Call:
     def signature(self) -> Op:
         return self.own or OPS[self.op]
 
-    @cached_property
+    @property
     def elements(self) -> int:
         return max([math.prod(tensor.shape) for tensor in self.inputs])
 
 
-@dataclass(frozen=True)
+@read_only()
 class Task:
     """A call, with the dtype and shape of each result for those who must allocate it."""
 
@@ -83,7 +83,7 @@ class Task:
         """The first."""
         return self.outputs[0]
 
-    @cached_property
+    @property
     def unit(self) -> str:
         return f"{self.call.op}/{self.call.dtype}"
 
@@ -96,7 +96,7 @@ class Task:
         return self.call.elements + self.output.size
 
 
-@dataclass(frozen=True, kw_only=True)
+@read_only(kw_only=True)
 class Computed:
     outputs: tuple[Tensor, ...]
     faults: tuple[str, ...] = ()

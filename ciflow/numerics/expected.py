@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,10 +11,11 @@ from ciflow.numerics.calls import Call
 from ciflow.numerics.tensors import Doubles, TensorSpec
 from ciflow.numerics.ties import Ties
 from ciflow.spec.dtypes import DType
+from ciflow.spec.read_only import read_only
 from ciflow.spec.rules import Tolerance
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@read_only(kw_only=True, eq=False)
 class Expected:
     dtype: DType
     values: Doubles

@@ -1,8 +1,9 @@
 """The judge: the only place that compares numbers."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from ciflow.numerics.calls import Call, Computed
 from ciflow.numerics.expected import Expected
 from ciflow.numerics.tensors import Doubles, Tensor
 from ciflow.spec.dtypes import INTEGERS
+from ciflow.spec.read_only import read_only
 from ciflow.spec.results import CaseResult, Status, plain
 
 _VALUES_SHOWN = 8
@@ -21,7 +23,7 @@ class OverlapError(ValueError):
     """The two sides of a comparison share memory, so one may have been overwritten by the other."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@read_only(kw_only=True)
 class Verdict:
     status: Status
     reason: str | None = None
@@ -66,19 +68,22 @@ def excess(got: Doubles, expected: Doubles, allowed: Doubles) -> Doubles:
 
 def judge(call: Call, expected: Expected, computed: Computed) -> Verdict:
     results, outputs = expected.results, computed.outputs
-    if any(np.may_share_memory(output.data, result.values) for output in outputs for result in results):
-        raise OverlapError("the result shares memory with the oracle's")
+    for output, result in itertools.product(outputs, results):
+        if np.may_share_memory(output.data, result.values):
+            raise OverlapError("the result shares memory with the oracle's")
     if reason := "; ".join(computed.faults) or _wrong_forms(results, outputs):
         return Verdict(status=Status.FAIL, reason=reason)
-    passes = []
+    used = 0.0
     for number, (result, output) in enumerate(zip(results, outputs, strict=True)):
-        verdict = _judge_values(call, result, output, _subject(number, results))
-        if verdict.status is not Status.PASS:
-            return judge(call, expected.refine(), computed) if expected.refine else verdict
-        passes.append(verdict)
+        if not (share := _share_used(output, result)) <= 1:
+            verdict = _judge_values(call, result, output, _subject(number, results))
+            if verdict.used is None:
+                return judge(call, expected.refine(), computed) if expected.refine else verdict
+            share = verdict.used
+        used = max(used, share)
     if expected.values.size and not expected.is_certain_somewhere:
         return Verdict(status=Status.SKIP, reason="the reference is undefined or unstable on these inputs")
-    return max(passes, key=lambda verdict: verdict.used or 0)
+    return Verdict(status=Status.PASS, used=round(used, 3))
 
 
 def _subject(number: int, results: Sequence[Expected]) -> str:
@@ -86,8 +91,6 @@ def _subject(number: int, results: Sequence[Expected]) -> str:
 
 
 def _judge_values(call: Call, expected: Expected, output: Tensor, subject: str) -> Verdict:
-    if not (expected.ties or expected.signs_zeros) and (used := _share_used(output, expected)) <= 1:
-        return Verdict(status=Status.PASS, used=round(used, 3))
     got = output.values()
     if expected.ties:
         expected = replace(
@@ -105,13 +108,15 @@ def _judge_values(call: Call, expected: Expected, output: Tensor, subject: str) 
 
 def _share_used(output: Tensor, expected: Expected) -> float:
     """The largest `excess` by a shorter way. It gives NaN for anything out of the ordinary."""
-    if not output.shape or not output.data.size:
+    if expected.ties or expected.signs_zeros or not output.shape or not output.data.size:
         return math.nan
     with np.errstate(all="ignore"):
-        error = output.numbers() - expected.values
+        error = output.numbers().astype(np.float64)
+        error -= expected.values
         if not expected.allowed.item(0):
             return math.nan if np.count_nonzero(error) else 0.0
-        return float(np.divide(np.abs(error, out=error), expected.allowed, out=error).max())
+        np.divide(np.abs(error, out=error), expected.allowed, out=error)
+    return float(error.item(error.argmax()))  # quicker than max, and a NaN wins here too
 
 
 def _plot(call: Call, got: Doubles, expected: Expected) -> dict[str, Any]:

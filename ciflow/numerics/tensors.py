@@ -1,7 +1,6 @@
 """A tensor as a device holds it."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ciflow.numerics.blocks import block_bytes, dequantize, quantize
 from ciflow.spec.dtypes import INTEGERS, DType
+from ciflow.spec.read_only import read_only
 
 Shape = tuple[int, ...]
 Doubles = NDArray[np.float64]
@@ -44,7 +44,7 @@ def numpy_type(dtype: DType) -> np.dtype[Any]:
     return found
 
 
-@dataclass(frozen=True)
+@read_only()
 class TensorSpec:
     dtype: DType
     shape: Shape
@@ -63,14 +63,14 @@ class TensorSpec:
         return f"{self.dtype}{list(self.shape)}"
 
 
-@dataclass(frozen=True, eq=False)
+@read_only(eq=False)
 class Tensor(TensorSpec):
     data: NDArray[Any]
     """Flat and row-major. An integer result may be of any width."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """NumPy's own way takes ten times as long for a small array."""
-        return _unpickled, (self.dtype, self.shape, self.data.dtype.str, self.data.tobytes())
+        return _unpickled, (self.dtype, self.shape, self.data.dtype, self.data.tobytes())
 
     @classmethod
     def of(cls, values: ArrayLike, dtype: DType) -> "Tensor":
@@ -115,8 +115,8 @@ class Tensor(TensorSpec):
         return bool((rows == rows[0]).all())
 
 
-def _unpickled(dtype: DType, shape: Shape, code: str, data: bytes) -> Tensor:
-    return Tensor(dtype, shape, np.frombuffer(data, code))
+def _unpickled(dtype: DType, shape: Shape, storage: np.dtype[Any], data: bytes) -> Tensor:
+    return Tensor(dtype, shape, np.frombuffer(data, storage))
 
 
 def _bf16_bits(values: NDArray[np.float32]) -> NDArray[np.uint16]:

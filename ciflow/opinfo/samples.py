@@ -11,13 +11,14 @@ import torch
 from ciflow.numerics.calls import Call, Computed
 from ciflow.numerics.tensors import Doubles
 from ciflow.opinfo.database import database, tree_leaves, tree_map
+from ciflow.spec.read_only import read_only
 
 # PyTorch wants these arguments on the CPU whatever the device, or lets them name where the result goes.
 _ARGUMENTS_ON_CPU = ("tensor_split",)
 _CHOOSES_DEVICE = ("to",)
 
 
-@dataclass(frozen=True, kw_only=True)
+@read_only(kw_only=True)
 class SampleCall(Call):
     """`op` is the entry's name. The arguments travel as saved bytes, so each side has its own copy."""
 
@@ -43,7 +44,7 @@ class Leaf:
     """The inputs whose memory it uses."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@read_only(kw_only=True)
 class Observed(Computed):
     results: tuple[Leaf, ...]
     inputs: tuple[Leaf, ...]

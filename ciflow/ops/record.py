@@ -7,7 +7,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,12 @@ _VIEWS = (Layout.TRANSPOSED, Layout.STRIDED, Layout.OFFSET, Layout.CHANNELS_LAST
 # Extreme magnitudes test the forward formula; PyTorch's own backward formulas make no promise there.
 _EXTREME = re.compile(r"\b(tiny|small|large|huge|wide|narrow|offset|spread|apart|negative|scores)\b")
 _PATTERNS = re.compile(r"\b(sweep|signs|ties|zeros)\b")
+
+
+@cache
+def _named(name: str) -> Callable[..., Any]:
+    function: Callable[..., Any] = getattr(torch, name, None) or getattr(torch.nn.functional, name)
+    return function
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,7 +126,7 @@ class OpRecord(Op, ABC):
 
     def pytorch(self) -> Callable[..., Any]:
         """Out of place, even for an in-place op."""
-        return self.function or getattr(torch, self.base, None) or getattr(torch.nn.functional, self.base)
+        return self.function or _named(self.base)
 
     def splits_by_column(self, call: Call) -> bool:
         """Whether each place of the last dimension is a problem of its own, given inputs of one shape."""
@@ -167,10 +173,13 @@ class OpRecord(Op, ABC):
             adjust=lambda inputs: self.inputs_within(spec, [x.values().reshape(-1) for x in inputs]),
         )
 
-    def inputs_within(self, spec: CallSpec, values: Sequence[Doubles]) -> list[Tensor]:
+    def inputs_within(
+        self, spec: CallSpec, values: Sequence[Doubles], domains: Sequence[Domain] = ()
+    ) -> list[Tensor]:
         """Tensors as near to the finite, flat `values` as the op allows. Those are overwritten."""
+        domains = domains or [self.domain(spec, n) for n in range(len(values))]
         inputs = [
-            Tensor.of(self.domain(spec, n).fit(flat).reshape(spec.shapes[n]), spec.dtypes[n])
+            Tensor.of(domains[n].fit(flat).reshape(spec.shapes[n]), spec.dtypes[n])
             for n, flat in enumerate(values)
         ]
         return self.fit(spec, inputs)

@@ -8,7 +8,6 @@ from ciflow.matrix.fields import Table
 from ciflow.matrix.model import Matrix
 from ciflow.matrix.source import KeyPath, Mistake
 from ciflow.matrix.suites.base import Suite
-from ciflow.matrix.suites.models import ModelsSuite
 from ciflow.matrix.suites.ops import JudgedSuite, OpsSuite
 from ciflow.plan.job import Job
 from ciflow.spec.platforms import Backend, Gpu
@@ -105,6 +104,6 @@ def _of_suite(suite: Suite, jobs: Sequence[Job]) -> _Idle:
         and all(job.backend is not Backend.TORCH for job in jobs)
     ):
         idle["gradients"] = "no flow runs this suite on torch"
-    if isinstance(suite, ModelsSuite) and Tier.SPEED not in suite.tiers:
+    if Tier.SPEED not in getattr(suite, "tiers", [Tier.SPEED]):
         idle |= dict.fromkeys(("baselines", "require_baseline"), "this suite lacks the tier speed")
     return idle

@@ -78,8 +78,10 @@ def _timings_warnings(suites: Mapping[str, Suite], jobs: Sequence[Job]) -> Itera
 
 
 def _is_timed(job: Job) -> bool:
+    if not job.recorded:
+        return False
     units = [WHOLE_COMMAND] if job.suite.kind == "command" else job.all_units
-    return bool(job.recorded) if units is None else not job.recorded.keys().isdisjoint(units)
+    return units is None or not job.recorded.keys().isdisjoint(units)
 
 
 def _mismatch(suite: str, timings: Timings) -> str | None:

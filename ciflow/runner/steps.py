@@ -6,6 +6,7 @@ from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from ciflow.numerics.calls import Call, NotComputed, Outcome, Task
 from ciflow.spec.dtypes import DType
+from ciflow.spec.read_only import read_only
 from ciflow.spec.results import CaseResult, case_facts
 from ciflow.spec.rules import Facts, Tolerance, attr_facts
 
@@ -39,7 +40,7 @@ Case = TypeVar("Case", bound=Made)
 Answer = TypeVar("Answer")
 
 
-@dataclass(frozen=True)
+@read_only()
 class Prepared(Task, Generic[Case, Answer]):
     """The device is only given the task."""
 

@@ -2,11 +2,16 @@
 
 import pickle
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 from ciflow.backends.host import Adapter, HostLost, Laps, Packed, Stint, Target, patiently
 from ciflow.backends.worker import Worker, torch_environment
-from ciflow.numerics.calls import NotComputed, Task
+from ciflow.numerics.calls import Computed, NotComputed, Outcome, Task
+from ciflow.numerics.tensors import Tensor
 from ciflow.spec.platforms import Gpu
+
+Reply = bytes | list[bytes]
+"""A pickled outcome; or, where all else about it is as the task asks, just the data of each result."""
 
 
 def device_worker(module: str, target: Target, *, spins: bool = False) -> Worker:
@@ -21,6 +26,13 @@ def _pickled(tasks: Sequence[Task], stint: Stint | None = None) -> bytes:
     return pickle.dumps(([Task(task.call, task.outputs) for task in tasks], stint), pickle.HIGHEST_PROTOCOL)
 
 
+def _outcome(task: Task, reply: Reply) -> Outcome:
+    if isinstance(reply, list):
+        return Computed(outputs=tuple(map(Tensor.from_bytes, task.outputs, reply)))
+    outcome: Outcome = pickle.loads(reply)
+    return outcome
+
+
 class TorchHost:
     answers_each = True
 
@@ -30,7 +42,7 @@ class TorchHost:
         self._awaited = 0
 
     def pack(self, tasks: Sequence[Task], adapter: Adapter) -> Packed:
-        return Packed((len(tasks), _pickled(tasks)), lambda _, reply: [pickle.loads(reply)])
+        return Packed((len(tasks), _pickled(tasks)), lambda n, reply: [_outcome(tasks[n], reply)])
 
     def start(self) -> Adapter:
         adapter: Adapter = self._worker.start(self._target)
@@ -40,16 +52,16 @@ class TorchHost:
         self._awaited, data = request
         self._worker.send(data)
 
-    def collect(self, seconds: float) -> Iterator[bytes | None]:
+    def collect(self, seconds: float) -> Iterator[Reply | None]:
         for _ in range(self._awaited):
-            reply: bytes | HostLost = yield from patiently(self._worker.receive, seconds)
+            reply: Reply | HostLost = yield from patiently(self._worker.receive, seconds)
             if isinstance(reply, HostLost):
                 raise reply
             yield reply
 
     def time(self, task: Task, adapter: Adapter, stint: Stint, seconds: float) -> Laps | NotComputed:
         self.submit((1, _pickled([task], stint)))
-        laps: Laps | NotComputed = pickle.loads(next(filter(None, self.collect(seconds))))
+        laps: Laps | NotComputed = pickle.loads(cast(bytes, next(filter(None, self.collect(seconds)))))
         return laps
 
     def stop(self) -> None:

@@ -1,5 +1,6 @@
 """Inputs on the device: in the layout that the case asks for, with guard values all around and between."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -19,12 +20,12 @@ _ODD_OFFSET = 997
 _GAP = 3
 
 # A NaN in every float type of 16 bits or more, so that a stray read shows in the result; for bool, true.
-_POISON = {1: 1, 2: 0x7FA5, 4: 0x7FA57FA5, 8: 0x7FF57FA57FA57FA5}
+_POISON = {1: b"\x01", 2: b"\xa5\x7f", 4: b"\xa5\x7f" * 2, 8: b"\xa5\x7f" * 3 + b"\xf5\x7f"}
 _CARRIERS = {
     torch.bfloat16: torch.uint16,
     **dict.fromkeys([torch.bool, torch.float8_e4m3fn, torch.float8_e5m2], torch.uint8),
 }
-_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_BITS = {width: np.dtype(f"u{width}") for width in _POISON}
 
 
 class GuardedTensor:
@@ -34,32 +35,29 @@ class GuardedTensor:
         data = tensor.data.astype(np.int64) if is_index else tensor.data
         dtype = torch.int64 if is_index else TORCH_DTYPES.get(tensor.dtype, torch.uint8)
         shape = stored_shape(tensor.dtype, tensor.shape)
-        strides, offset = _arrangement(shape, Layout.CONTIGUOUS if tensor.dtype.block else layout)
-        extent = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-        bits = np.empty(offset + max(0, extent) + _GUARD, _numpy_bits(data.itemsize))
-        bits.fill(_POISON[data.itemsize])
-        self._geometry = (shape, strides, offset)
-        self._own(bits)[...] = data.view(bits.dtype).reshape(shape)
-        self._before = bits
-        self._buffer = torch.from_numpy(bits.copy()).view(dtype)
-        if device.type != "cpu":
-            self._buffer = self._buffer.to(device)
+        strides, offset, length = _arrangement(shape, Layout.CONTIGUOUS if tensor.dtype.block else layout)
+        self._geometry, self._bits = (shape, strides, offset), _BITS[data.itemsize]
+        memory = bytearray(_POISON[data.itemsize]) * length
+        self._own(memory)[...] = data.view(self._bits).reshape(shape)
+        self._before = bytes(memory)
+        self._buffer = torch.frombuffer(memory, dtype=dtype).to(device)
+        self._memory = memory if self._buffer.is_cpu else None
         self.tensor = self._buffer.as_strided(shape, strides, offset)
 
-    def _own(self, bits: np.ndarray) -> np.ndarray:
+    def _own(self, memory: bytearray | bytes) -> np.ndarray:
         shape, strides, offset = self._geometry
-        width = bits.itemsize
-        return np.ndarray(shape, bits.dtype, bits, offset * width, [step * width for step in strides])
+        width = self._bits.itemsize
+        return np.ndarray(shape, self._bits, memory, offset * width, [step * width for step in strides])
 
     def changes(self) -> tuple[bool, bool]:
         """Whether its own elements have changed, and whether the memory around them has."""
-        after = self._buffer.cpu().view(_BITS[self._before.itemsize]).numpy()
+        after = self._memory or self._buffer.cpu().view(torch.uint8).numpy().tobytes()
         moved = not self.is_whole(self.tensor)
-        if not np.count_nonzero(differs := after != self._before):
+        if after == self._before:
             return moved, False
-        own = bool(self._own(differs).any()) or moved
-        self._own(differs)[...] = False
-        return own, bool(differs.any())
+        mended = bytearray(after)
+        self._own(mended)[...] = self._own(self._before)
+        return mended != after or moved, mended != self._before
 
     def holds(self, other: torch.Tensor) -> bool:
         return other.untyped_storage().data_ptr() == self._buffer.untyped_storage().data_ptr()
@@ -69,8 +67,11 @@ class GuardedTensor:
         shape, strides, offset = self._geometry
         if not self.holds(other) or other.shape != shape or other.storage_offset() != offset:
             return False
-        steps = zip(shape, strides, other.stride(), strict=True)
-        return other.numel() == 0 or all(size == 1 or mine == theirs for size, mine, theirs in steps)
+        if (found := other.stride()) == strides or not other.numel():
+            return True
+        return all(
+            size == 1 or mine == theirs for size, mine, theirs in zip(shape, strides, found, strict=True)
+        )
 
 
 def stored_shape(dtype: DType, shape: Sequence[int]) -> tuple[int, ...]:
@@ -87,11 +88,8 @@ def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     return tensor.numpy(force=True).flatten()
 
 
-def _numpy_bits(itemsize: int) -> str:
-    return "u1" if itemsize == 1 else f"i{itemsize}"
-
-
-def _arrangement(shape: tuple[int, ...], layout: Layout) -> tuple[list[int], int]:
+def _arrangement(shape: tuple[int, ...], layout: Layout) -> tuple[tuple[int, ...], int, int]:
+    """The strides, the offset, and the length of the buffer."""
     order = list(range(len(shape)))
     if layout is Layout.TRANSPOSED:
         order[-2:] = order[-2:][::-1]
@@ -105,7 +103,9 @@ def _arrangement(shape: tuple[int, ...], layout: Layout) -> tuple[list[int], int
         step *= max(1, shape[axis]) + _GAP * (layout is Layout.GAPS and step == 1)
     if layout is Layout.EXPANDED and shape:
         strides[0] = 0
-    return strides, _ODD_OFFSET if layout is Layout.OFFSET else _GUARD
+    offset = _ODD_OFFSET if layout is Layout.OFFSET else _GUARD
+    extent = 1 + sum(map(operator.mul, shape, strides)) - sum(strides)
+    return tuple(strides), offset, offset + max(0, extent) + _GUARD
 
 
 class AdapterMonitor(TorchFunctionMode):

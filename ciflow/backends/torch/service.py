@@ -7,17 +7,27 @@ from ciflow.backends.host import Adapter, HostLost, Laps, Stint, Target
 from ciflow.backends.torch import catalogue, samples
 from ciflow.backends.torch.adapter import file_of, load_adapter
 from ciflow.backends.torch.device import forbid_shortcuts, open_device, probe, synchronize, watching_fallbacks
+from ciflow.backends.torch.host import Reply
 from ciflow.backends.torch.timing import timed_laps
 from ciflow.backends.torch.trial import Trial
 from ciflow.backends.tracebacks import described, traceback_of
-from ciflow.numerics.calls import NotComputed, OffDevice, Outcome, Task
+from ciflow.numerics.calls import Computed, NotComputed, OffDevice, Outcome, Task
+from ciflow.numerics.tensors import storage_of
 from ciflow.opinfo.database import database
 from ciflow.spec.results import Status
 
 
-def serve(target: Target) -> tuple[Adapter, Callable[[bytes], Iterator[bytes | HostLost]]]:
+def serve(target: Target) -> tuple[Adapter, Callable[[bytes], Iterator[Reply | HostLost]]]:
     service = Service(target)
     return service.adapter, service.work
+
+
+def _reply(task: Task, outcome: Outcome | Laps) -> Reply:
+    if type(outcome) is Computed and not outcome.faults:
+        forms = [(y.dtype, y.shape, y.data.dtype) for y in outcome.outputs]
+        if forms and forms == [(spec.dtype, spec.shape, storage_of(spec.dtype)) for spec in task.outputs]:
+            return [y.data.tobytes() for y in outcome.outputs]
+    return pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL)
 
 
 class Service:
@@ -30,11 +40,12 @@ class Service:
         if is_opinfo:
             database()  # it takes seconds to load, which are no case's
 
-    def work(self, request: bytes) -> Iterator[bytes | HostLost]:
-        """Both come pickled, and pass through ciflow's main process unopened."""
+    def work(self, request: bytes) -> Iterator[Reply | HostLost]:
+        """Both pass through ciflow's main process unopened."""
         tasks, stint = pickle.loads(request)
-        for outcome in (self._outcome(task, stint) for task in tasks):
-            yield outcome if isinstance(outcome, HostLost) else pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL)
+        for task in tasks:
+            outcome = self._outcome(task, stint)
+            yield outcome if isinstance(outcome, HostLost) else _reply(task, outcome)
 
     def _outcome(self, task: Task, stint: Stint | None) -> Outcome | Laps | HostLost:
         try:

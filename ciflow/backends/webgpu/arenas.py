@@ -6,11 +6,13 @@ poison inside its binding: a read past the end spoils the result, and a write pa
 robust access would have clamped both.
 """
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic_core import to_json
 
 from ciflow.backends.webgpu.channel import Message
 from ciflow.libraries.kernel import (
@@ -26,7 +28,7 @@ from ciflow.libraries.kernel import (
 )
 from ciflow.numerics.calls import Computed, NotComputed, Outcome, Task
 from ciflow.numerics.tensors import Tensor
-from ciflow.spec.dtypes import USUAL_FLOATS
+from ciflow.spec.dtypes import USUAL_FLOATS, DType
 from ciflow.spec.results import Status
 
 # Repeated, each is a NaN in f32, f16 and bf16, a large integer, and no bool. They differ, and the output's is
@@ -138,7 +140,8 @@ class Arenas:
         """The device is timed up to each of these numbers of dispatches. The last is that of all."""
         head = {
             "pipelines": self._pipelines,
-            "dispatches": json.dumps(self._dispatches),  # as text, it passes through the main process whole
+            # As text, it passes through the main process whole.
+            "dispatches": to_json(self._dispatches).decode(),
             "laps": laps,
             "scratch": self._sizes[_UNCHECKED],
         }
@@ -245,7 +248,10 @@ def _faults(placement: Placement, written: Sequence[memoryview], outputs: Sequen
 
 
 def _poisoned(output: Tensor) -> Iterator[str]:
-    if output.dtype in USUAL_FLOATS:
+    if output.dtype not in USUAL_FLOATS:
+        return
+    # That a result holds no NaN is quicker to see. bf16 is held as its bits.
+    if output.dtype is DType.BF16 or np.count_nonzero(np.isnan(output.data)):
         width = output.data.itemsize
         words = output.data.view(f"<u{width}")
         for poison, fault in _POISON_FOUND:

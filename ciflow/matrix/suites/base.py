@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
@@ -117,7 +118,7 @@ class Suite(Stage):
     def model_post_init(self, context: Any) -> None:
         self._known_ops = context.ops if isinstance(context, Context) else CATALOGUE
 
-    @property
+    @cached_property  # pydantic is slow to find a private attribute
     def known_ops(self) -> KnownOps:
         """The catalogue's, and those of its file."""
         return self._known_ops
