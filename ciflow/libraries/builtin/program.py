@@ -25,6 +25,7 @@ from ciflow.spec.ops import OPS
 
 _THREADS = 64
 _WRITING = -1
+_TYPES = {"I": "i32", "f": "f32", "L": "Line"}
 _FUNCTION = re.compile(r"^(?://.*\n)*fn (\w+)\((?:.*\}\n|.*\n(?:.*\n)*?\}\n)", re.MULTILINE)
 """With its comment. It is one line, or ends at the first brace in the margin."""
 
@@ -93,21 +94,28 @@ def _buffers(number: int, inputs: Sequence[int], aliased: int) -> tuple[Binding,
 
 
 def _encoded(params: Params) -> tuple[tuple[tuple[str, ...], str], bytes]:
-    """The names with a `struct` code for each, and the bytes."""
+    """The names with a key of `_TYPES` for each, and the bytes."""
+    views = {name: value.table() for name, value in params.items() if isinstance(value, View)}
+    # Most calls walk each tensor in even steps, and their shader is spared the loop and the divisions.
+    are_lines = all(view[0] <= 1 for view in views.values())
     codes, table = "", [0]
     fields: list[int | float] = []
-    for value in params.values():
+    for name, value in params.items():
         if isinstance(value, int):
             codes += "I"
             fields.append(value % 2**32)
         elif isinstance(value, float):
             codes += "f"
             fields.append(value)
+        elif are_lines and (view := views.get(name)):
+            codes += "L"
+            fields += view[1], view[-1] * view[0]
         else:
             codes += "I"
             fields.append(len(table))
-            table += value.table() if isinstance(value, View) else value
-    return (tuple(params), codes), struct.pack(f"<{codes}{len(table)}i", *fields, *table)
+            table += views[name] if isinstance(value, View) else value
+    data = struct.pack(f"<{codes.replace('L', 'ii')}{len(table)}i", *fields, *table)
+    return (tuple(params), codes), data
 
 
 @cache
@@ -134,7 +142,7 @@ def _shader(
     native: bool,
     fields: tuple[tuple[str, ...], str],
 ) -> Shader:
-    params = [(name, "f32" if code == "f" else "i32") for name, code in zip(*fields, strict=True)]
+    params = [(name, _TYPES[code]) for name, code in zip(*fields, strict=True)]
     context = {"op": op, "variant": variant, "inputs": inputs, "aliased": aliased, "output": output}
     source = (
         _templates()

@@ -25,6 +25,11 @@ struct Params {
 @group(0) @binding(0) var<storage, read> p: Params;
 @group(0) @binding(1) var<storage, read_write> out: array<{{ word_type.get(output, "u32") }}>;
 
+{% if "Line" in params | map("last") %}
+struct Line { offset: i32, step: i32 }
+
+fn at(view: Line, i: i32) -> i32 { return view.offset + i * view.step; }
+{% else %}
 // The place in its buffer of element `i` of a view.
 fn at(view: i32, i: i32) -> i32 {
   let rank = p.table[view];
@@ -38,6 +43,7 @@ fn at(view: i32, i: i32) -> i32 {
   }
   return place + rest * p.table[view + 2 * rank + 1];
 }
+{% endif %}
 
 // unpack2x16float may flush a subnormal, which the step of a block often is.
 fn from_half(bits: u32) -> f32 {
