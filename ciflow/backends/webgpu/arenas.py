@@ -77,6 +77,13 @@ class _Region(NamedTuple):
         return bytes(self.within(written)[self.padded :]) != self.filling(self.padded)
 
 
+def _filled(parts: Sequence[tuple[bytes, _Region]]) -> bytes:
+    """An arena's contents. None travel for one that has only results: the device's side poisons it."""
+    if all(region.poison is OUTPUT_POISON and not data for data, region in parts):
+        return b""
+    return b"".join([part for data, region in parts for part in (data, region.filling(len(data)))])
+
+
 @dataclass
 class Placement:
     """Where one task's buffers are."""
@@ -143,13 +150,10 @@ class Arenas:
             # As text, it passes through the main process whole.
             "dispatches": to_json(self._dispatches).decode(),
             "laps": laps,
-            "scratch": self._sizes[_UNCHECKED],
+            "sizes": self._sizes,
+            "poison": int.from_bytes(OUTPUT_POISON * 2, "little"),
         }
-        filled = (
-            [part for data, region in parts for part in (data, region.filling(len(data)))]
-            for parts in self._parts[_READ_ONLY:]
-        )
-        return Message(head, list(map(b"".join, filled)))
+        return Message(head, list(map(_filled, self._parts[_READ_ONLY:])))
 
     def _region(self, content: Content, arena: int, placement: Placement, end: int | None = None) -> _Region:
         """`end` is where its guard ends in the arena, if another tensor follows there."""

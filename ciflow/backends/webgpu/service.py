@@ -107,10 +107,11 @@ class _Executor:
         return pipeline, layouts
 
     def _uploaded(self, message: Message, cleanup: contextlib.ExitStack) -> list[Any]:
-        device = self._device
-        arenas = [device.create_buffer(size=max(_LEAST_BYTES, message.head["scratch"]), usage=_USAGE)]
-        for blob in message.blobs:
-            arenas.append(device.create_buffer_with_data(data=blob or bytes(_LEAST_BYTES), usage=_USAGE))
+        device, poison = self._device, message.head["poison"].to_bytes(4, "little")
+        scratch, *sizes = (max(_LEAST_BYTES, size) for size in message.head["sizes"])
+        arenas = [device.create_buffer(size=scratch, usage=_USAGE)]
+        for blob, size in zip(message.blobs, sizes, strict=True):
+            arenas.append(device.create_buffer_with_data(data=blob or poison * (size // 4), usage=_USAGE))
         for arena in arenas:
             cleanup.callback(arena.destroy)
         return arenas

@@ -4,6 +4,8 @@ import { Buffers } from "./buffers.mjs";
 import { catchErrors } from "./gpu.mjs";
 import { PassTimer, timedLaps } from "./timing.mjs";
 
+const POISON_WORDS = 1 << 18;
+
 async function watched(device, work) {
   const firstError = catchErrors(device);
   let result, error;
@@ -41,7 +43,7 @@ function stopwatch() {
 export function kernelRunner(device) {
   const pipelines = new Map();
   const buffers = new Buffers(device);
-  let timer;
+  let timer, poison;
 
   function bind(dispatches, arenas) {
     const entry = ([binding, arena, offset, size]) => ({ binding, resource: { buffer: arenas[arena], offset, size } });
@@ -74,11 +76,19 @@ export function kernelRunner(device) {
     });
   }
 
+  /** It repeats `data` as far as `size`. */
+  function upload(arena, data, size) {
+    for (let done = 0; done < size; done += data.length) {
+      device.queue.writeBuffer(arena, done, data, 0, Math.min(data.length, size - done));
+    }
+  }
+
   function submit({ head, blobs }) {
     const { STORAGE, UNIFORM, COPY_SRC, COPY_DST, MAP_READ } = GPUBufferUsage;
-    const sizes = [head.scratch, ...blobs.map((blob) => blob.length)];
+    const { sizes } = head;
     const arenas = sizes.map((size, n) => buffers.take(`arena ${n}`, size, STORAGE | UNIFORM | COPY_SRC | COPY_DST));
-    blobs.forEach((blob, n) => device.queue.writeBuffer(arenas[n + 1], 0, blob));
+    poison ??= new Uint8Array(new Uint32Array(POISON_WORDS).fill(head.poison).buffer);
+    blobs.forEach((blob, n) => upload(arenas[n + 1], blob.length ? blob : poison, sizes[n + 1]));
     const dispatches = JSON.parse(head.dispatches);
     if (head.stint) return { timed: time(bind(dispatches, arenas), head.stint) };
 
