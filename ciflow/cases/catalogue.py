@@ -2,9 +2,11 @@
 
 import hashlib
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -50,6 +52,12 @@ class Scope:
             and (self.mixed_dtypes or not recipe.mixed)
             and (self.gradients or recipe.gradient is None)
         )
+
+
+@lru_cache
+def _generator(thread: int) -> np.random.RandomState:
+    """To make one takes ten times as long as to seed it."""
+    return np.random.RandomState()
 
 
 @dataclass(frozen=True)
@@ -100,7 +108,8 @@ class CatalogueCase:
 
     def _call(self) -> Call:
         op, recipe = self.signature, self.recipe
-        rng = np.random.RandomState(np.frombuffer(hashlib.sha256(self.id.encode()).digest()[:16], "<u4"))
+        rng = _generator(threading.get_ident())
+        rng.seed(np.frombuffer(hashlib.sha256(self.id.encode()).digest()[:16], "<u4"))
         inputs = recipe.adjust([self._input(n, np.asarray(draw(rng))) for n, draw in enumerate(recipe.draws)])
         call = Call(
             op=op.name,

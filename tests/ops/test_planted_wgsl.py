@@ -118,3 +118,12 @@ def test_the_fault_is_caught(verdict_of, name):
 def test_guards_and_poison_name_what_went_wrong(verdict_of, name, words):
     case_id, *edit = FAULTS[name]
     assert words in verdict_of(case_id, edit).reason
+
+
+@pytest.mark.parametrize("case_id", ["neg/f32/long", "neg/f32/past-dispatch"])
+def test_a_right_result_of_the_batch_before_does_not_stand_in(verdict_of, case_id):
+    """The page uses small buffers again, and poisons large ones in pieces."""
+    assert verdict_of(case_id, None).status is Status.PASS
+    last = find_case(case_id).call().elements - 1
+    reason = verdict_of(case_id, FAULTS["last-element-unwritten"][1:]).reason
+    assert f"from flat index {last}, were never written" in reason
