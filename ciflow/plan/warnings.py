@@ -30,6 +30,7 @@ def warnings_of(matrix: Matrix, jobs: Sequence[Job]) -> Iterator[Mistake]:
     for name, suite in matrix.suites.items():
         for warning in suite.warnings():
             yield replace(warning, at=("suites", name, *warning.at))
+    yield from _left_out_by_include(matrix)
     yield from platform_warnings(matrix, jobs)
     yield from _model_warnings(matrix, jobs)
     for rule in matrix.rules.all():
@@ -41,6 +42,16 @@ def warnings_of(matrix: Matrix, jobs: Sequence[Job]) -> Iterator[Mistake]:
             yield Mistake(at, f"{rule.name} matches no job", help, on_key=True, source=source)
     yield from unmatched_patterns(matrix.folder, matrix.project.rules)
     yield from _timings_warnings(matrix.suites, jobs)
+
+
+def _left_out_by_include(matrix: Matrix) -> Iterator[Mistake]:
+    for name, suite in matrix.suites.items():
+        flows = (flow for flow in matrix.flows.values() if name in flow.suites and not suite.matrix.lists)
+        for machine in sorted({one for flow in flows for one in suite.machines_among(flow.machines)}):
+            if not suite.matrix.combinations(machine):
+                message = f"[suites.{name}] has no job on {machine}, as no entry of `include` is for it"
+                help = "add one, or list the suite's own `machines`"
+                yield Mistake(("suites", name, "matrix"), message, help, on_key=True)
 
 
 def _model_warnings(matrix: Matrix, jobs: Sequence[Job]) -> Iterator[Mistake]:

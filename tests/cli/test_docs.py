@@ -20,7 +20,7 @@ from ciflow.runner.shard import ShardOptions
 from ciflow.spec.ops import OPS
 from ciflow.spec.results import Shard
 from ciflow.spec.units import CATALOGUE
-from tests.support import REPO, clean_environment
+from tests.support import REPO, ciflow, clean_environment
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
 
@@ -65,6 +65,12 @@ def test_a_matrix_in_the_docs_loads_and_meets_the_schema(name, tmp_path):
     text = completed(EXAMPLES[name])
     assert make_plan(parse_matrix(Source(name, text), tmp_path / "matrix.toml")).jobs
     Draft7Validator(SCHEMA).validate(tomllib.loads(text))
+
+
+def test_the_matrix_in_the_readme_renders_as_it_is(tmp_path):
+    (tmp_path / "matrix.toml").write_text(EXAMPLES["README.md-1"])
+    done = ciflow("render", "--root", ".", cwd=tmp_path)
+    assert done.returncode == 0 and (tmp_path / ".github/workflows/gpu.yml").is_file(), done.stderr
 
 
 @pytest.mark.parametrize("name", KERNEL_LISTS)

@@ -47,6 +47,14 @@ def test_include_and_exclude_combine_as_in_githubs_manual(project):
     ]
 
 
+@pytest.mark.parametrize(("more", "is_told"), [("", True), ('machines = ["box"]', False)])
+def test_a_machine_that_no_entry_of_include_is_for_draws_a_warning(project, more, is_told):
+    keys = f'{more}\nmatrix.include = [{{ machine = "box", A = "1" }}]\n'
+    keys += '[machines.other]\nos = "linux"\ngpu = "software"'
+    assert list(jobs_of(project, with_unit(keys, 'machines = ["box", "other"]'))) == ["unit.box.a-1"]
+    assert ("[suites.unit] has no job on other" in ciflow("plan", cwd=project.root).stderr) == is_told
+
+
 @pytest.mark.parametrize(
     ("keys", "said"),
     [

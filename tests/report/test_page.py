@@ -140,6 +140,7 @@ def test_the_sections(show, sample):
     expect(page.locator("#nearness tbody tr").first).to_contain_text("93%add/f16/a")
     speed = ["4 ms", "2000 samples/s", "10 ms", "0.4\N{MULTIPLICATION SIGN}"]
     expect(page.locator("#speed td.number")).to_have_text(speed)
+    expect(page.locator("#speed .meter i")).to_be_visible()
     expect(page.locator("#models .key")).to_contain_text("ends at 0.25")
     assert page.locator("#models path").get_attribute("d").count("L") == 2
     expect(page.locator("#jobs tbody tr")).to_contain_text(["12 s to 1 min 35 s", "Radeon 780M"])

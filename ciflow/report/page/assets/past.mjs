@@ -50,7 +50,7 @@ export function history() {
   };
   const cut = runs.filter((run) => !run.is_whole);
   return [
-    quiet(`${counted(runs.length, "run")}, from ${runName(runs[0])}. `, cut.length > 0 && [badge("fail", "incomplete"), ` ${cut.map(runName).join(", ")}`]),
+    quiet(`${counted(runs.length, "run")}, of which the oldest is ${runName(runs[0])}. `, cut.length > 0 && [badge("fail", "incomplete"), ` ${cut.map(runName).join(", ")}`]),
     part("Failing", failing, ["runs", "since"], (row) => [verdicts(row), began(row)]),
     part("Flickering", flickering, ["runs"], (row) => [verdicts(row)]),
     part("Creeping up on their bounds", creeping, ["runs", "#share used"], growth),
