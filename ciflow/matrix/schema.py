@@ -22,6 +22,7 @@ from ciflow.matrix.case_table import CaseTable
 from ciflow.matrix.dtype_table import DTypeTable
 from ciflow.matrix.fields import Many, Table, parse_dtype
 from ciflow.matrix.model import VERSION, Matrix
+from ciflow.matrix.model_table import ModelTable
 from ciflow.matrix.op_table import OpTable
 from ciflow.matrix.rules import ExceptionTable, RuleTable, ToleranceTable
 from ciflow.matrix.suites.base import Suite
@@ -81,7 +82,7 @@ def _document() -> type[Table]:
     sections: dict[str, Any] = {
         "version": (int, Field(VERSION, ge=1, le=VERSION, description="The format of this file."))
     }
-    for name, hint in get_type_hints(Matrix).items():
+    for name, hint in get_type_hints(Matrix, localns={"ModelTable": ModelTable}).items():
         is_named = get_origin(hint) is Mapping
         table = get_args(hint)[-1] if is_named else next(iter(get_args(hint)), hint)
         if isinstance(table, type) and issubclass(table, Table) and table is not Touches:

@@ -1,5 +1,6 @@
 """Loaded by every Python under Wine."""
 
+import _winapi
 import os
 
 
@@ -11,3 +12,4 @@ def _getppid():
 
 
 os.getppid = _getppid
+del _winapi.CopyFile2  # Wine 8 lacks it, and shutil then copies by itself
