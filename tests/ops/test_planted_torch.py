@@ -1,7 +1,12 @@
 """Plausible wrong kernels in Python: each is caught by the case that was written for its kind."""
 
 import pytest
+import torch
 
+from ciflow.backends.torch.memory import GuardedTensor
+from ciflow.numerics.calls import Layout
+from ciflow.numerics.tensors import Tensor
+from ciflow.spec.dtypes import DType
 from tests.ops import faulty_torch
 from tests.ops.faulty_torch import FAULTS, rounds
 from tests.support import ciflow, verdicts
@@ -43,3 +48,14 @@ def test_the_fault_is_caught(results, name):
 def test_the_reason_names_what_went_wrong(results, name, words):
     unit, case, _ = FAULTS[name]
     assert words in results[name][f"{unit}/{case}"]["reason"]
+
+
+@pytest.mark.parametrize("moves_storage", [False, True])
+def test_a_change_is_seen_wherever_the_storage_has_gone(moves_storage):
+    guarded = GuardedTensor(Tensor.of([1, 2, 3], DType.F32), Layout.STRIDED, torch.device("cpu"), False)
+    x = guarded.tensor.share_memory_() if moves_storage else guarded.tensor
+    assert guarded.changes() == (False, False)
+    x[0] = 5
+    assert guarded.changes() == (True, False)
+    x.as_strided([2], [1])[1] = 5
+    assert guarded.changes() == (True, True)
