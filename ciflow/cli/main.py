@@ -5,10 +5,10 @@ import gc
 import importlib
 import io
 import logging
+import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -21,7 +21,7 @@ from ciflow.spec.errors import CannotRun, CiflowError, Finding, InvalidFile
 
 _RUN_EXTRA = ("gguf", "ml_dtypes", "numpy", "onnx", "pcpp", "playwright", "safetensors", "torch", "wgpu")
 
-_COMMANDS = sorted(path.stem for path in Path(commands.__file__).parent.glob("[!_]*.py"))
+_COMMANDS = [module.name for module in pkgutil.iter_modules(commands.__path__)]
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 """Most of what a command makes is its modules, which stay. Python would look them over hundreds of times."""
 

@@ -77,9 +77,9 @@ def judge(call: Call, expected: Expected, computed: Computed) -> Verdict:
     for number, (result, output) in enumerate(zip(results, outputs, strict=True)):
         if not (share := _share_used(output, result)) <= 1:
             verdict = _judge_values(call, result, output, _subject(number, results))
-            if verdict.used is None:
+            if verdict.status is not Status.PASS:
                 return judge(call, expected.refine(), computed) if expected.refine else verdict
-            share = verdict.used
+            share = verdict.used or 0.0
         used = max(used, share)
     if expected.values.size and not expected.is_certain_somewhere:
         return Verdict(status=Status.SKIP, reason="the reference is undefined or unstable on these inputs")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING, cast
 
 from ciflow.matrix.fields import Table
 from ciflow.matrix.model import Matrix
@@ -13,6 +14,9 @@ from ciflow.plan.job import Job
 from ciflow.spec.platforms import Backend, Gpu
 from ciflow.spec.tiers import Tier
 from ciflow.spec.versions import TORCH
+
+if TYPE_CHECKING:
+    from ciflow.matrix.suites.models import ModelsSuite
 
 _Idle = Mapping[str, str]
 """By key, why it has no effect."""
@@ -104,6 +108,6 @@ def _of_suite(suite: Suite, jobs: Sequence[Job]) -> _Idle:
         and all(job.backend is not Backend.TORCH for job in jobs)
     ):
         idle["gradients"] = "no flow runs this suite on torch"
-    if Tier.SPEED not in getattr(suite, "tiers", [Tier.SPEED]):
+    if suite.kind == "models" and Tier.SPEED not in cast("ModelsSuite", suite).tiers:
         idle |= dict.fromkeys(("baselines", "require_baseline"), "this suite lacks the tier speed")
     return idle

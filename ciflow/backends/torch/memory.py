@@ -41,7 +41,6 @@ class GuardedTensor:
         self._own(memory)[...] = data.view(self._bits).reshape(shape)
         self._before = bytes(memory)
         self._buffer = torch.frombuffer(memory, dtype=dtype).to(device)
-        self._memory, self._address = memory, self._buffer.data_ptr() if self._buffer.is_cpu else None
         self.tensor = self._buffer.as_strided(shape, strides, offset)
 
     def _own(self, memory: bytearray | bytes) -> np.ndarray:
@@ -51,8 +50,7 @@ class GuardedTensor:
 
     def changes(self) -> tuple[bool, bool]:
         """Whether its own elements have changed, and whether the memory around them has."""
-        is_here = self._address is not None and self._buffer.data_ptr() == self._address
-        after = self._memory if is_here else self._buffer.cpu().view(torch.uint8).numpy().tobytes()
+        after = self._buffer.cpu().view(torch.uint8).numpy().tobytes()
         moved = not self.is_whole(self.tensor)
         if after == self._before:
             return moved, False
