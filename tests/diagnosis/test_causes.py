@@ -77,3 +77,21 @@ def test_the_other_variant_of_an_op():
 
 def test_a_result_of_zeros_fits_too_many_mistakes_to_be_given_one():
     assert cause(lambda a, b: torch.zeros(9, 7), matmul, A, B) == ""
+
+
+def test_a_flipped_filter_is_named_and_a_rolled_one_is_not():
+    def convolve(x, w):
+        return F.conv1d(x, w)
+
+    args = randn(2, 3, 9), randn(4, 3, 3)
+    assert "`w` flipped" in cause(lambda x, w: convolve(x, w.flip(-1)), convolve, *args)
+    assert cause(lambda x, w: convolve(x, w.roll(1, -1)), convolve, *args) == ""
+
+
+def test_elements_from_the_wrong_place_are_traced_and_changed_ones_are_not():
+    def every_third(x):
+        return x[::3].clone()
+
+    found = cause(lambda x: x[:20:2].clone(), every_third, randn(30))
+    assert "[1] holds `x[2]` in place of `x[3]`; [2] holds `x[4]` in place of `x[6]`" in found
+    assert cause(lambda x: x[::3].sin(), every_third, randn(30)) == ""

@@ -70,11 +70,11 @@ def report_of(folder, op, adapter):
 
 def test_every_format_says_where_why_and_when(tmp_path):
     report = report_of(tmp_path, "bmm", DROPS_A_TAIL)
-    where, cause, when = map(str, causes_of(report, Status.FAIL)[0].statements)
+    where, cause, passes, when = map(str, causes_of(report, Status.FAIL)[0].statements)
     assert cause.startswith("cause: a tail is dropped: only the first")
     assert "when the last size of `input` is not a multiple of 4" in when
     for text in ("\n".join(as_text(report)), as_summary(report), "\n".join(as_annotations(report))):
-        assert all(" ".join(line.split()) in " ".join(text.split()) for line in (where, cause, when))
+        assert all(" ".join(line.split()) in " ".join(text.split()) for line in (where, cause, passes, when))
     assert when == f"when: {as_json(report)['jobs'][0]['when']['bmm']}"
 
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from ciflow.ci.report.diagnosis import statements_of, when_by_op
@@ -79,17 +80,30 @@ def causes_of(report: Report, *statuses: Status) -> list[Cause]:
             causes.setdefault(key, Cause(result.status)).members.append((job.id, result))
     when = {job.id: when_by_op(job) for job in report.jobs}
     for cause in causes.values():
-        _put_best_example_first(cause.members)
+        cause.members.sort(key=lambda member: example_order(member[1]))
+        cause.members.insert(0, cause.members.pop(_best_example([result for _, result in cause.members])))
         cause.statements = statements_of(cause.example, when[cause.members[0][0]])
     return sorted(causes.values(), key=_cause_order)
 
 
-def _put_best_example_first(members: list[tuple[JobId, CaseResult]]) -> None:
-    """The smallest case is often too small to show a pattern, so one that shows the commonest comes first."""
-    members.sort(key=lambda member: example_order(member[1]))
-    if members[0][1].has(SHRUNK_TAG):
-        return
-    found = [result.diagnosis for _, result in members[:_MOST_EXAMPLES]]
+def by_cause(failures: Iterable[CaseResult]) -> list[list[CaseResult]]:
+    """One library's failures as a report groups them: the largest group first, and in each its example."""
+    groups: dict[tuple[object, ...], list[CaseResult]] = {}
+    for result in sorted(failures, key=example_order):
+        groups.setdefault(_cause_key(result, None), []).append(result)
+    for group in groups.values():
+        group.insert(0, group.pop(_best_example(group)))
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def _best_example(ordered: Sequence[CaseResult]) -> int:
+    """The smallest case is often too small to show a pattern, so one that shows the commonest is better."""
+    if ordered[0].has(SHRUNK_TAG):
+        return 0
+    found = [result.diagnosis for result in ordered[:_MOST_EXAMPLES]]
+    for number, one in enumerate(found):
+        if one.passes or (one.cause and one.cause.kind is CauseKind.SLIP):  # a shard chose it, and reran it
+            return number
     votes = Counter(one.cause.kind for one in found if one.cause)
     if votes[CauseKind.NARROW_ACCUMULATOR] > 1:  # in its other cases, it only fits a wider tolerance
         votes[CauseKind.NARROW_ACCUMULATOR] += sum(votes.pop(kind, 0) for kind in LOWER_PRECISIONS)
@@ -110,7 +124,7 @@ def _put_best_example_first(members: list[tuple[JobId, CaseResult]]) -> None:
             return support, where.count  # the more values, the closer the ends of their range
         return support, where.is_local
 
-    members.insert(0, members.pop(max(range(len(found)), key=merit)))
+    return max(range(len(found)), key=merit)
 
 
 def _cause_order(cause: Cause) -> tuple[bool, int, int]:

@@ -6,13 +6,14 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from ciflow.core.diagnosis.causes import LikelyCause
+from ciflow.core.diagnosis.changes import PassingChange
 from ciflow.core.diagnosis.elements import WrongElements
 
 _KEY = "diagnosis"
 
 
 class Statement(NamedTuple):
-    """One line of a diagnosis. Its label is "where", "cause" or "when"."""
+    """One line of a diagnosis. Its label is "where", "cause", "passes" or "when"."""
 
     label: str
     text: str
@@ -25,9 +26,11 @@ class Statement(NamedTuple):
 class Diagnosis:
     where: WrongElements | None = None
     cause: LikelyCause | None = None
+    passes: tuple[PassingChange, ...] = ()
+    """Each of these changes is enough."""
 
     def statements(self) -> list[Statement]:
-        parts = {"where": self.where, "cause": self.cause}
+        parts = {"where": self.where, "cause": self.cause, "passes": "; or ".join(map(str, self.passes))}
         return [Statement(label, str(part)) for label, part in parts.items() if part and str(part)]
 
     def added_to(self, detail: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -12,9 +12,11 @@ class CauseKind(StrEnum):
     OUT_OF_BOUNDS = "out-of-bounds"
     UNSTABLE = "differs-between-calls"
     MISSING_BARRIER = "missing-barrier"
+    SLIP = "one-edit"
     TUNING = "autotuning"
     STRIDES_IGNORED = "strides-ignored"
     TRANSPOSED = "transposed-operand"
+    FLIPPED = "flipped-operand"
     SWAPPED = "swapped-operands"
     REPEATED = "broadcast-by-modulo"
     OPERAND_IGNORED = "operand-ignored"
@@ -28,6 +30,7 @@ class CauseKind(StrEnum):
     SHIFTED = "shifted"
     RESULT_TRANSPOSED = "transposed-result"
     REORDERED = "reordered"
+    MISREAD = "other-elements"
     TRUNCATED = "rounded-toward-zero"
     NARROW = "16-bit-values"
     NARROW_ACCUMULATOR = "16-bit-accumulator"
@@ -52,12 +55,14 @@ _SENTENCES = {
     CauseKind.OUT_OF_BOUNDS: "it reads out of bounds: ciflow surrounds each argument with {subject}",
     CauseKind.UNSTABLE: "its result differs from call to call, as with a race or uninitialised memory",
     CauseKind.MISSING_BARRIER: "a race: the case passes with a workgroupBarrier() after {subject}",
+    CauseKind.SLIP: "one edit passes all {0} cases that were tried: {subject}",
     CauseKind.TUNING: (
         "it is wrong only when it is tuned, which launches it several times: name what it updates in "
         "`restore_value` or `reset_to_zero` of triton.autotune"
     ),
     CauseKind.STRIDES_IGNORED: "strides are ignored: this is the result for {subject} read as if contiguous",
     CauseKind.TRANSPOSED: "this is the result for `{subject}` read as if it were transposed",
+    CauseKind.FLIPPED: "this is the result for `{subject}` flipped, as in a true convolution",
     CauseKind.SWAPPED: "this is the result for {subject} swapped",
     CauseKind.REPEATED: "this is the result for `{subject}` repeated end to end, instead of broadcast",
     CauseKind.OPERAND_IGNORED: "`{subject}` is ignored: this is the result for a `{subject}` of all {0}s",
@@ -71,6 +76,7 @@ _SENTENCES = {
     CauseKind.SHIFTED: "an index is off: position i of dimension {0} holds what belongs at i{1:+}",
     CauseKind.RESULT_TRANSPOSED: "the result is written transposed",
     CauseKind.REORDERED: "the values are right, but in the wrong places",
+    CauseKind.MISREAD: "other elements are taken: {subject}",
     CauseKind.TRUNCATED: "the result is rounded toward zero, instead of to nearest",
     CauseKind.NARROW: "the result has passed through {subject}: every element fits in 16 bits",
     CauseKind.NARROW_ACCUMULATOR: "a 16-bit accumulator: this is the result of adding up in {subject}",

@@ -19,4 +19,7 @@ def likely_cause(evidence: Evidence, reference: Reference | None) -> LikelyCause
         causes = symptoms.exact(evidence)
         if reference:
             causes = chain(causes, mistakes.explaining(evidence, Reruns(reference, evidence)))
-        return next(chain(causes, symptoms.fitted(evidence)), None)
+        causes = chain(causes, symptoms.fitted(evidence))
+        if reference and not reference.is_elementwise:
+            causes = chain(causes, symptoms.misread(evidence, reference.operands))
+        return next(causes, None)

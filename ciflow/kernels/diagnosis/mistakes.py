@@ -69,6 +69,11 @@ def _operands(reference: Reference) -> Iterator[_Guess]:
                 )
         if reference.is_elementwise and 1 < x.size < np.prod(largest):
             yield LikelyCause(CauseKind.REPEATED, name), Change({name: np.resize(x, largest)})
+        if x.ndim > 2 and name != next(iter(operands)) and not reference.is_elementwise:
+            yield (
+                LikelyCause(CauseKind.FLIPPED, name),
+                Change({name: np.flip(x, tuple(range(2, x.ndim))).copy()}),
+            )
         if x.ndim > 1 and min(x.shape[-2:]) > 1:
             transposed = x.reshape(x.swapaxes(-1, -2).shape).swapaxes(-1, -2)
             yield LikelyCause(CauseKind.TRANSPOSED, name), Change({name: transposed})

@@ -1,6 +1,6 @@
 """The causes that show in the result alone."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -9,10 +9,12 @@ from ciflow.core.dtypes import FLOATS, DType
 from ciflow.kernels.diagnosis.evidence import Evidence
 from ciflow.kernels.numerics.judge import WrongResult
 from ciflow.kernels.numerics.locating import Mask
-from ciflow.kernels.numerics.tensors import Numbers, Tensor
+from ciflow.kernels.numerics.tensors import Doubles, Numbers, Tensor
 
 _SHIFTS = (1, -1, 2, -2)
 _LEAST_WRONG = 8
+_MOST_LOOKED_UP = 16
+_MOST_NAMED = 3
 
 
 def holds_only(data: Numbers, is_wrong: Mask, fills: Iterable[bytes]) -> bool:
@@ -48,6 +50,23 @@ def fitted(evidence: Evidence) -> Iterator[LikelyCause]:
         yield from _moved(evidence)
         yield from _scaled(evidence)
         yield from _rounded(evidence)
+
+
+def misread(evidence: Evidence, operands: Mapping[str, Doubles]) -> Iterator[LikelyCause]:
+    """For a result that consists of its inputs' elements. Only a value that occurs once can be traced."""
+
+    def source(value: float) -> str | None:
+        found = [f"{name}{at.tolist()}" for name, x in operands.items() for at in np.argwhere(x == value)[:2]]
+        return found[0] if len(found) == 1 and value != np.rint(value) else None
+
+    places = [tuple(at) for at in np.argwhere(evidence.is_wrong)[:_MOST_LOOKED_UP].tolist()]
+    named = []
+    for at in places if not evidence.allowed.any() or evidence.dtype is DType.F32 else ():
+        got, right = source(evidence.got[at]), evidence.expected[at]
+        if got and (belongs := source(right) or ("0" if right == 0 else None)):
+            named.append(f"{list(at)} holds `{got}` in place of `{belongs}`")
+    if 2 * len(named) > len(places):
+        yield LikelyCause(CauseKind.MISREAD, "; ".join(named[:_MOST_NAMED]))
 
 
 def _scaled(evidence: Evidence) -> Iterator[LikelyCause]:

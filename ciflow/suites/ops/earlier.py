@@ -2,13 +2,12 @@
 
 import shlex
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ciflow.ci.report.causes import example_order, symptom
-from ciflow.core.errors import CiflowError
 from ciflow.core.ids import CaseId, Unit
-from ciflow.core.results import CRASHED, FAILED, CaseResult, Status
+from ciflow.core.results import CRASHED, FAILED, CaseResult
 from ciflow.kernels.cases.case import Case
 from ciflow.suites.runner import CaseRunner
 
@@ -65,36 +64,18 @@ def _repro_after(result: CaseResult, earlier: Sequence[CaseId | Unit]) -> str:
     return " ".join([str(result.repro), *(f"--after {shlex.quote(name)}" for name in earlier)])
 
 
-def with_earlier_calls(
-    results: Iterable[CaseResult], cases: Sequence[Case], runner: CaseRunner
-) -> Iterator[CaseResult]:
-    """The results of a shard's `cases`. Failures come last, each with a command that repeats it."""
-    failures: dict[CaseId, CaseResult] = {}
-    crashes: dict[CaseId, CaseResult] = {}
-    try:
-        for result in results:
-            if not runner.rules.is_unexpected(result):
-                yield result
-            elif result.has(CRASHED):
-                crashes[result.id] = result
-            elif result.status is Status.FAIL or result.traceback:
-                failures[result.id] = result
-            else:  # such as a hang, of which each try would take as long again
-                yield result
-        search = TriggerSearch(runner, time.monotonic() + SEARCH_SECONDS)
-        if failures:
-            _add_triggers(failures, cases, search)
-        _add_crash_triggers(crashes, cases, search)
-    except (CiflowError, KeyboardInterrupt, SystemExit):
-        yield from (failures | crashes).values()
-        raise
-    yield from (failures | crashes).values()
+def add_earlier_calls(failures: dict[CaseId, CaseResult], cases: Sequence[Case], runner: CaseRunner) -> None:
+    """Gives each of a shard's failures that needs an earlier call a command that repeats it."""
+    search = TriggerSearch(runner, time.monotonic() + SEARCH_SECONDS)
+    _add_triggers(failures, cases, search)
+    _add_crash_triggers(failures, cases, search)
 
 
 def _add_crash_triggers(
-    crashes: dict[CaseId, CaseResult], cases: Sequence[Case], search: TriggerSearch
+    failures: dict[CaseId, CaseResult], cases: Sequence[Case], search: TriggerSearch
 ) -> None:
     """A write out of bounds often crashes a later case. Only the examples that a report shows are rerun."""
+    crashes = {name: result for name, result in failures.items() if result.has(CRASHED)}
     examples: dict[str, CaseResult] = {}
     for result in sorted(crashes.values(), key=example_order):
         examples.setdefault(symptom(result), result)
@@ -107,7 +88,7 @@ def _add_crash_triggers(
         if case.id in rerun and since_restart:
             found = search.triggers_of(case, [since_restart])
             if found is not None:
-                crashes[case.id] = _crashing_after(crashes[case.id], _names(found))
+                failures[case.id] = _crashing_after(crashes[case.id], _names(found))
 
 
 def _crashing_after(result: CaseResult, earlier: Sequence[CaseId | Unit]) -> CaseResult:
@@ -117,7 +98,10 @@ def _crashing_after(result: CaseResult, earlier: Sequence[CaseId | Unit]) -> Cas
 
 
 def _add_triggers(failures: dict[CaseId, CaseResult], cases: Sequence[Case], search: TriggerSearch) -> None:
-    failed = {place: case for place, case in enumerate(cases) if case.id in failures}
+    answered = {name for name, result in failures.items() if not result.has(CRASHED)}
+    failed = {place: case for place, case in enumerate(cases) if case.id in answered}
+    if not failed:
+        return
     # Most runs need only this one restart. If failures come from a cache, one now fills it, and passes.
     failed_again = search.failing(list(failed.values())[::-1])
     if len(failed_again) == len(failed):

@@ -14,10 +14,10 @@ from ciflow.core.results import NOT_RUN, CaseResult, Combinations, Status
 from ciflow.core.rules import Rules
 from ciflow.core.units import Depth
 from ciflow.kernels.cases.case import Case
-from ciflow.suites.ops.checking import OpsChecker, runs_wgsl_kernels
-from ciflow.suites.ops.diagnosing import noting_conditions, with_races
-from ciflow.suites.ops.earlier import with_earlier_calls
+from ciflow.suites.ops.checking import OpsChecker
+from ciflow.suites.ops.diagnosing import noting_conditions
 from ciflow.suites.ops.listing import case_by_id, cases_before, list_cases, rules_without_cases
+from ciflow.suites.ops.rerunning import with_reruns
 from ciflow.suites.ops.speed import add_speed_checks
 from ciflow.suites.ops.table import OpsSuite
 from ciflow.suites.runner import open_runner
@@ -48,9 +48,7 @@ def open_shard(options: ShardOptions[OpsSuite]) -> Iterator[Execution]:
         execution.collection, execution.named = listing.collection, options.job.named_ops
         if options.on_failure:
             execution.results = _telling_failures(execution.results, runner.rules, options.on_failure)
-        if not runs_wgsl_kernels(options):
-            execution.results = with_earlier_calls(execution.results, cases, runner)
-        execution.results = with_races(execution.results, cases, runner, options)
+        execution.results = with_reruns(execution.results, cases, runner, options)
         execution.results = noting_conditions(execution, execution.results, cases)
         execution.results = _counting_combinations(execution, execution.results, cases, options.suite.depth)
         add_speed_checks(execution, cases, options, runner.supervisor)
@@ -72,7 +70,7 @@ def open_case(options: ShardOptions[OpsSuite], case_id: str) -> Iterator[Executi
         for _ in runner.run_once(earlier):
             pass
         execution = runner.execution([case.id], [case])
-        execution.results = with_races(execution.results, [case], runner, options)
+        execution.results = with_reruns(execution.results, [case], runner, options)
         add_speed_checks(execution, [case], options, runner.supervisor)
         yield execution
 

@@ -1,0 +1,85 @@
+"""Finding the line of a shader that is wrong, by running the kernel again with one edit."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from ciflow.core.diagnosis.causes import CauseKind, LikelyCause
+from ciflow.core.errors import CiflowError
+from ciflow.core.platforms import Backend, Gpu
+from ciflow.core.results import Status
+from ciflow.kernels.backends.host import Adapter, BatchRefused, HostLost, Target
+from ciflow.kernels.backends.webgpu.channel import NativeChannel
+from ciflow.kernels.backends.webgpu.host import KernelHost, kernel_library
+from ciflow.kernels.diagnosis.edits import Edit, barriers, slips
+from ciflow.kernels.libraries.kernel import Device, Kernel, Shader
+from ciflow.kernels.numerics.calls import Call, Computed, NotComputed, Task
+from ciflow.kernels.numerics.expected import Expected
+from ciflow.kernels.numerics.judge import judge
+
+_MOST_BARRIERS = 16
+_MOST_SLIPS = 256
+"""For a whole shard, since each is compiled."""
+_SECONDS = 20
+
+Trial = tuple[Call, Expected]
+
+
+class RepairSearch:
+    """It has a software device of its own, where a race repeats and a bad edit can do no harm."""
+
+    def __init__(self, target: Target, adapter: Adapter) -> None:
+        self._library = kernel_library(target)
+        self._device = Device(frozenset(adapter.features), adapter.limits)
+        native = replace(target, backend=Backend.WGPU, gpu=Gpu.SOFTWARE, options={})
+        self._host = KernelHost(NativeChannel(native), self._kernel)
+        self._adapter: Adapter | None = None
+        self._edit: Edit | None = None
+        self.slips_left = _MOST_SLIPS
+
+    def missing_barrier(self, failure: Trial) -> LikelyCause | None:
+        edit = self._first_repair(self._edits(barriers, failure)[:_MOST_BARRIERS], [failure])
+        return LikelyCause(CauseKind.MISSING_BARRIER, edit.place) if edit else None
+
+    def slip(self, trials: Sequence[Trial]) -> LikelyCause | None:
+        """The first of the trials is a failure, and all must pass with the edit."""
+        edits = self._edits(slips, trials[0])[: self.slips_left]
+        edit = self._first_repair(edits, trials)
+        self.slips_left -= edits.index(edit) + 1 if edit else len(edits)
+        return LikelyCause(CauseKind.SLIP, str(edit), (len(trials),)) if edit else None
+
+    def close(self) -> None:
+        self._adapter = None
+        self._host.stop()
+
+    def _edits(self, edits_of: Callable[[Shader], Iterable[Edit]], trial: Trial) -> list[Edit]:
+        call, expected = trial
+        kernel = self._library(Task(call, expected.specs), self._device)
+        shaders = dict.fromkeys(one.shader for one in kernel.dispatches) if isinstance(kernel, Kernel) else ()
+        return list(dict.fromkeys(edit for shader in shaders for edit in edits_of(shader)))
+
+    def _first_repair(self, edits: Sequence[Edit], trials: Sequence[Trial]) -> Edit | None:
+        with suppress(CiflowError, HostLost):  # there may be no software driver, and an edit may hang
+            if not edits or self._passes(None, trials[0]):
+                return None
+            return next((edit for edit in edits if all(self._passes(edit, one) for one in trials)), None)
+        self.close()
+        return None
+
+    def _passes(self, edit: Edit | None, trial: Trial) -> bool:
+        call, expected = trial
+        self._adapter, self._edit = self._adapter or self._host.start(), edit
+        packed = self._host.pack([Task(call, expected.specs)], self._adapter)
+        self._host.submit(packed.request)
+        try:
+            [outcome] = packed.read(0, *filter(None, self._host.collect(_SECONDS)))
+        except BatchRefused:
+            return False
+        return isinstance(outcome, Computed) and judge(call, expected, outcome).status is Status.PASS
+
+    def _kernel(self, task: Task, _: Device) -> Kernel | NotComputed:
+        kernel, edit = self._library(task, self._device), self._edit
+        if not (edit and isinstance(kernel, Kernel)):
+            return kernel
+        dispatches = (one._replace(shader=edit.applied_to(one.shader)) for one in kernel.dispatches)
+        return replace(kernel, dispatches=tuple(dispatches))
