@@ -15,32 +15,27 @@ nav:
       - Tutorial: tutorials/pytorch.md
       - check.md
       - tolerances.md
-      - gpu-arithmetic.md
   - Run a suite:
       - Tutorial: tutorials/wgsl.md
       - adapters.md
       - wgsl.md
       - ops.md
       - own-ops.md
-      - browsers.md
-      - devices.md
-      - failures.md
-      - fuzzing.md
+      - backends.md
       - speed.md
       - models.md
+  - Read the results:
+      - failures.md
       - reports.md
   - Generate the CI:
       - Tutorial: tutorials/pytest.md
-      - start.md
       - matrix.md
-      - matrix-ci.md
       - own-tests.md
       - workflows.md
       - runners.md
-      - coverage.md
       - porting.md
   - Reference:
-      - commands.md
+      - keys.md
       - options.md
       - results.md
       - changelog.md

@@ -1,4 +1,4 @@
-"""The file that records what ran, job by job. docs/coverage.md describes the format."""
+"""The file that records what ran, job by job. docs/results.md describes the format."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Recorded durations, and the file that keeps them. docs/matrix.md describes the format."""
+"""Recorded durations, and the file that keeps them. docs/results.md describes the format."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,5 @@
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -91,6 +92,11 @@ def test_every_key_has_a_description_and_a_row_in_the_docs():
     first_cells = re.findall(r"^\|(.*?)\|", manual, re.MULTILINE)
     assert {key for _, key, _ in keys} - set(re.findall(r"`(\w+)`", " ".join(first_cells))) == set()
     assert [name for name in SCHEMA["properties"] if not re.search(rf"[\[`]{name}\b", manual)] == []
+
+
+def test_the_page_of_keys_is_current():
+    page = runpy.run_path(REPO / "tools/keys_page.py")["keys_page"]()
+    assert (REPO / "docs/keys.md").read_text() == page, "run tools/update-gallery"
 
 
 def test_every_command_and_option_has_help():

@@ -1,6 +1,7 @@
 """Generated scripts stay within bash 3.2, which is macOS's own.
 
 Neither Debian nor conda-forge has that release, so this reads the scripts for what would go wrong in it.
+It cannot see one trap: in 3.2, a script that has an EXIT trap and stops at an unset variable exits with 0.
 """
 
 import re

@@ -108,7 +108,9 @@ class Flow(Table):
     drafts: bool = Field(default=True, description="Whether it runs on draft pull requests.")
     skip_label: Label | None = Field(default=None, description="Pull requests with this label skip the flow.")
     max_parallel: Count | None = Field(
-        default=None, description="How many jobs of a suite or a build run at once on each machine."
+        default=None,
+        description="How many jobs of a suite or a build run at once on each machine. "
+        "Optional jobs are counted separately.",
     )
     comment: bool = Field(
         default=False, description="Keep one comment with the results on each pull request."

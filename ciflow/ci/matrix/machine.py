@@ -56,7 +56,7 @@ class Machine(Stage):
         default=None, description="Default: `arm64` for phones and Apple silicon; else `x86_64`."
     )
     device: OneLine | None = Field(
-        default=None, description="The torch device. Default: by GPU, such as `cuda` for nvidia."
+        default=None, description="The torch device. Default: `cuda`, `xpu`, `mps` or `cpu`, by the GPU."
     )
     browsers: Annotated[Browsers, NOT_EMPTY] = Field(
         default=(), description='Run only these of a suite\'s browsers. `"chrome@140"` pins a major version.'

@@ -298,7 +298,9 @@ class ModelTable(Table):
         default=None, description="The full hash of its commit on Hugging Face."
     )
     checkpoint: RelativePath | None = Field(
-        default=None, description="The weights: a path, or with `hub` a file of that repository."
+        default=None,
+        description="The weights: a path, or with `hub` a file of that repository, "
+        "by default `model.safetensors`.",
     )
     pretrained: bool = Field(
         default=True,

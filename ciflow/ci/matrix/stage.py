@@ -87,9 +87,15 @@ class Stage(Table):
     )
     permissions: Annotated[
         dict[Annotated[str, one_of(_SCOPES)], Annotated[str, one_of(_LEVELS)]], AfterValidator(_grantable)
-    ] = Field(default_factory=dict, description="Permissions for GITHUB_TOKEN, beyond `contents: read`.")
+    ] = Field(
+        default_factory=dict,
+        description="Permissions for GITHUB_TOKEN, beyond `contents: read`. "
+        "On a Docker machine, only steps can use them.",
+    )
     timeout_minutes: Count | None = Field(
-        default=None, description="Timeout of the test or build step. Default: 60, or 270 for training."
+        default=None,
+        description="Timeout of the test or build step; the job gets 90 minutes more. "
+        "Default: 60 plus the time for fuzzing, or 270 for training.",
     )
     steps: Many[WorkflowStep] = Field(
         default=(), description="Actions steps that run before ciflow is installed."

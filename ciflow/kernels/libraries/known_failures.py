@@ -1,4 +1,4 @@
-"""Where PyTorch's own GPU kernels miss ciflow's bounds. docs/devices.md lists them for users."""
+"""Where PyTorch's own GPU kernels miss ciflow's bounds. docs/backends.md lists them for users."""
 
 import re
 from dataclasses import dataclass

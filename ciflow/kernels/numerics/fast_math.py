@@ -1,7 +1,17 @@
 """The errors of the fast functions that GPU kernels use in place of exact ones, such as `__logf`.
 
 The figures are from NVIDIA's PTX ISA and from the Metal Shading Language Specification. Fast exponentials,
-divisions and roots need none: every bound allows their errors. docs/gpu-arithmetic.md explains the choices.
+divisions and roots need none: every bound allows their errors. docs/tolerances.md explains the choices.
+
+    documented            NVIDIA                                              Apple
+    exp                   2 + 1.173 * |x| ULP                                 3 + 2 * |x| ULP
+    division, roots       2 ULP                                               2.5 ULP
+    log, from 0.5 to 2    2^-21.41                                            2^-21
+    sin, cos              2^-20.5, and 2^-14.7 beyond 2 pi                    2^-13
+    tanh                  2^-11 of the result, or 2^-20 if built from exp     2^-20
+
+AMD publishes only measured errors. Triton 3.9 needs no allowance on NVIDIA: its exp, division, sigmoid and
+roots compile to `ex2.approx`, `div.full` and the like, and its log and sin are the accurate ones.
 """
 
 from __future__ import annotations

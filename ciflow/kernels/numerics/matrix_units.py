@@ -1,6 +1,6 @@
 """What a GPU's matrix units, such as tensor cores, add to the error of a sum.
 
-docs/gpu-arithmetic.md has the sources, and benchmarks/matrix_units copies the arithmetic.
+docs/benchmarks.md has the sources, and benchmarks/matrix_units copies the arithmetic.
 """
 
 from __future__ import annotations

@@ -70,7 +70,8 @@ class ModelsSuite(JudgedSuite):
     )
     case_timeout_seconds: Count = Field(
         default=600,
-        description="The timeout for each phase of a case, such as loading the model or one forward pass.",
+        description="The timeout for each phase of a case, such as loading the model or one forward pass. "
+        "Training has none unless you set this.",
     )
     baselines: RelativePath = Field(
         default=BASELINES, description="The file of recorded latencies that the tier `speed` compares with."
