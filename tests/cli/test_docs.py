@@ -111,6 +111,13 @@ def test_the_python_example_passes(tmp_path):
     assert done.returncode == 0, done.stdout
 
 
+def test_the_first_adapter_passes(tmp_path):
+    page = REPO / "docs/adapters.md"
+    (tmp_path / "adapter.py").write_text(blocks(page, "python")[0])
+    done = ciflow(*blocks(page, "sh")[0].split()[1:], "--workers", "1", cwd=tmp_path)
+    assert done.returncode == 0 and "green" in done.stdout, done.stdout
+
+
 def test_the_site_builds_with_every_page_and_no_broken_link(tmp_path):
     command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path]
     done = subprocess.run(command, cwd=REPO, capture_output=True, text=True)
