@@ -5,7 +5,7 @@ Each is a string, since that is what files store, globs match and people type. I
 
 import re
 from enum import StrEnum
-from functools import cached_property
+from functools import cache, cached_property
 
 from ciflow.core.dtypes import DType
 from ciflow.core.platforms import Backend
@@ -31,6 +31,7 @@ SHRUNK = "shrunk-"
 _BACKEND_NAMES = frozenset(Backend)
 _TIER_NAMES = frozenset(Tier)
 _DTYPE_NAMES = frozenset(DType)
+_FUZZED_ID = re.compile(f"[^/]*/[^/]*/({FUZZED}|{SHRUNK})")
 _SEED = re.compile(r"@([0-9]+)$")
 
 
@@ -81,6 +82,7 @@ class Unit(str):
     """What is sharded and timed as one: `op/dtype`, or `model/tier/dtype`."""
 
     @classmethod
+    @cache
     def of(cls, op: str, dtype: str, tier: Tier | None = None) -> "Unit":
         return cls(f"{op}/{tier}/{dtype}" if tier else f"{op}/{dtype}")
 
@@ -136,7 +138,7 @@ class CaseId(str):
     @property
     def is_fuzzed(self) -> bool:
         """Whether it is a fuzzed or a shrunk case, which no plan can list."""
-        return self.startswith((FUZZED, SHRUNK), len(self.unit) + 1)
+        return _FUZZED_ID.match(self) is not None
 
 
 class OwnTestId(CaseId):

@@ -1,8 +1,10 @@
 """A test case says what to call. The runner adds its expected result, and then its outcome."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Self
 
 from ciflow.core.dtypes import DType
 from ciflow.core.ids import CaseId, Unit
@@ -46,6 +48,11 @@ class Case(ABC):
 
     @abstractmethod
     def call(self) -> Call: ...
+
+    @classmethod
+    def calls_of(cls, cases: Sequence[Self]) -> list[Call]:
+        """For cases of one unit, whose inputs may be quicker to generate together."""
+        return [case.call() for case in cases]
 
     @property
     def terms(self) -> Terms:

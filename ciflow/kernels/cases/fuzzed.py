@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from itertools import islice
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,14 +16,17 @@ from ciflow.core.ids import FUZZED, CaseId, Unit
 from ciflow.core.names import quoted
 from ciflow.core.ops import Op
 from ciflow.core.own_ops import if_own
+from ciflow.core.read_only import read_only
 from ciflow.kernels.cases.case import Case, CaseSource
 from ciflow.kernels.inputs.choices import Choices, RandomChoices, Randomness, SimilarChoices
+from ciflow.kernels.inputs.domains import RawInput, fitted
 from ciflow.kernels.inputs.shapes import CallSpec
 from ciflow.kernels.inputs.values import draw_values
 from ciflow.kernels.numerics.calls import Backward, Call, Layout, possible_layouts
 from ciflow.kernels.numerics.precision import Terms
 from ciflow.kernels.numerics.tensors import Doubles, Tensor
 from ciflow.kernels.ops import record_of
+from ciflow.kernels.ops.input_space import OpInputSpace
 
 _VERSION = "v2-"
 """Change it whenever an id would give other inputs. The ids of other versions are then refused."""
@@ -56,6 +60,16 @@ class FuzzSeries:
         return CaseId.of(Unit.of(op.name, dtype), name)
 
 
+@read_only(eq=False)
+class Draw:
+    """A call without its values, and what those are to be generated from."""
+
+    spec: CallSpec
+    choices: Choices
+    rng: Randomness
+    nonfinite: bool = False
+
+
 @dataclass(kw_only=True, eq=False)
 class FuzzedCase(Case):
     """It never keeps its inputs, which may be large. `choices` and `terms` are known once `call` has run."""
@@ -78,32 +92,39 @@ class FuzzedCase(Case):
         return True
 
     def call(self) -> Call:
-        op, series = self.signature, self.series
-        spec, choices, rng = self.spec()
-        call, self._terms = random_call(op, spec, choices, rng, series.nonfinite)
-        self.choices = choices.chosen
-        if not series.gradient:
-            return call
-        positions = list(filter(op.takes_gradient, range(len(spec.shapes))))
-        position = positions[int(rng.fraction() * len(positions))]
-        return with_gradient(call, position, series.backward_reuses_buffers)
+        return self.calls_of([self])[0]
 
-    def spec(self) -> tuple[CallSpec, Choices, Randomness]:
-        """The call without its values, and what those are to be generated from."""
+    @classmethod
+    def calls_of(cls, cases: Sequence[Self]) -> list[Call]:
+        draws = [case.draw() for case in cases]
+        calls = []
+        for case, draw, (call, terms) in zip(
+            cases, draws, random_calls(cases[0].signature, draws), strict=True
+        ):
+            case.choices, case._terms = draw.choices.chosen, terms
+            calls.append(case._with_gradient(call, draw.rng) if case.is_gradient else call)
+        return calls
+
+    def _with_gradient(self, call: Call, rng: Randomness) -> Call:
+        positions = list(filter(self.signature.takes_gradient, range(len(call.inputs))))
+        position = positions[int(rng.fraction() * len(positions))]
+        return with_gradient(call, position, self.series.backward_reuses_buffers)
+
+    def draw(self) -> Draw:
         record, limit = record_of(self.signature), self.series.max_elements
         rng = Randomness(self.id)
         choices: Choices = RandomChoices(rng)
         if (self.number + 1) % _NEAR_DUPLICATE_EVERY == 0:
             forward = replace(self.series, gradient=False)
-            _, previous, _ = fuzzed_case(self.signature, self.dtype, forward, self.number - 1).spec()
-            choices = SimilarChoices(rng, previous.chosen)
+            previous = fuzzed_case(self.signature, self.dtype, forward, self.number - 1).draw()
+            choices = SimilarChoices(rng, previous.choices.chosen)
         for _ in range(_ATTEMPTS):
             spec = record.call_spec(choices, self.dtype, limit)
             if spec.elements <= limit and not (self.is_gradient and record.lacks_gradient(spec)):
-                return spec, choices, rng
+                return Draw(spec, choices, rng, self.series.nonfinite)
             choices = RandomChoices(rng)
         simplest = Choices()
-        return record.call_spec(simplest, self.dtype, limit), simplest, rng
+        return Draw(record.call_spec(simplest, self.dtype, limit), simplest, rng, self.series.nonfinite)
 
 
 def fuzzed_case(op: Op, dtype: DType, series: FuzzSeries, number: int) -> FuzzedCase:
@@ -153,26 +174,36 @@ def with_gradient(call: Call, position: int, may_overwrite: bool) -> Call:
     return replace(call, backward=Backward(position, tuple(upstream), may_overwrite, is_generated=True))
 
 
-def random_call(op: Op, spec: CallSpec, c: Choices, rng: Randomness, nonfinite: bool) -> tuple[Call, Terms]:
-    """Fills `spec` with random values."""
-    record, terms = record_of(op), Terms.FUZZED
-    values: list[Doubles] = []
-    domains = [record.domain(spec, position) for position in range(len(spec.shapes))]
-    for position, (shape, dtype) in enumerate(zip(spec.shapes, spec.dtypes, strict=True)):
-        size = math.prod(shape)
-        flat, patterned = draw_values(c, rng, position, size, domains[position], dtype)
-        if position and size == values[0].size and dtype is spec.dtypes[0] and c.chance("alike", 0.1):
-            flat, patterned = np.where(rng.uniform(size) < 0.5, values[0], flat), True
+def random_calls(op: Op, draws: Sequence[Draw]) -> Iterator[tuple[Call, Terms]]:
+    """Fills each spec with random values, which do not depend on the other draws."""
+    record = record_of(op)
+    drawn = [_raw_inputs(record, draw) for draw in draws]
+    tensors = iter(fitted([raw for inputs, _ in drawn for raw in inputs]))
+    for draw, (_, terms) in zip(draws, drawn, strict=True):
+        spec = draw.spec
+        inputs = record.fit(spec, list(islice(tensors, len(spec.shapes))))
+        may_be_nonfinite = draw.nonfinite and record.fuzzes_nonfinite and spec.dtype in FLOATS
+        if may_be_nonfinite and draw.choices.chance("nonfinite", 0.1):
+            picks = [(draw.rng.uniform(x.size) * _MOSTLY_FINITE.size).astype(np.intp) for x in inputs]
+            inputs = with_nonfinite(inputs, [_MOSTLY_FINITE[pick] for pick in picks])
+        yield call_of(op, spec, inputs), terms
+
+
+def _raw_inputs(record: OpInputSpace, draw: Draw) -> tuple[list[RawInput], Terms]:
+    spec, choices, rng = draw.spec, draw.choices, draw.rng
+    inputs: list[RawInput] = []
+    has_pattern = False
+    for position, shape in enumerate(spec.shapes):
+        size, dtype, domain = math.prod(shape), spec.dtypes[position], record.domain(spec, position)
+        flat, patterned = draw_values(choices, rng, position, size, domain, dtype)
+        is_like_first = position and size == inputs[0].values.size and dtype is spec.dtypes[0]
+        if is_like_first and choices.chance("alike", 0.1):
+            flat, patterned = np.where(rng.uniform(size) < 0.5, inputs[0].values, flat), True
         if size and spec.layouts and spec.layouts[position] is Layout.EXPANDED:
             flat, patterned = np.tile(flat[: size // shape[0]], shape[0]), True
-        values.append(flat)
-        if patterned:
-            terms = Terms.FUZZED_ORDERED
-    inputs = record.inputs_in_domain(spec, values, domains)
-    if nonfinite and record.fuzzes_nonfinite and spec.dtype in FLOATS and c.chance("nonfinite", 0.1):
-        picks = [(rng.uniform(x.size) * _MOSTLY_FINITE.size).astype(np.intp) for x in inputs]
-        inputs = with_nonfinite(inputs, [_MOSTLY_FINITE[pick] for pick in picks])
-    return call_of(op, spec, inputs), terms
+        inputs.append(RawInput(flat, shape, dtype, domain))
+        has_pattern |= patterned
+    return inputs, Terms.FUZZED_ORDERED if has_pattern else Terms.FUZZED
 
 
 def with_nonfinite(inputs: Sequence[Tensor], values: Sequence[Doubles]) -> list[Tensor]:
@@ -186,13 +217,13 @@ def with_nonfinite(inputs: Sequence[Tensor], values: Sequence[Doubles]) -> list[
 
 
 def call_of(op: Op, spec: CallSpec, inputs: Sequence[Tensor]) -> Call:
-    layouts = possible_layouts(spec.layouts, inputs)
+    layouts = spec.layouts and possible_layouts(spec.layouts, inputs)
     return Call(
         op=op.name,
         dtype=spec.dtype,
         attrs=spec.attrs,
         inputs=(inputs[0], inputs[0]) if spec.twice else tuple(inputs),
-        layouts=layouts if layouts.count(Layout.CONTIGUOUS) < len(layouts) else (),
+        layouts=layouts if layouts and layouts.count(Layout.CONTIGUOUS) < len(layouts) else (),
         twice=spec.twice,
         own=if_own(op),
     )

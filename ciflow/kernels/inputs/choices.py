@@ -12,7 +12,7 @@ from numpy.random import RandomState  # the one generator whose streams numpy pr
 from ciflow.kernels.numerics.tensors import Doubles
 
 _TABLE = 1 << 18
-_WORDS = struct.Struct("<16I")
+_WORDS, _PER_WORD = struct.Struct("<16I"), 2.0**-32
 
 
 class Randomness:
@@ -43,9 +43,8 @@ class Randomness:
 
 
 def _fractions(seed: bytes) -> Iterator[float]:
-    for block in itertools.count():
-        for word in _WORDS.unpack(hashlib.blake2b(b"%d %b" % (block, seed)).digest()):
-            yield word / 2**32
+    blocks = (hashlib.blake2b(b"%d %b" % (block, seed)).digest() for block in itertools.count())
+    return map(_PER_WORD.__mul__, itertools.chain.from_iterable(map(_WORDS.unpack, blocks)))
 
 
 @cache

@@ -5,7 +5,8 @@ or one rounding decides on which side of a jump a quotient falls.
 """
 
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
@@ -13,11 +14,13 @@ import numpy as np
 from ciflow.core.dtypes import FLOATS, INTEGERS, DType
 from ciflow.core.read_only import read_only
 from ciflow.kernels.inputs.shapes import CallSpec
-from ciflow.kernels.numerics.tensors import Doubles, Tensor
+from ciflow.kernels.numerics.tensors import Doubles, Shape, Tensor
 
 # Squares and products of such numbers stay far inside f32, and so do their sums.
 _SAFE_MIN, _SAFE_MAX = 2.0**-30, 2.0**40
 _BLOCK_MAX = 1000.0
+_MOST_JOINED = 1 << 13
+"""For an input with more elements, a copy costs more than joining it with others saves."""
 
 
 @read_only()
@@ -38,6 +41,32 @@ class Domain:
             values *= np.abs(values) >= self.least
             return values
         return np.copysign(np.maximum(np.abs(values), self.least), values)
+
+
+@read_only(eq=False)
+class RawInput:
+    values: Doubles
+    """Flat and finite, but not yet in the domain."""
+    shape: Shape
+    dtype: DType
+    domain: Domain
+
+
+def fitted(inputs: Sequence[RawInput]) -> list[Tensor]:
+    """Each input as a tensor in its domain. Small ones are moved and rounded as one. It overwrites them."""
+    tensors: dict[RawInput, Tensor] = {}
+    alike: dict[tuple[Domain, DType], list[RawInput]] = defaultdict(list)
+    for raw in inputs:
+        if raw.dtype.block or raw.values.size > _MOST_JOINED:
+            tensors[raw] = Tensor.of(raw.domain.fit(raw.values).reshape(raw.shape), raw.dtype)
+        else:
+            alike[raw.domain, raw.dtype].append(raw)
+    for (domain, dtype), members in alike.items():
+        data, end = Tensor.of(domain.fit(np.concatenate([raw.values for raw in members])), dtype).data, 0
+        for raw in members:
+            start, end = end, end + raw.values.size
+            tensors[raw] = Tensor(dtype, raw.shape, data[start:end])
+    return [tensors[raw] for raw in inputs]
 
 
 def symmetric(most: float, least: float, zero: bool = True) -> Domain:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from operator import attrgetter
 from typing import Any
 
 from ciflow.core.dtypes import DType
@@ -14,6 +15,8 @@ from ciflow.core.own_ops import OwnOp
 from ciflow.core.read_only import read_only
 from ciflow.core.results import Status
 from ciflow.kernels.numerics.tensors import Tensor, TensorSpec
+
+_shape_of = attrgetter("shape")
 
 
 class Layout(StrEnum):
@@ -103,7 +106,7 @@ class Call:
     @property
     def elements(self) -> int:
         """The size of the largest input."""
-        return max([math.prod(tensor.shape) for tensor in self.inputs])
+        return max(map(math.prod, map(_shape_of, self.inputs)))
 
     def describe(self) -> str:
         """As in `add(transposed f32[3, 4], f32[4], alpha=1)`."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ciflow.core.dtypes import USUAL_FLOATS, DType
 from ciflow.core.ops import Op
 from ciflow.kernels.inputs.choices import Choices
-from ciflow.kernels.inputs.domains import Domain, dtype_domain
+from ciflow.kernels.inputs.domains import Domain, RawInput, dtype_domain, fitted
 from ciflow.kernels.inputs.shapes import CallSpec, ShapeSampler, ShapesAndAttrs
 from ciflow.kernels.numerics.calls import Layout
 from ciflow.kernels.numerics.tensors import Doubles, Shape, Tensor
@@ -60,16 +60,13 @@ class OpInputSpace(Op, ABC):
             self.differentiable and dtype in (*USUAL_FLOATS, DType.F64) and not self.in_place and has_inputs
         )
 
-    def inputs_in_domain(
-        self, spec: CallSpec, values: Sequence[Doubles], domains: Sequence[Domain] = ()
-    ) -> list[Tensor]:
+    def inputs_in_domain(self, spec: CallSpec, values: Sequence[Doubles]) -> list[Tensor]:
         """Tensors as near to the finite, flat `values` as the op allows. It overwrites `values`."""
-        domains = domains or [self.domain(spec, n) for n in range(len(values))]
-        inputs = [
-            Tensor.of(domains[n].fit(flat).reshape(spec.shapes[n]), spec.dtypes[n])
+        raw = [
+            RawInput(flat, spec.shapes[n], spec.dtypes[n], self.domain(spec, n))
             for n, flat in enumerate(values)
         ]
-        return self.fit(spec, inputs)
+        return self.fit(spec, fitted(raw))
 
     def call_spec(
         self, choices: Choices, dtype: DType, budget: int, longest: int = 0, rank: int | None = None

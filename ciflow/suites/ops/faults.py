@@ -117,7 +117,7 @@ class Triage:
 
         def groups() -> Iterator[Sequence[Case]]:
             earlier = self._earlier_cases(case)
-            yield [one for one in earlier if tuple(one.spec()[0].shapes[0]) == call.inputs[0].shape]
+            yield [one for one in earlier if tuple(one.draw().spec.shapes[0]) == call.inputs[0].shape]
             yield earlier
 
         with self._time_limit(SEARCH_SECONDS) as deadline:

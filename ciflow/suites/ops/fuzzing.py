@@ -80,7 +80,7 @@ class _FuzzedUnit:
             series = self.backward if self.backward and number % _GRADIENT_EVERY == 1 else self.forward
             case = fuzzed_case(self.op, self.dtype, series, number)
             if self.conditions:
-                spec, _, _ = case.spec()
+                spec = case.draw().spec
                 if not self.accepts(spec.attrs, list(map(TensorSpec, spec.dtypes, spec.shapes))):
                     rejected += 1
                     if rejected == _MOST_REJECTED_IN_A_ROW:

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 from collections.abc import Callable, Container, Iterator, Sequence
-from itertools import chain, repeat
 from types import ModuleType
 
 import torch
@@ -23,13 +22,14 @@ from ciflow.kernels.numerics.pytorch import TORCH_DTYPES, gradients_of
 from ciflow.kernels.numerics.tensors import Tensor, TensorSpec, WrittenSpec
 
 _DTYPES = {torch_dtype: dtype for dtype, torch_dtype in TORCH_DTYPES.items()}
+_NOT_ON_MPS = {DType.F64, DType.F8_E4M3, DType.F8_E5M2}
 
 
 def prepare(
     library: ModuleType, task: Task, device: torch.device
 ) -> "GuardedCall | GuardedExample | NotComputed":
     """The call, unless the device or the adapter does not support it."""
-    if device.type == "mps" and task.call.dtype in (DType.F64, DType.F8_E4M3, DType.F8_E5M2):
+    if task.call.dtype in _NOT_ON_MPS and device.type == "mps":
         return NotComputed(Status.SKIP, f"MPS does not support {task.call.dtype}")
     call = guarded(library, task, device)
     support = library.supports(call.arguments) if hasattr(library, "supports") else True
@@ -57,36 +57,27 @@ class GuardedCall:
     ) -> None:
         self._library, self._task, self._device = library, task, device
         self._guard = guard_for(device) if is_users(library) else None
+        self._is_poisoned = is_poisoned
         self._names: list[str] = []
-
-        def place(name: str, tensor: Tensor, layout: Layout, is_index: bool = False) -> GuardedTensor:
-            self._names.append(name)
-            zeroed = [margin for margin in Margin if not is_poisoned((name, margin))] if is_poisoned else ()
-            return GuardedTensor(tensor, layout, device, is_index, len(self._names), zeroed)
-
-        call = task.call
-        self._written = {spec.position for spec in task.outputs if isinstance(spec, WrittenSpec)}
-        layouts = [
-            Layout.CONTIGUOUS if layout is Layout.EXPANDED and n in self._written else layout
-            for n, layout in enumerate(call.layouts or [Layout.CONTIGUOUS] * len(call.inputs))
-        ]
-        self._placed = [
-            place(f"input {n}", tensor, layout, call.signature.is_index(n))
-            for n, (tensor, layout) in enumerate(zip(call.inputs, layouts, strict=True))
-        ]
+        call, op = task.call, task.call.signature
+        self._written = [spec.position for spec in task.outputs if isinstance(spec, WrittenSpec)]
+        self._placed: list[GuardedTensor] = []
+        for n, tensor in enumerate(call.inputs):
+            layout = call.layouts[n] if call.layouts else Layout.CONTIGUOUS
+            if n in self._written and layout is Layout.EXPANDED:
+                layout = Layout.CONTIGUOUS
+            self._placed.append(self._place(f"input {n}", tensor, layout, op.is_index(n)))
         if call.twice:
             self._placed = [self._placed[0], self._placed[0]]
         inputs = [x.tensor for x in self._placed]
         self._upstream: list[GuardedTensor] = []
         if backward := call.backward:
             self._upstream = [
-                place(f"the gradient of result {n}", x, backward.layout)
+                self._place(f"the gradient of result {n}", x, backward.layout)
                 for n, x in enumerate(backward.upstream)
             ]
             for n, x in enumerate(inputs):
-                inputs[n] = x.detach().requires_grad_(
-                    x.is_floating_point() and not call.signature.is_constant(n)
-                )
+                inputs[n] = x.detach().requires_grad_(x.is_floating_point() and not op.is_constant(n))
         if call.repeated:
             self._copies = repeated.copies_for(inputs, call.repeated)
             inputs = [
@@ -96,40 +87,52 @@ class GuardedCall:
             key: copy.deepcopy(value) if isinstance(value, list) else value
             for key, value in call.attrs.items()
         }
-        self.arguments = AdapterCall(call.op, call.dtype.value, attrs, inputs)
+        self.arguments = AdapterCall(call.op, str(call.dtype), attrs, inputs)
         self._inputs = tuple(inputs)
-        self._results: list[object] = []
+        self._results: list[torch.Tensor] = []
         self._unwritten: list[str] = []
-        self._returned: dict[str, torch.Tensor] = {}
-        """What the adapter returned, by the name that a message gives it."""
+        self._returned: list[torch.Tensor] = []
+        self._gradients: dict[int, torch.Tensor] = {}
+
+    def _place(self, name: str, tensor: Tensor, layout: Layout, is_index: bool = False) -> GuardedTensor:
+        self._names.append(name)
+        is_poisoned = self._is_poisoned
+        zeroed = [margin for margin in Margin if not is_poisoned((name, margin))] if is_poisoned else ()
+        return GuardedTensor(tensor, layout, self._device, is_index, len(self._names), zeroed)
 
     def run(self) -> None:
-        with self._guard.watching() if self._guard else contextlib.nullcontext():
-            returned = self._run_watched() if self._guard else self._library.run(self.arguments)
-            self._results = list(returned) if isinstance(returned, list | tuple) else [returned]
-            if self._written:
-                self._results = [y for y in self._results if y is not None]
-                results, self._unwritten = with_written(self._tensors(), self._inputs, self._task.outputs)
-                self._results = list(results)
-            self._returned = {f"result {n}": y for n, y in enumerate(self._tensors())}
-            if backward := self._task.call.backward:
-                gradients = self._gradients()
-                self._returned |= {f"the gradient of input {n}": y for n, y in gradients.items()}
-                self._results = [gradients[backward.position]]
+        if self._guard:
+            with self._guard.watching():
+                self._take(self._run_watched())
+        else:
+            self._take(self._library.run(self.arguments))
         if self._task.call.repeated:
-            pairs = zip(self._tensors(), self._task.outputs, strict=True)
+            pairs = zip(self._results, self._task.outputs, strict=True)
             self._results = [repeated.extremes(y, self._copies, spec.shape) for y, spec in pairs]
+
+    def _take(self, returned: object) -> None:
+        """Finds the results to compare, which for a gradient takes the backward pass."""
+        results = list(returned) if isinstance(returned, (list, tuple)) else [returned]
+        if self._written:
+            results = self._tensors([y for y in results if y is not None])
+            results, self._unwritten = with_written(results, self._inputs, self._task.outputs)
+        self._results = self._returned = self._tensors(results)
+        if backward := self._task.call.backward:
+            self._gradients = self._run_backward()
+            self._results = self._tensors([self._gradients[backward.position]])
 
     def outcome(self) -> Computed:
         call = self._task.call
-        faults = self._guard.faults(self._returned) if self._guard else []
+        faults = self._guard.faults(self._named()) if self._guard else []
         outputs, mistyped = self._outputs()
-        faults += [*mistyped, *self._unwritten]
+        faults += mistyped + self._unwritten
         if not call.repeated:
-            faults += _memory_faults(call, self._placed, self._tensors(), self._written)
-        changes = [x.changes() for x in self._upstream]
-        if any(overrun or (changed and not _may_overwrite(call)) for changed, overrun in changes):
-            faults.append("the backward pass changed the gradient that it was given")
+            faults += _memory_faults(call, self._placed, self._results, self._written)
+        for x in self._upstream:
+            changed, overrun = x.changes()
+            if overrun or (changed and not _may_overwrite(call)):
+                faults.append("the backward pass changed the gradient that it was given")
+                break
         nans = count_nans(outputs) if self._guard and not call.repeated else 0
         if nans:
             outputs = copy.deepcopy(outputs)  # the adapter may use its result's memory again
@@ -138,10 +141,21 @@ class GuardedCall:
                     faults.append(fault)
         return Computed(outputs=outputs, faults=tuple(faults))
 
+    def _named(self) -> dict[str, torch.Tensor]:
+        """What the adapter returned, by the name that a message gives it."""
+        results = {f"result {n}": y for n, y in enumerate(self._returned)}
+        return results | {f"the gradient of input {n}": y for n, y in self._gradients.items()}
+
     def _outputs(self) -> tuple[tuple[Tensor, ...], list[str]]:
         """The results that can be read, and what is wrong with the others."""
-        read = list(map(_read, self._tensors(), chain(self._task.outputs, repeat(self._task.output))))
-        return tuple(y for y in read if isinstance(y, Tensor)), [y for y in read if isinstance(y, str)]
+        specs, outputs, faults = self._task.outputs, [], []
+        for number, result in enumerate(self._results):
+            read = _read(result, specs[number if number < len(specs) else 0])
+            if isinstance(read, str):
+                faults.append(read)
+            else:
+                outputs.append(read)
+        return tuple(outputs), faults
 
     def _nans_with(self, poisoned: InputMargin | None) -> int:
         again = GuardedCall(self._library, self._task, self._device, lambda place: place == poisoned)
@@ -150,9 +164,9 @@ class GuardedCall:
         guard_for(self._device).faults({})  # they are known, and must not be left to the next case
         return count_nans(again._outputs()[0])
 
-    def _gradients(self) -> dict[int, torch.Tensor]:
+    def _run_backward(self) -> dict[int, torch.Tensor]:
         """Every operand's gradient is computed, as in training, and the case checks one of them."""
-        results = self._tensors()
+        results = self._returned
         if self._task.call.signature.results and not any(y.requires_grad for y in results):
             raise RuntimeError("the result is cut off from autograd, so it has no gradient")
         leaves = {position: x for position, x in enumerate(self._inputs) if x.requires_grad}
@@ -170,9 +184,9 @@ class GuardedCall:
             raise OffDevice("the adapter copied an input to the CPU")
         return returned
 
-    def _tensors(self) -> list[torch.Tensor]:
+    def _tensors(self, results: Sequence[object]) -> list[torch.Tensor]:
         tensors = []
-        for result in self._results:
+        for result in results:
             if not isinstance(result, torch.Tensor):
                 raise TypeError(
                     f"`run` must return a list of tensors, but it returned {type(result).__name__}"

@@ -87,10 +87,8 @@ def needs_restart(device: torch.device) -> bool:
 
 def synchronize(device: torch.device) -> None:
     """Waits for every stream, so that a late write or error belongs to the case that caused it."""
-    module = getattr(torch, device.type, None)
-    if module is None or not hasattr(module, "synchronize"):
-        return
-    if device.type in ("cuda", "xpu"):
-        module.synchronize(device)
-    else:
+    kind = device.type
+    if kind in ("cuda", "xpu"):
+        getattr(torch, kind).synchronize(device)
+    elif kind != "cpu" and hasattr(module := getattr(torch, kind, None), "synchronize"):
         module.synchronize()

@@ -48,13 +48,15 @@ def _storage_of(x: torch.Tensor) -> StorageWeakRef:
     return StorageWeakRef(x.untyped_storage())
 
 
+def recording_fallbacks(device: torch.device) -> contextlib.AbstractContextManager[list[str]]:
+    """Lists the ops that PyTorch's CPU fallback ran. The CPU and CUDA have none."""
+    return contextlib.nullcontext([]) if device.type in ("cpu", "cuda") else _profiling_fallbacks()
+
+
 @contextlib.contextmanager
-def recording_fallbacks(device: torch.device) -> Iterator[list[str]]:
-    """Lists the ops that PyTorch's CPU fallback ran. It is silent, but it always calls `_to_cpu`."""
+def _profiling_fallbacks() -> Iterator[list[str]]:
+    """The fallback is silent, but it always calls `_to_cpu`."""
     ops: list[str] = []
-    if device.type in ("cpu", "cuda"):  # neither has a fallback
-        yield ops
-        return
     with torch.autograd.profiler.profile(use_kineto=False) as profile:
         yield ops
     events = profile.kineto_results.events()

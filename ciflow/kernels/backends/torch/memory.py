@@ -1,8 +1,10 @@
 """Inputs on the device: in the layout that the case asks for, with guard values all around and between."""
 
+import ctypes
 import operator
 from collections.abc import Collection, Sequence
-from functools import lru_cache
+from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +20,7 @@ _BEFORE, _AFTER = 512, 1024
 """Elements of guard. The first keeps an input aligned, and the second fits a block with no mask."""
 _ODD_OFFSET = 997
 _GAP = 3
+_ALIGNMENT = 64
 _VIEWS = (Layout.STRIDED, Layout.OFFSET, Layout.EXPANDED, Layout.GAPS)
 _MOST_SNAPSHOT_BYTES = 1 << 18
 """A small buffer is compared with a copy, which is quicker than counting its poison."""
@@ -44,20 +47,16 @@ class GuardedTensor:
         """The `zeroed` margins get zeros instead of poison. `changes` cannot be used then."""
         data = tensor.data.astype(np.int64) if is_index else tensor.data
         dtype = torch.int64 if is_index else TORCH_DTYPES.get(tensor.dtype, torch.uint8)
-        shape, width = stored_shape(tensor.dtype, tensor.shape), data.itemsize
-        layout = Layout.CONTIGUOUS if tensor.dtype.block else layout
-        strides, offset, extent = geometry_of(shape, layout)
-        hidden = _BEFORE if offset == 0 and device.type in SLICEABLE else 0
-        self._geometry, self._hidden_bytes = (shape, strides, offset), hidden * width
-        self._values = data.view(_BITS[width]).reshape(shape)
-        # One byte has no NaN that all its types share, and a bool must be 0 or 1.
-        self._poison = np.frombuffer(poison(width, position % len(INPUT_VARIANTS)) or b"\x01", _BITS[width])[
-            0
-        ]
+        shape, width, kind = tensor.shape, data.itemsize, device.type
+        if tensor.dtype.block:
+            shape, layout = stored_shape(tensor.dtype, shape), Layout.CONTIGUOUS
+        self._geometry = strides, offset, extent = geometry_of(shape, layout)
+        self._hidden = hidden = _BEFORE if offset == 0 and kind in SLICEABLE else 0
+        self._values = np.ndarray(shape, _BITS[width], np.ascontiguousarray(data))
+        self._poison = _poison_for(width, position)
 
         start = hidden + offset
-        host = torch.empty(start + extent + _AFTER, dtype=dtype, device="cpu")
-        memory = self._bits_of(host)
+        self._memory = memory = _aligned(start + extent + _AFTER, _BITS[width])
         memory.fill(self._poison)
         for margin in zeroed:
             spans = {
@@ -66,36 +65,39 @@ class GuardedTensor:
                 Margin.AFTER: (-_AFTER, None),
             }
             memory[slice(*spans[margin])] = 0
-        self._elements_in(memory)[...] = self._values
+        self._elements()[...] = self._values
         self._snapshot = memory.tobytes() if memory.nbytes <= _MOST_SNAPSHOT_BYTES else None
-        self._buffer = self._visible = host.to(device)
-        self._on_cpu = (host.data_ptr(), memory) if self._buffer is host else None
-        if hidden:
-            storage = self._buffer.untyped_storage()[self._hidden_bytes :]
-            self._visible = self._buffer.new_empty(0).set_(storage)
+        self._on_device: torch.Tensor | None = None
+        if kind == "cpu":
+            self._visible = torch.frombuffer(memory, dtype=dtype, offset=hidden * width)
+        else:
+            self._on_device = self._visible = torch.frombuffer(memory, dtype=dtype).to(device)
+            if hidden:
+                storage = self._on_device.untyped_storage()[hidden * width :]
+                self._visible = self._on_device.new_empty(0).set_(storage)
+        self._address = self._visible.data_ptr()
         view = self._visible.as_strided(shape, strides, offset)
         self.tensor = view if layout in _VIEWS else view.detach()
 
-    def _bits_of(self, buffer: torch.Tensor) -> np.ndarray:
-        return buffer.cpu().view(torch.uint8).numpy().view(self._values.dtype)
+    def _elements(self) -> np.ndarray:
+        strides, offset, _ = self._geometry
+        memory, width = self._memory, self._memory.itemsize
+        start = (self._hidden + offset) * width
+        return np.ndarray(self._values.shape, memory.dtype, memory, start, [step * width for step in strides])
 
-    def _elements_in(self, memory: np.ndarray) -> np.ndarray:
-        shape, strides, offset = self._geometry
-        width = memory.itemsize
-        start = self._hidden_bytes + offset * width
-        return np.ndarray(shape, memory.dtype, memory, start, [step * width for step in strides])
+    def _read_back(self, start: int, buffer: torch.Tensor) -> None:
+        self._memory[start:] = buffer.cpu().view(torch.uint8).numpy().view(self._memory.dtype)
 
     def changes(self) -> tuple[bool, bool]:
         """Whether its own elements have changed, and whether the memory around them has."""
-        if self._visible.data_ptr() != self._buffer.data_ptr() + self._hidden_bytes:  # as by share_memory_()
-            self._buffer[-len(self._visible) :] = self._visible
-        if self._on_cpu and self._on_cpu[0] == self._buffer.data_ptr():
-            memory = self._on_cpu[1]
-        else:
-            memory = self._bits_of(self._buffer)
+        if self._on_device is not None:
+            self._read_back(0, self._on_device)
+        if self._visible.data_ptr() != self._address:  # as after share_memory_()
+            self._read_back(self._hidden, self._visible)
+        memory = self._memory
         if self._snapshot is not None and memory.tobytes() == self._snapshot:
             return not self.is_whole(self.tensor), False
-        own = self._elements_in(memory)
+        own = self._elements()
         changed = bool(np.count_nonzero(own != self._values)) or not self.is_whole(self.tensor)
         distinct = own[:1] if own.strides[:1] == (0,) else own
         overrun = np.count_nonzero(memory != self._poison) > np.count_nonzero(distinct != self._poison)
@@ -106,7 +108,7 @@ class GuardedTensor:
 
     def is_whole(self, other: torch.Tensor) -> bool:
         """Whether `other` is exactly the elements that this input was given as."""
-        shape, strides, offset = self._geometry
+        shape, (strides, offset, _) = self._values.shape, self._geometry
         if not self.holds(other) or other.shape != shape or other.storage_offset() != offset:
             return False
         if (found := other.stride()) == strides or not other.numel():
@@ -114,6 +116,21 @@ class GuardedTensor:
         return all(
             size == 1 or mine == theirs for size, mine, theirs in zip(shape, strides, found, strict=True)
         )
+
+
+@cache
+def _poison_for(width: int, position: int) -> np.generic:
+    """One byte has no NaN that all its types share, and a bool must be 0 or 1."""
+    element: np.generic = np.frombuffer(
+        poison(width, position % len(INPUT_VARIANTS)) or b"\x01", _BITS[width]
+    )[0]
+    return element
+
+
+def _aligned(count: int, dtype: np.dtype[Any]) -> np.ndarray:
+    """As torch.empty would place it. That, and then its `numpy`, would take several times as long."""
+    raw = np.empty(count * dtype.itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(count, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % _ALIGNMENT)
 
 
 def stored_shape(dtype: DType, shape: Sequence[int]) -> tuple[int, ...]:
@@ -130,13 +147,25 @@ def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     return tensor.numpy(force=True).ravel()
 
 
-@lru_cache(4096)
 def geometry_of(shape: tuple[int, ...], layout: Layout) -> tuple[tuple[int, ...], int, int]:
     """The strides, the offset, and the distance from the first element to past the last."""
-    order = list(range(len(shape)))
+    order, step, gap, offset = _arrangement(layout, len(shape))
+    strides = [0] * len(shape)
+    for axis in order:
+        strides[axis] = step
+        step *= (shape[axis] or 1) + gap
+        gap = 0
+    extent = 1 + sum(map(operator.mul, shape, strides)) - sum(strides)
+    return tuple(strides), offset, max(0, extent)
+
+
+@cache
+def _arrangement(layout: Layout, rank: int) -> tuple[list[int], int, int, int]:
+    """The axes that have a stride, innermost first; that stride; the gap after each row; and the offset."""
+    order = list(range(rank))
     if layout is Layout.TRANSPOSED:
         order[-2:] = order[-2:][::-1]
-    elif layout is Layout.CHANNELS_LAST and len(shape) > 2:
+    elif layout is Layout.CHANNELS_LAST and rank > 2:
         order.append(order.pop(1))
     elif layout is Layout.PERMUTED:
         order[-3:-1] = order[-3:-1][::-1]
@@ -144,15 +173,9 @@ def geometry_of(shape: tuple[int, ...], layout: Layout) -> tuple[tuple[int, ...]
         order[:2] = order[:2][::-1]
     elif layout is Layout.REVERSED:
         order.reverse()
-    strides, step = [0] * len(shape), 2 if layout is Layout.STRIDED else 1
-    for axis in reversed(order):
-        strides[axis] = step
-        gap = _GAP if layout is Layout.GAPS and step == 1 else 0
-        step *= max(1, shape[axis]) + gap
-    if layout is Layout.EXPANDED and shape:
-        strides[0] = 0
+    elif layout is Layout.EXPANDED:
+        del order[:1]
     offset = _BEFORE if layout in _VIEWS else 0
     if layout in (Layout.OFFSET, Layout.DETACHED):
         offset = _ODD_OFFSET
-    extent = 1 + sum(map(operator.mul, shape, strides)) - sum(strides)
-    return tuple(strides), offset, max(0, extent)
+    return order[::-1], 2 if layout is Layout.STRIDED else 1, _GAP if layout is Layout.GAPS else 0, offset
