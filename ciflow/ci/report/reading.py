@@ -32,6 +32,7 @@ from ciflow.core.results import (
 )
 
 MAX_FILE_BYTES = 16 << 30
+_NOTABLE_TAGS = {NO_BASELINE, NOISY, AUDIT}
 
 _adapter = cache(TypeAdapter)  # built on first use, so that `render` and `plan` do not wait for it
 
@@ -156,8 +157,9 @@ def read_plain_passes(path: Path) -> Iterator[CaseResult]:
 
 
 def _is_plain_pass(result: CaseResult) -> bool:
-    is_special = result.rule is not None or any(map(result.has, (NO_BASELINE, NOISY, AUDIT)))
-    return result.status is Status.PASS and not is_special
+    return (
+        result.status is Status.PASS and result.rule is None and _NOTABLE_TAGS.isdisjoint(result.tags or ())
+    )
 
 
 def _records(path: Path) -> Iterator[dict[str, Any] | None]:

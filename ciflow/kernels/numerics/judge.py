@@ -223,11 +223,10 @@ def _share_used(output: Tensor, expected: Expected) -> float:
     """A fast path for the largest `excess`. It gives NaN where the full comparison is needed."""
     if expected.ties or expected.signs_zeros or not output.shape or not output.data.size:
         return math.nan
+    if not expected.allowed.item(0) or not expected.is_real:
+        return 0.0 if np.array_equal(output.exact(), expected.values) else math.nan
     with np.errstate(all="ignore"):
-        error = output.exact()
-        if not expected.allowed.item(0) or not expected.is_real:
-            return 0.0 if np.array_equal(error, expected.values) else math.nan
-        error -= expected.values
+        error = np.subtract(output.numbers(), expected.values, dtype=np.float64)
         np.divide(np.abs(error, out=error), expected.allowed, out=error)
     return float(error.item(error.argmax()))  # quicker than max, and a NaN wins here too
 
