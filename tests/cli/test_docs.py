@@ -1,4 +1,5 @@
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -93,6 +94,11 @@ def test_every_key_has_a_description_and_a_row_in_the_docs():
     assert [name for name in SCHEMA["properties"] if not re.search(rf"[\[`]{name}\b", manual)] == []
 
 
+def test_the_page_of_keys_is_current():
+    page = runpy.run_path(REPO / "tools/keys_page.py")["keys_page"]()
+    assert (REPO / "docs/keys.md").read_text() == page, "run tools/update-gallery"
+
+
 def test_every_command_and_option_has_help():
     for name, command in typer.main.get_command(application()).commands.items():
         assert command.help and [one.name for one in command.params if not one.help] == [], name
@@ -103,6 +109,13 @@ def test_the_python_example_passes(tmp_path):
     command = [sys.executable, "-m", "pytest", "--quiet", "--hypothesis-seed=0"]
     done = subprocess.run(command, cwd=tmp_path, env=clean_environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_the_first_adapter_passes(tmp_path):
+    page = REPO / "docs/adapters.md"
+    (tmp_path / "adapter.py").write_text(blocks(page, "python")[0])
+    done = ciflow(*blocks(page, "sh")[0].split()[1:], "--workers", "1", cwd=tmp_path)
+    assert done.returncode == 0 and "green" in done.stdout, done.stdout
 
 
 def test_the_site_builds_with_every_page_and_no_broken_link(tmp_path):
