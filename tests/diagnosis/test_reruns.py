@@ -42,8 +42,8 @@ workgroups = "ceil(output.size / 64)"
 """
 
 
-def keys_for(op):
-    return f'ops = "{op}"\ndtypes = "f32"\nnonfinite = false\n'
+def keys_for(*ops):
+    return f'ops = {list(ops)}\ndtypes = "f32"\nnonfinite = false\n'
 
 
 def leading(results):
@@ -87,7 +87,7 @@ def test_an_edit_is_named_only_if_it_repairs_the_shader(tmp_path):
     with (
         patch.object(in_process, "MATRIX", matrix),
         patch.object(LoopLimit, "note", lambda *_: None),  # it would start one more device
-        open_shard(options_for(tmp_path, keys_for("square neg"), workers=1)) as execution,
+        open_shard(options_for(tmp_path, keys_for(*formulas), workers=1)) as execution,
     ):
         results = list(execution.results)
     square, neg = (leading(result for result in results if result.op == op) for op in formulas)

@@ -98,7 +98,11 @@ def _more_ordinary(
     if (x < 0).any():
         yield ChangeKind.NONNEGATIVE, (0, lambda: abs(x))
     if (call.signature.returns_positions or call.backward) and len(np.unique(x)) < x.size:
-        yield ChangeKind.DISTINCT, (0, lambda: x.argsort(None, "stable").argsort().reshape(x.shape) + 1.0)
+        yield ChangeKind.DISTINCT, (0, lambda: _ranks(x))
+
+
+def _ranks(x: Doubles) -> Doubles:
+    return np.array(x.argsort(None, "stable").argsort().reshape(x.shape) + 1, np.float64)
 
 
 def dimensions(call: Call, is_valid: Callable[[Call], bool]) -> Iterator[Axes]:
