@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import wgpu
@@ -26,7 +27,30 @@ def _runtime_folder() -> Iterator[None]:
         yield
 
 
+@cache
+def _speed_up_cffi() -> None:
+    """cffi parses all of wgpu's typedefs again for each type name, which takes most of a second."""
+    from wgpu.backends.wgpu_native import ffi
+
+    try:
+        parser = ffi._parser
+        parse, declarations = parser._parse, parser._declarations
+    except AttributeError:  # they are private
+        return
+
+    def parse_with_own_typedefs(source: str) -> Any:
+        keys = (f"typedef {word}" for word in re.findall(r"\w+", source))
+        parser._declarations = {key: declarations[key] for key in keys if key in declarations}
+        try:
+            return parse(source)
+        finally:
+            parser._declarations = declarations
+
+    parser._parse = parse_with_own_typedefs
+
+
 def native_adapters() -> list[Any]:
+    _speed_up_cffi()
     with _runtime_folder():
         found = wgpu.gpu.enumerate_adapters_sync()
     # OpenGL lacks too much of WebGPU to stand in for it.

@@ -4,6 +4,7 @@ import re
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from ciflow.core.dtypes import DType
@@ -13,7 +14,15 @@ from ciflow.core.platforms import Backend, Gpu
 from ciflow.kernels.backends.host import Adapter, BatchRefused, HostLost, Target
 from ciflow.kernels.backends.webgpu.channel import NativeChannel
 from ciflow.kernels.backends.webgpu.host import KernelHost, kernel_library
-from ciflow.kernels.libraries.kernel import Access, Binding, Device, Kernel, OutputBuffer, Shader
+from ciflow.kernels.libraries.kernel import (
+    Access,
+    Binding,
+    Device,
+    Kernel,
+    KernelLibrary,
+    OutputBuffer,
+    Shader,
+)
 from ciflow.kernels.libraries.wgsl.text import uncommented
 from ciflow.kernels.numerics.calls import Computed, NotComputed, Task
 from ciflow.kernels.numerics.tensors import TensorSpec
@@ -57,10 +66,20 @@ class LoopLimit:
             self._host = None
             host.stop()
 
+    @cached_property
+    def _library(self) -> KernelLibrary:
+        return kernel_library(self._target)
+
+    def _has_loops(self, task: Task) -> bool:
+        kernel = self._library(Task(task.call, task.outputs), self._device)
+        dispatches = kernel.dispatches if isinstance(kernel, Kernel) else ()
+        return any(_LOOP.search(one.shader.source) for one in dispatches)
+
     def _is_reached(self, task: Task) -> bool:
         with suppress(CiflowError, HostLost, BatchRefused):
+            if not self._has_loops(task):
+                return False
             if self._host is None:
-                self._library = kernel_library(self._target)
                 native = replace(self._target, backend=Backend.WGPU, gpu=Gpu.SOFTWARE, options={})
                 self._host = KernelHost(NativeChannel(native), self._counting)
                 self._own_adapter = self._host.start()
