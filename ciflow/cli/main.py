@@ -31,6 +31,7 @@ _RUN_EXTRA = (
     "tree_sitter_javascript",
     "watchfiles",
     "wgpu",
+    "wsproto",
 )
 
 _GROUPS = {

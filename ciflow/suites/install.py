@@ -23,7 +23,7 @@ from ciflow.suites.python import python_on_path
 
 WEBGPU_SCRIPT = Path(__file__).with_name("webgpu.sh")
 
-_NOT_FOR_TESTING = ("onnx", "pcpp", "playwright", "wgpu")
+_NOT_FOR_TESTING = ("onnx", "pcpp", "playwright", "wgpu", "wsproto")
 """The packages of the extra `run` that `ciflow.testing` does without."""
 _BUILT_WITH_TORCH = ("torchaudio", "torchvision")
 _OLDEST_NIGHTLY_DAYS = 30

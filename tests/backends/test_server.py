@@ -1,14 +1,19 @@
 """What the page's server gives out, and to whom."""
 
 import http.client
+import socket
 from contextlib import closing
+from urllib.parse import urlsplit
 
 import pytest
+from wsproto import ConnectionType, WSConnection
+from wsproto.events import BytesMessage, Request
 
 from ciflow.core.errors import BadInput
 from ciflow.kernels.backends.browser.files import route_of
 from ciflow.kernels.backends.browser.modules import Modules
-from ciflow.kernels.backends.browser.server import PageServer
+from ciflow.kernels.backends.browser.server import PageServer, _encode
+from ciflow.kernels.backends.webgpu.channel import GpuMessage
 
 SERVED = [
     "repo/app/adapter.mjs",
@@ -95,3 +100,22 @@ def test_a_wrong_setting_is_named(monkeypatch, name, value):
     monkeypatch.setenv(name, value)
     with pytest.raises(BadInput, match=name):
         PageServer()
+
+
+def test_a_message_on_the_socket_arrives_whole_before_its_receipt(server):
+    assert ask(server, f"/{server.token}/socket") == 400
+    assert ask(server, "/wrong/socket") == 404
+    data = b"".join(_encode(GpuMessage({"n": 1}, [bytes(range(256)) * 1000])))
+    page = WSConnection(ConnectionType.CLIENT)
+    with socket.create_connection(server.server_address, timeout=60) as connection:
+
+        def answer_to(*events):
+            connection.sendall(b"".join(map(page.send, events)))
+            while not (answer := next(page.events(), None)):
+                page.receive_data(connection.recv(1000))
+            return answer
+
+        answer_to(Request(urlsplit(server.url).netloc, f"/{server.token}/socket"))
+        answer_to(BytesMessage(data[:5], message_finished=False), BytesMessage(data[5:]))
+        message = server.from_page.get_nowait()
+    assert (message.head, message.blobs) == ({"n": 1}, [bytes(range(256)) * 1000])

@@ -1,7 +1,7 @@
 """The loopback server that hands the test page its work.
 
-The page posts its answers to `post`, and asks `next` for more work. It also holds `alive` open, so that its
-crash is noticed at once in any browser.
+The page posts its answers to `post`, or sends small ones on the WebSocket `socket`, and asks `next` for more
+work. It also holds `alive` open, so that its crash is noticed at once in any browser.
 
 A message is the length of its JSON, the JSON, then each blob. Every part starts on a multiple of 8, so that a
 typed array can view a blob in place. page/wire.mjs is the other end.
@@ -21,6 +21,10 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
+
+from wsproto import ConnectionType, WSConnection
+from wsproto.events import AcceptConnection, BytesMessage, CloseConnection
+from wsproto.utilities import RemoteProtocolError
 
 from ciflow.core.errors import BadInput, CannotRun, CiflowError
 from ciflow.kernels.backends.browser.files import path_of, route_of
@@ -46,6 +50,7 @@ _HEADERS = {
 _WRAPPERS = "commonjs/"
 """What the route of the ES module for a CommonJS file starts with."""
 _ALIGNMENT = 8
+_READ_BYTES = 1 << 16
 _CLAIM_SECONDS = 5
 _QUIET_SECONDS = 15
 """Browsers and proxies drop a request that stays silent for long."""
@@ -147,6 +152,13 @@ class PageServer(socketserver.ThreadingTCPServer):
         page = page.replace("{{ folder }}", html.escape(folder)).replace("{{ base }}", base)
         return page.replace("{{ imports }}", json.dumps(imports).replace("<", "\\u003c")).encode()
 
+    def deliver(self, data: bytes) -> None:
+        message = _decode(data)
+        if "wrappers" in message.head:
+            self.wrappers = message.head["wrappers"]
+        else:
+            self.from_page.put(message)
+
     def receive(self, seconds: float) -> GpuMessage:
         try:
             message = self.from_page.get(timeout=seconds)
@@ -181,6 +193,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(".js", [_worker_script(json.loads(start[-1]))])
         elif route == "index.html":
             self._answer(".html", [self.server.index()])
+        elif route == "socket":
+            self._read_socket()
         elif route in PAGE_FILES:
             self._answer(PAGE_FILES[route].suffix, [PAGE_FILES[route].read_bytes()])
         elif route.startswith(_WRAPPERS) and wrapped in self.server.wrappers:
@@ -203,11 +217,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif route == "post" and length.isdecimal():
             body = self.rfile.read(int(length))
             if len(body) == int(length):
-                message = _decode(body)
-                if "wrappers" in message.head:
-                    self.server.wrappers = message.head["wrappers"]
-                else:
-                    self.server.from_page.put(message)
+                self.server.deliver(body)
                 self._answer("", [])
         else:
             self.send_error(HTTPStatus.NOT_FOUND)
@@ -236,6 +246,29 @@ class _Handler(BaseHTTPRequestHandler):
     def _refuse(self, reason: str) -> None:
         self.server.refused.append(reason)
         self.send_error(HTTPStatus.NOT_FOUND)
+
+    def _read_socket(self) -> None:
+        """Answers each message with an empty one."""
+        self.close_connection = True
+        socket, parts = WSConnection(ConnectionType.SERVER), []
+        headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in self.headers.items()]
+        try:
+            socket.initiate_upgrade_connection(headers, self.path)
+        except RemoteProtocolError:
+            self.send_error(HTTPStatus.BAD_REQUEST)
+            return
+        self.wfile.write(socket.send(AcceptConnection()))
+        while data := self.connection.recv(_READ_BYTES):
+            socket.receive_data(data)
+            for event in socket.events():
+                if isinstance(event, CloseConnection):
+                    return
+                if isinstance(event, BytesMessage):
+                    parts.append(event.data)
+                    if event.message_finished:
+                        self.server.deliver(b"".join(parts))
+                        parts.clear()
+                        self.wfile.write(socket.send(BytesMessage(b"")))
 
     def _watch(self) -> None:
         # Two pages would answer each other's batches. One that reloads waits here for its former self.
