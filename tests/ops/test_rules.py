@@ -1,11 +1,13 @@
 """Tolerance, skip and xfail rules, through real runs of a Python adapter."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from ciflow.core.results import Status
-from tests.runner.in_process import run_shard
+from ciflow.suites.ops.listing import rules_without_cases
+from tests.runner.in_process import options_for, run_shard
 from tests.support import ciflow, verdicts
 
 ADAPTER = """\
@@ -100,6 +102,11 @@ def test_comparing_no_number_is_a_problem_and_a_rule_without_cases_gives_a_warni
     [problem] = run_shard(tmp_path, f'ops = "neg"\n{rules}').execution.problems
     assert "no number was compared" in problem
     assert "[[skip]] 2 matches no case" in caplog.text and "[[skip]] 1" not in caplog.text
+
+
+def test_only_the_first_shard_names_a_rule_without_cases(tmp_path):
+    options = options_for(tmp_path, 'ops = "unary"\nshards = 2\n[[skip]]\ncase = "size-5"\nreason = "x"\n')
+    assert [len(rules_without_cases(replace(options, shard=one))) for one in options.job.shards] == [1, 0]
 
 
 def test_a_job_in_which_nothing_passed_is_red(run):

@@ -105,7 +105,12 @@ def _fixtures_of_shard(fixtures: Sequence[Case], options: ShardOptions) -> list[
 
 
 def rules_without_cases(options: ShardOptions[OpsSuite]) -> list[Rule]:
-    """The job's rules whose `case` or `attrs` selects nothing in the catalogue, nor another kind of id."""
+    """The job's rules whose `case` or `attrs` selects nothing in the catalogue, nor another kind of id.
+
+    They are the same for each shard, so only the first one names them.
+    """
+    if options.shard.index > 1:
+        return []
     rules = [
         rule
         for rule in options.job.rules.all()
