@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from importlib.metadata import PackageNotFoundError, version
+from itertools import islice
 from typing import Any
 
 from ciflow.core.ids import CaseId
@@ -20,6 +21,8 @@ from ciflow.kernels.runner.pool import PooledWorker, open_pool
 from ciflow.suites.retries import retried
 from ciflow.suites.shard import Execution, ShardOptions
 from ciflow.suites.tables import JudgedSuite
+
+_FIRST_CASES = 8
 
 
 def target_of(options: ShardOptions[Any]) -> Target:
@@ -85,7 +88,7 @@ class CaseRunner:
         pool: Sequence[PooledWorker],
     ) -> None:
         self._suite, self._judging, self._pool = options.suite, judging, pool
-        self._bounds_gpu = options.gpu
+        self._bounds_gpu, self._is_watched = options.gpu, options.on_failure is not None
         self.rules, self.checker, self.supervisor = judging.rules, judging.checker, supervisor
         self.problems: list[str] = []
         """The execution's list. A crash after the last case is added to it as the runner closes."""
@@ -123,10 +126,17 @@ class CaseRunner:
 
         return list(retried(dict(failures), self._suite.retries, self.rules.is_unexpected, run_again).items())
 
+    def _batches(self, cases: Iterable[Case]) -> Iterator[list[Case]]:
+        """A batch has no result until all of it is judged, so one that someone waits for is small."""
+        rest = iter(cases)
+        if self._is_watched:
+            yield from batched(islice(rest, _FIRST_CASES))
+        yield from batched(rest)
+
     def _run(self, cases: Iterable[Case], execution: Execution) -> Iterator[CaseResult]:
         failures: list[tuple[Case, CaseResult]] = []
         pipeline, began = self.pipeline(), time.monotonic()
-        for case, result in pipeline.run(batched(cases)):
+        for case, result in pipeline.run(self._batches(cases)):
             if self._suite.retries and self.rules.is_unexpected(result):
                 failures.append((case, result))
             else:

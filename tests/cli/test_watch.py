@@ -157,3 +157,14 @@ def test_shaders_kernel_lists_and_scripts_take_effect_in_one_browser(tmp_path):
         assert is_green(watch.edit("matrix.toml", "kernels.toml", "adapter.mjs"))
         assert not is_green(watch.edit("library.mjs", "a[id.x] + ", "a[id.x] - "))
         assert browsers and watch.browsers() == browsers
+
+
+def test_an_included_shader_takes_effect_on_wgpu(tmp_path):
+    shutil.copytree(REPO / "examples/wgsl", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "add.wgsl").rename(tmp_path / "included.wgsl")
+    (tmp_path / "add.wgsl").write_text('#include "included.wgsl"\n')
+    with watching(tmp_path, "--backend", "wgpu", "--library", "kernels.toml", "--op", "add") as watch:
+        assert is_green(watch.output())
+        wrong = watch.edit("included.wgsl", "+ params.alpha", "- params.alpha")
+        assert not is_green(wrong) and "\nfailing: add/f32/" in wrong
+        assert is_green(watch.edit("included.wgsl", "- params.alpha", "+ params.alpha"))

@@ -19,6 +19,7 @@ from ciflow.cli.output import LogHandler, say_error
 from ciflow.cli.running import build_first, run_shards
 from ciflow.core.errors import CiflowError
 from ciflow.core.results import Shard
+from ciflow.kernels.backends.webgpu.channel import keep_wgpu_loaded
 from ciflow.kernels.backends.worker import SHARES_TORCH, answer_requests
 from ciflow.kernels.processes import forking
 from ciflow.suites.opening import worker_count
@@ -82,7 +83,7 @@ def _take_order(stdout: int) -> None:
 
 def _loaded_packages() -> list[str]:
     """torch may have loaded a package of the user's, such as an out-of-tree device."""
-    found: list[str | None] = []
+    found = [os.environ.get("WGPU_LIB_PATH")]
     for name, module in list(sys.modules.items()):
         if "." not in name:
             fields = getattr(module, "__dict__", {})
@@ -90,8 +91,10 @@ def _loaded_packages() -> list[str]:
     return [os.path.realpath(place) for place in found if place]
 
 
-def main(loaded_list: str, keeps_workers: str, *modules: str) -> None:
+def main(loaded_list: str, keeps_workers: str, keeps_wgpu: str, *modules: str) -> None:
     """`modules` are what the job's workers import. A job with a project's own tests has none."""
+    if SHARES_TORCH and keeps_wgpu:
+        keep_wgpu_loaded()
     if modules:
         forking.load([*_FOR_WORKERS, *modules])
     if SHARES_TORCH and keeps_workers:

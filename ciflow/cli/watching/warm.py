@@ -1,4 +1,4 @@
-"""What stays ready between runs: a process that has loaded torch, and a browser."""
+"""What stays ready between runs: a process that has loaded torch and wgpu, and a browser."""
 
 import json
 import os
@@ -35,6 +35,7 @@ class Needs:
     """torch reads some variables only as it loads."""
     modules: tuple[str, ...] = ()
     keeps_workers: bool = False
+    keeps_wgpu: bool = False
     browser: Target | None = None
 
     @classmethod
@@ -50,9 +51,9 @@ class Needs:
                     f"ciflow.suites.{suite.kind}.run",
                     *(suite.worker_needs.modules if suite.worker_needs else ()),
                 ),
-                keeps_workers=not (
-                    job.build and job.backend is Backend.TORCH
-                ),  # it may replace what torch loads
+                # A build may replace what torch or wgpu loads.
+                keeps_workers=not (job.build and job.backend is Backend.TORCH),
+                keeps_wgpu=not job.build and target.backend.is_webgpu,
                 browser=target if can_keep(target) else None,
             )
 
@@ -65,7 +66,8 @@ class Warm:
         self._process: subprocess.Popen[bytes] | Forked | None = None
         self._variables: dict[str, str] = {}
         self._loaded = self._lasting.enter_context(scratch_folder()) / "loaded.json"
-        arguments = [str(self._loaded), "workers" if needs.keeps_workers else "", *needs.modules]
+        kept = ["workers" if needs.keeps_workers else "", "wgpu" if needs.keeps_wgpu else ""]
+        arguments = [str(self._loaded), *kept, *needs.modules]
         self._command = [sys.executable, "-P", "-X", "faulthandler", "-m", "ciflow.cli.watching", *arguments]
         if SHARES_TORCH:
             self._server = self._lasting.enter_context(fork_server(self._command, needs.environment))

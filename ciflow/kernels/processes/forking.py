@@ -77,6 +77,10 @@ def fork_server(command: Sequence[str], env: Mapping[str, str]) -> Iterator[sock
 
 def keep_server(main: Callable[[], None]) -> None:
     """Forks this process into a server, which its later forks use in place of starting their own."""
+    _kept.append(fork_into_server(main))
+
+
+def fork_into_server(main: Callable[[], None]) -> socket.socket:
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     if not os.fork():
         ours.close()
@@ -85,7 +89,7 @@ def keep_server(main: Callable[[], None]) -> None:
         serve((), main)
         os._exit(0)
     theirs.close()
-    _kept.append(ours)
+    return ours
 
 
 def load(modules: Sequence[str]) -> None:
