@@ -67,6 +67,12 @@ def test_the_change_that_makes_a_failure_pass_is_named_and_no_other(tmp_path, op
     assert passes.startswith(change) and "; or" not in passes if change else passes is None
 
 
+def test_an_index_that_occurs_twice_is_named_as_the_condition(tmp_path):
+    adapter = WRONG_WHEN.format("call.inputs[1].unique().numel() < call.inputs[1].numel()")
+    [when] = run_shard(tmp_path, keys_for("index_select"), adapter, workers=1).execution.conditions
+    assert "exactly when `index` has an index twice" in str(when)
+
+
 def test_a_kernel_that_crashes_on_changed_calls_keeps_its_verdicts(tmp_path):
     adapter = WRONG_WHEN.format("x.ndim == 1 and len(x) > 1000").replace(
         "    noise", "    if x.shape == (1000,): raise SystemExit\n    noise"

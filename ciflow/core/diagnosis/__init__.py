@@ -30,7 +30,10 @@ class Diagnosis:
     """Each of these changes is enough."""
 
     def statements(self) -> list[Statement]:
-        parts = {"where": self.where, "cause": self.cause, "passes": "; or ".join(map(str, self.passes))}
+        where = str(self.where or "")
+        if where and self.where and self.where.region and any(change.is_of_values for change in self.passes):
+            where += ", which may only be where the hard values are"
+        parts = {"where": where, "cause": self.cause, "passes": "; or ".join(map(str, self.passes))}
         return [Statement(label, str(part)) for label, part in parts.items() if part and str(part)]
 
     def added_to(self, detail: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -19,6 +19,13 @@ class ChangeKind(StrEnum):
     SHORTER = "shorter"
 
 
+_OF_STRUCTURE = (
+    ChangeKind.CONTIGUOUS,
+    ChangeKind.SEPARATE,
+    ChangeKind.LEFT_OUT,
+    ChangeKind.ATTRIBUTE,
+    ChangeKind.SHORTER,
+)
 _SENTENCES = {
     ChangeKind.CONTIGUOUS: "with {names} contiguous in place of {before}",
     ChangeKind.SEPARATE: "with a copy of {names} in place of the same tensor twice",
@@ -42,6 +49,10 @@ class PassingChange:
     """Of the operands, or the attribute."""
     before: str = ""
     after: str = ""
+
+    @property
+    def is_of_values(self) -> bool:
+        return self.kind not in _OF_STRUCTURE
 
     def __str__(self) -> str:
         names = " and ".join(f"`{name}`" for name in self.names)

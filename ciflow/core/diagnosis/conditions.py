@@ -5,7 +5,7 @@ from enum import StrEnum
 
 
 class Quantity(StrEnum):
-    """Something that can be measured on a call. All but the last three are of one operand."""
+    """Something that can be measured on a call. All but the last four are of one operand."""
 
     SIZE = "size"
     ELEMENTS = "elements"
@@ -19,9 +19,11 @@ class Quantity(StrEnum):
     NEGATIVE = "negative"
     ZERO = "zero"
     NONFINITE = "nonfinite"
+    REPEATS = "repeats"
     ATTRIBUTE = "attribute"
     REDUCED = "reduced"
     GRADIENT = "gradient"
+    MIXED = "mixed"
 
 
 class Relation(StrEnum):
@@ -49,6 +51,8 @@ _FACTS = {
     Quantity.NEGATIVE: ("{name} has negative values", "{name} has no negative values"),
     Quantity.ZERO: ("{name} has zeros", "{name} has no zeros"),
     Quantity.NONFINITE: ("{name} has a NaN or an infinity", "{name} is finite"),
+    Quantity.REPEATS: ("{name} has an index twice", "{name} has no index twice"),
+    Quantity.MIXED: ("dtypes are mixed", "dtypes are not mixed"),
     Quantity.GRADIENT: ("a gradient is checked", "the forward pass is checked"),
 }
 _AXES = {-1: "last", -2: "second to last", 0: "first", 1: "second"}

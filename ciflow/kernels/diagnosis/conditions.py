@@ -32,6 +32,7 @@ def features_of(call: Call) -> Features:
     """Of two that separate the cases equally well, the earlier is named."""
     op, inputs = call.signature, dict(zip(call.operand_names, call.inputs, strict=True))
     found: dict[Feature, bool | int | float | str] = {Feature(Quantity.GRADIENT): call.backward is not None}
+    found[Feature(Quantity.MIXED)] = call.mixed
     for name, value in call.attrs.items():
         items = value if isinstance(value, list) else [value]
         is_default = name in op.attrs and all(item == op.attrs[name] for item in items)
@@ -58,6 +59,8 @@ def features_of(call: Call) -> Features:
         for axis in (-1, -2, 0)[: len(x.shape)]:
             found[Feature(Quantity.SIZE, name, axis)] = x.shape[axis]
         found[Feature(Quantity.RANK, name)] = len(x.shape)
+        if name == "index":
+            found[Feature(Quantity.REPEATS, name)] = len(np.unique(x.data)) < x.size
     for name, x in inputs.items():
         if x.dtype is not DType.BOOL:
             found |= {Feature(quantity, name): value for quantity, value in _of_values(x.numbers()).items()}

@@ -35,6 +35,7 @@ class RepairSearch:
         self._host = KernelHost(NativeChannel(native), self._kernel)
         self._adapter: Adapter | None = None
         self._edit: Edit | None = None
+        self._found: set[Edit | None] = set()
         self.slips_left = _MOST_SLIPS
 
     def missing_barrier(self, failure: Trial) -> LikelyCause | None:
@@ -43,8 +44,12 @@ class RepairSearch:
 
     def slip(self, trials: Sequence[Trial]) -> LikelyCause | None:
         """The first of the trials is a failure, and all must pass with the edit."""
-        edits = self._edits(slips, trials[0])[: self.slips_left]
+        # One slip often shows in several ways, or in several ops.
+        edits = sorted(self._edits(slips, trials[0]), key=lambda one: one not in self._found)[
+            : self.slips_left
+        ]
         edit = self._first_repair(edits, trials)
+        self._found.add(edit)
         self.slips_left -= edits.index(edit) + 1 if edit else len(edits)
         return LikelyCause(CauseKind.SLIP, str(edit), (len(trials),)) if edit else None
 
@@ -70,7 +75,8 @@ class RepairSearch:
         call, expected = trial
         self._adapter, self._edit = self._adapter or self._host.start(), edit
         packed = self._host.pack([Task(call, expected.specs)], self._adapter)
-        self._host.submit(packed.request)
+        # What the compiler logs of an edited shader would only confuse.
+        self._host.submit(replace(packed.request, head={**packed.request.head, "isQuiet": True}))
         try:
             [outcome] = packed.read(0, *filter(None, self._host.collect(_SECONDS)))
         except BatchRefused:

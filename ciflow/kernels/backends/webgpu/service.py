@@ -6,6 +6,7 @@ It mirrors page/kernels.mjs and page/executor.mjs, on the same request.
 import contextlib
 import itertools
 import json
+import logging
 import re
 import struct
 import time
@@ -65,6 +66,8 @@ class _Executor:
 
     def run(self, message: GpuMessage) -> GpuMessage:
         head = message.head
+        if head.get("isQuiet"):
+            logging.getLogger("wgpu").setLevel(logging.CRITICAL)
         compile_seconds = self._compile(head["pipelines"])
         errors = {key: self._compile_errors[key] for key in head["pipelines"] if key in self._compile_errors}
         dispatches = json.loads(head["dispatches"])
