@@ -96,7 +96,10 @@ def _dropped_terms(dimension: _Dimension, evidence: Evidence, reruns: Reruns) ->
     for start, stop in dict.fromkeys(spans):
         for change in (dimension.cut, dimension.masked):
             prediction = reruns.result(change(reruns.reference, start, stop)) if reruns.calls_left else None
-            if prediction is not None and evidence.is_explained_by(prediction):
+            # A few leading elements may fit for another reason, as at the edge of a convolution.
+            if prediction is None or 4 * prediction.size <= evidence.got.size:
+                continue
+            if evidence.is_explained_by(prediction):
                 kind = CauseKind.HEAD_DROPPED if start else CauseKind.TAIL_DROPPED
                 yield LikelyCause(kind, str(dimension), (stop - start, length))
 

@@ -173,14 +173,14 @@ class _Reruns:
                 yield self._cases[example.id], [self._cases[one.id] for one in others]
 
     def _sample(self, case: Case) -> Sample | None:
-        """A fixture has no reference, and the arguments of an example are not all in its call."""
+        """None if it has no reference, has arguments beyond its call, or follows another call."""
 
         def expect(call: Call) -> Expected | None:
             return None if matching_rule(self._runner.rules.skip, case, call) else self._expected(case, call)
 
         call = case.call()
         is_fixed = case.source is CaseSource.FIXTURE or isinstance(call, ExampleCall) or call.repeated
-        return None if is_fixed else Sample(call, expect)
+        return None if is_fixed or case.after else Sample(call, expect)
 
     def _trial(self, case: Case) -> Trial:
         call = case.call()
