@@ -11,7 +11,15 @@ from ciflow.core.errors import BadInput
 from ciflow.core.units import Depth
 from ciflow.kernels.cases.case import CaseSource
 from ciflow.kernels.cases.catalogue import CaseScope, cases_of, find_case
-from ciflow.kernels.cases.combinations import _Available, _choose_call, _decoded, _name, combinations
+from ciflow.kernels.cases.combinations import (
+    _Available,
+    _choose_call,
+    _decoded,
+    _name,
+    _search,
+    _stored,
+    combinations,
+)
 from ciflow.kernels.cases.probing import costly_dims
 from ciflow.kernels.inputs.covering import Option, cover, explore
 from ciflow.kernels.ops import RECORDS, record_of
@@ -109,6 +117,25 @@ def test_the_stored_cases_of_every_unit_are_valid_and_counted():
                 replayed = [_decoded(op, dtype, case.name) for case in cases]
                 assert [_name(row, spec) for row, spec, _ in replayed] == [case.name for case in cases]
                 assert sum(case.covers for case in cases) == len(tuples([row for row, _, _ in replayed], 2))
+
+
+def test_the_stored_cases_for_full_begin_with_those_for_smoke_and_are_valid():
+    """If this or the next test fails, run `python -m ciflow.kernels.cases`."""
+    pairs, triples = _stored(Depth.SMOKE), _stored(Depth.FULL)
+    assert pairs.keys() == triples.keys()
+    for key, rows in triples.items():
+        assert [row[:2] for row in rows[: len(pairs[key])]] == [row[:2] for row in pairs[key]]
+        op, dtype, *_ = key.split("/")
+        for name, _, _ in rows[-1::-500]:
+            assert _name(*_decoded(RECORDS[op], DType(dtype), name)[:2]) == name
+
+
+@pytest.mark.parametrize(("name", "on_torch"), [("softmax", True), ("linear", False)])
+def test_the_stored_cases_for_full_are_what_the_search_finds(name, on_torch):
+    op = RECORDS[name]
+    pairs = combinations(op, DType.F32, Depth.SMOKE, on_torch)
+    found = _search(op, DType.F32, Depth.FULL, on_torch, pairs)
+    assert combinations(op, DType.F32, Depth.FULL, on_torch) == found
 
 
 def test_a_planned_id_is_found_again_with_the_same_inputs():

@@ -1,6 +1,8 @@
-"""Writes the cases that cover each unit's pairs of choices, which would take seconds to find in every run."""
+"""Writes the cases that cover each unit's pairs and triples of choices, which take minutes to find."""
 
-from ciflow.kernels.cases.combinations import STORED, stored_text
+from ciflow.core.units import Depth
+from ciflow.kernels.cases.combinations import store
 
 if __name__ == "__main__":
-    STORED.write_text(stored_text(), newline="\n")
+    store(Depth.SMOKE)
+    store(Depth.FULL)

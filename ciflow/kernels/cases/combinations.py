@@ -5,6 +5,7 @@ case's name has a digit for each, in that order. So it keeps its inputs if the c
 way, as long as levels are only added at the end of their lists.
 """
 
+import gzip
 import itertools
 import json
 import re
@@ -34,13 +35,13 @@ from ciflow.kernels.ops import RECORDS
 from ciflow.kernels.ops.record import OpRecord
 
 _NAME = re.compile(r"(?:view-)?combo-[0-9a-z]{2,}")
-STORED = Path(__file__).with_name("pairs.json")
-"""`python -m ciflow.kernels.cases` writes it."""
+_PAIRS, _TRIPLES = Path(__file__).with_name("pairs.json"), Path(__file__).with_name("triples.json.gz")
+"""`python -m ciflow.kernels.cases` writes them."""
 
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 _SPEC_ELEMENTS = 1 << 18
 _MOST_ELEMENTS = 1 << 23
-_RANDOM_ROWS_IF_STORED = 3000
+_RANDOM_ROWS_FOR_PAIRS = 3000
 _MAJOR_NUMBERS = ("dim", "weights")
 """Like ranks and switches, and unlike a stride or a shift, these choose among a kernel's paths."""
 _NOT_VARIED = ("views", "twice", "odd", " long")
@@ -88,11 +89,12 @@ _LAYOUTS = (
     _LayoutClass(Layout.REVERSED, (0, -3, -1), Depth.FULL),
 )
 
+_MAGNITUDES = 2.0 ** np.arange(-8, 6)
 _ValueChange = Callable[[NDArray[Any], RandomState], ArrayLike]
 _REAL_VALUES: Sequence[_ValueChange] = (
     lambda x, rng: x,
     lambda x, rng: np.rint(2 * x) / 2,  # ties and zeros
-    lambda x, rng: x * 2.0 ** rng.randint(-8, 6, x.shape),  # many magnitudes
+    lambda x, rng: x * _MAGNITUDES.take(rng.randint(len(_MAGNITUDES), size=x.shape)),
 )
 _INTEGER_VALUES: Sequence[_ValueChange] = (
     lambda x, rng: x,
@@ -224,11 +226,15 @@ class ChoiceCombination(NamedTuple):
 
 def combinations(op: OpRecord, dtype: DType, depth: Depth, on_torch: bool) -> Sequence[ChoiceCombination]:
     """The list for `full` begins with the list for `smoke`."""
-    stored = None if op.is_own or dtype.is_own else _stored()[_key(op.name, dtype, on_torch)]
-    pairs = (
-        [ChoiceCombination(*row) for row in stored] if stored else _search(op, dtype, Depth.SMOKE, on_torch)
-    )
-    return pairs if depth is Depth.SMOKE else _search(op, dtype, depth, on_torch, pairs)
+    if op.is_own or dtype.is_own:
+        pairs = _search(op, dtype, Depth.SMOKE, on_torch)
+        return pairs if depth is Depth.SMOKE else _search(op, dtype, depth, on_torch, pairs)
+    key = _key(op.name, dtype, on_torch)
+    in_smoke = {name for name, _, _ in _stored(Depth.SMOKE)[key]}
+    return [
+        ChoiceCombination(name, elements, covers, Depth.SMOKE if name in in_smoke else Depth.FULL)
+        for name, elements, covers in _stored(depth)[key]
+    ]
 
 
 _search_cache: dict[object, list[ChoiceCombination]] = {}
@@ -271,16 +277,29 @@ def _key(op: str, dtype: DType, on_torch: bool) -> str:
 
 
 @cache
-def _stored() -> dict[str, list[list[Any]]]:
-    return {key: rows for keys, rows in json.loads(STORED.read_bytes()) for key in keys.split()}
+def _stored(depth: Depth) -> dict[str, list[list[Any]]]:
+    text = _PAIRS.read_bytes() if depth is Depth.SMOKE else gzip.decompress(_TRIPLES.read_bytes())
+    return {key: rows for keys, rows in json.loads(text) for key in keys.split()}
 
 
-def stored_text() -> str:
+def store(depth: Depth) -> None:
+    """Searches for the cases of every unit. Those for `full` start from the stored ones for `smoke`."""
+    text = _stored_text(depth).encode()
+    if depth is Depth.SMOKE:
+        _PAIRS.write_bytes(text)
+    else:
+        _TRIPLES.write_bytes(gzip.compress(text, mtime=0))
+
+
+def _stored_text(depth: Depth) -> str:
     """A line for each list of cases, with the units that have it."""
     units = defaultdict(list)
     for op, on_torch in itertools.product(RECORDS.values(), (False, True)):
         for dtype in op.dtypes:
-            cases = _search(op, dtype, Depth.SMOKE, on_torch, random_rows=_RANDOM_ROWS_IF_STORED)
+            if depth is Depth.SMOKE:
+                cases = _search(op, dtype, depth, on_torch, random_rows=_RANDOM_ROWS_FOR_PAIRS)
+            else:
+                cases = _search(op, dtype, depth, on_torch, combinations(op, dtype, Depth.SMOKE, on_torch))
             units[tuple((one.name, one.elements, one.covers) for one in cases)].append(
                 _key(op.name, dtype, on_torch)
             )
