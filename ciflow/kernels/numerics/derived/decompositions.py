@@ -7,10 +7,13 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 
+from ciflow.kernels.numerics.derived.dynamo import put_off_loading_dynamo
 from ciflow.kernels.numerics.derived.steps import KINDS, StepKind
 from ciflow.kernels.numerics.pytorch import as_results
 
 RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+
+put_off_loading_dynamo(decomposition_table.values())
 
 
 class OpFacts:
