@@ -17,7 +17,9 @@ from ciflow.core.units import Depth, select_ops, units_of
 from ciflow.kernels.cases.catalogue import CaseScope, cases_of, find_case, named_cases
 from ciflow.kernels.cases.special_values import special_values
 from ciflow.kernels.cases.variations import variations
+from ciflow.kernels.inputs.shapes import CallSpec
 from ciflow.kernels.inputs.sizes import PAST_DISPATCH, PAST_WORKGROUPS
+from ciflow.kernels.numerics.tensors import Tensor
 from ciflow.kernels.ops import RECORDS
 from ciflow.kernels.ops.__main__ import signatures_text
 
@@ -48,6 +50,29 @@ def test_cases_are_listed_and_drawn_without_torch():
         "from ciflow.kernels.cases.catalogue import find_case; find_case('rope/f16/far').call(); import sys;"
     )
     subprocess.run([sys.executable, "-c", f"{code} assert 'torch' not in sys.modules"], check=True)
+
+
+def test_a_bound_is_derived_without_dynamo_and_stays_the_same_once_that_is_loaded():
+    code = """
+import sys
+from ciflow.kernels.cases.catalogue import find_case
+from ciflow.kernels.numerics.precision import Precision
+case = find_case("cross_entropy/f32/smoothing")
+before = case.expected(case.call(), Precision(webgpu=False)).allowed
+assert "torch._dynamo" not in sys.modules
+import torch._dynamo
+assert case.expected(case.call(), Precision(webgpu=False)).allowed == before
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("value", [0, -0.0, 0.5, 2.0**-14, 2.0**-15, -1e-30, 1024, -1025, np.inf, np.nan])
+def test_a_drawn_input_is_moved_into_its_domain_as_a_fuzzed_one_is(value):
+    op, attrs = RECORDS["cross_entropy"], {"ignore_index": -100}
+    spec = CallSpec(DType.F32, [(1, 2), (1,)], [DType.F32, DType.I32], attrs, (), False)
+    inputs = [Tensor.of([[1, value]], DType.F32), Tensor.of([1], DType.I32)]
+    fuzzed = op.inputs_in_domain(spec, [x.values().reshape(-1) for x in inputs])
+    assert op.recipe_for("", spec).adjust(inputs)[0].data.tobytes() == fuzzed[0].data.tobytes()
 
 
 def test_no_recipe_is_dropped_for_its_name_and_ids_are_safe_to_type():

@@ -368,7 +368,7 @@ def _tensor(numbers: ArrayLike, dtype: DType) -> Tensor:
     values = np.asarray(numbers)
     if dtype in FLOAT and values.dtype.kind == "f":
         least = FLOATS[dtype].smallest_normal
-        is_subnormal = (values < least) & (values > -least)
+        is_subnormal = (values < least) & (values > -least) & (values != 0)
         if is_subnormal.any():
             values = values.copy()
             values[is_subnormal] *= 0

@@ -5,6 +5,7 @@ An answer and its bound take dozens of float64 arrays, so those of a large call 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -67,9 +68,10 @@ def find_split(call: Call, function: Callable[..., Any]) -> tuple[CallSplit, lis
     splits = [CallSplit(call, axis, shape) for axis in np.argsort(shape)[::-1].tolist() if shape[axis] > 1]
     if call.signature.elementwise and not call.backward:
         return splits[0], [np.broadcast_shapes(*(x.shape for x in call.inputs))]
+    whole = cache(partial(_results, call, function))
     for split in splits:
         try:
-            shapes = _shapes_if_independent(split, function)
+            shapes = _shapes_if_independent(split, function, whole)
         except Exception:  # a piece may be no valid call, and the oracle reports what is wrong with the whole
             continue
         if shapes:
@@ -77,23 +79,25 @@ def find_split(call: Call, function: Callable[..., Any]) -> tuple[CallSplit, lis
     return None
 
 
-def _shapes_if_independent(split: CallSplit, function: Callable[..., Any]) -> list[Shape] | None:
+def _shapes_if_independent(
+    split: CallSplit, function: Callable[..., Any], whole: Callable[[], Sequence[torch.Tensor]]
+) -> list[Shape] | None:
     """Every piece must give exactly the numbers that the whole call gives."""
     spans = split.spans()
     first = _results(split.piece(spans[0]), function)
     if not all(spans[0].stop in y.shape for y in first):
         return None
-    whole = _results(split.call, function)
     for span in spans:
-        for y, part in zip(whole, _results(split.piece(span), function), strict=True):
+        parts = _results(split.piece(span), function) if span.start else first
+        for y, part in zip(whole(), parts, strict=True):
             axis = split.axis_of(tuple(y.shape))
             if axis is None or not _are_equal(y.narrow(axis, span.start, span.stop - span.start), part):
                 return None
-    return [tuple(y.shape) for y in whole]
+    return [tuple(y.shape) for y in whole()]
 
 
 def _are_equal(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return a.shape == b.shape and bool(((a == b) | (a.isnan() & b.isnan())).all())
+    return a.shape == b.shape and bool((a == b).all() or ((a == b) | (a.isnan() & b.isnan())).all())
 
 
 def _results(call: Call, function: Callable[..., Any]) -> Sequence[torch.Tensor]:

@@ -22,6 +22,8 @@ def limits(dtype: DType) -> FloatFormat:
 
 
 def normal(shape: Shape, scale: float = 1.0, mean: float = 0.0) -> Draw:
+    if (scale, mean) == (1, 0):
+        return lambda rng: rng.standard_normal(shape)
     return lambda rng: mean + scale * rng.standard_normal(shape)
 
 

@@ -158,9 +158,8 @@ def mean_error(problem: BoundInputs, terms: float, fewest: float = 1) -> torch.T
     return problem.adding(counting)
 
 
-def product_error(problem: BoundInputs, terms: int, convolved_axes: int = 0) -> torch.Tensor:
-    sums = sums_of(problem.apply, problem.inputs, terms + len(problem.inputs) - 2, problem.y)
-    error = problem.adding(sums._replace(convolved_axes=convolved_axes))
+def product_error(problem: BoundInputs, terms: int) -> torch.Tensor:
+    error = problem.adding(sums_of(problem.apply, problem.inputs, terms + len(problem.inputs) - 2, problem.y))
     if len(problem.inputs) == 3:  # the product may be stored before the bias is added
         error = error + problem.stored_eps * problem.apply(*problem.inputs[:2]).abs()
     return error

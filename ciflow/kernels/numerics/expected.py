@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,8 @@ class Ties:
 
     def nearest(self, right: Numbers, got: Numbers) -> Numbers:
         """`got` where it points at the right value. An index that is given twice is right nowhere."""
+        if np.array_equal(got, right):
+            return right
         is_index = (got >= 0) & (got < self.keys.shape[self.dim]) & (got == np.rint(got))
         is_right = is_index & _equal(self._at(np.where(is_index, got, 0)), self._at(right))
         order, is_twice = got.argsort(self.dim), np.zeros(got.shape, np.bool_)
@@ -68,9 +70,17 @@ class ExpectedPieces:
     answer: Callable[[Call], "Expected"]
 
     def __iter__(self) -> Iterator[tuple[slice, Call, "Expected"]]:
-        for span in self.spans:
-            call = self.call(span)
-            yield span, call, self.answer(call)
+        yield self._first
+        yield from map(self._piece, self.spans[1:])
+
+    @cached_property
+    def _first(self) -> tuple[slice, Call, "Expected"]:
+        """It also gives the dtypes, and shows whether the check could fail."""
+        return self._piece(self.spans[0])
+
+    def _piece(self, span: slice) -> tuple[slice, Call, "Expected"]:
+        call = self.call(span)
+        return span, call, self.answer(call)
 
 
 @read_only(kw_only=True, eq=False)

@@ -17,8 +17,9 @@ from ciflow.kernels.inputs.draws import normal, uniform
 from ciflow.kernels.inputs.recipe import Recipe, channels_last, full_only, recipe, views
 from ciflow.kernels.inputs.shapes import PRODUCT_BUDGET, CallSpec, ShapeSampler, ShapesAndAttrs
 from ciflow.kernels.inputs.sizes import PAST_DISPATCH
-from ciflow.kernels.numerics.bounds import BoundInputs, Error, product_error
+from ciflow.kernels.numerics.bounds import BoundInputs, Error, sums_of
 from ciflow.kernels.numerics.lazy import torch
+from ciflow.kernels.numerics.matrix_units import Sums
 from ciflow.kernels.numerics.tensors import Shape
 from ciflow.kernels.ops.record import OpRecord
 from ciflow.kernels.ops.table import CallTable, TableOp, call, with_axes
@@ -70,8 +71,23 @@ _NO_BACKWARD = ("wide", "wide-padding")
 
 
 def _error(problem: BoundInputs) -> torch.Tensor:
-    weight = problem.inputs[1].shape
-    return product_error(problem, _terms(weight), convolved_axes=len(weight) - 2)
+    return _error_and_sums(problem, _terms(problem.inputs[1].shape))[0]
+
+
+def _error_and_sums(problem: BoundInputs, terms: int) -> tuple[torch.Tensor, Sums]:
+    """As `product_error`. The bias is added here, since PyTorch does that slowly for many filters."""
+    axes = problem.inputs[1].ndim - 2
+    by_filter, biases = (-1, *[1] * axes), problem.inputs[2:]
+
+    def convolve(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+        product = problem.apply(x, weight)
+        return product if bias is None else product.add_(bias.view(by_filter))
+
+    sums = sums_of(convolve, problem.inputs, terms + len(biases), problem.y)._replace(convolved_axes=axes)
+    error = problem.adding(sums)
+    if biases:  # the product may be stored before the bias is added
+        error += problem.stored_eps * (problem.y - biases[0].view(by_filter)).abs()
+    return error, sums
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,10 +188,9 @@ def _terms(weight: Any, groups: int | None = None) -> int:
 def _transposed_error(problem: BoundInputs) -> torch.Tensor:
     """PyTorch stores the sum so far after each tap of the kernel."""
     weight = problem.inputs[1].shape
-    error = product_error(problem, _terms(weight, problem.attr("groups")), convolved_axes=len(weight) - 2)
+    error, sums = _error_and_sums(problem, _terms(weight, problem.attr("groups")))
     if problem.stored_eps > problem.eps:
-        magnitudes = problem.apply(*map(torch.abs, problem.inputs))
-        error += problem.stored_eps * math.prod(weight[2:]) ** 0.5 * magnitudes
+        error += problem.stored_eps * math.prod(weight[2:]) ** 0.5 * sums.magnitudes
     return error
 
 

@@ -20,9 +20,11 @@ from numpy.typing import ArrayLike
 from ciflow.core.dtypes import INTEGERS, USUAL_FLOATS, DType
 from ciflow.core.ops import ListedCase
 from ciflow.core.units import Depth
+from ciflow.kernels.inputs.domains import Domain
 from ciflow.kernels.inputs.draws import integers, signed, typical, uniform
 from ciflow.kernels.inputs.recipe import Recipe
 from ciflow.kernels.inputs.shapes import CallSpec, ShapesAndAttrs
+from ciflow.kernels.numerics.tensors import Tensor
 from ciflow.kernels.ops.input_space import OpInputSpace
 from ciflow.kernels.ops.reference import OpReference
 
@@ -119,11 +121,29 @@ class OpRecord(OpReference, OpInputSpace):
             values = typical(spec.dtypes[n])(shape)(rng)
             return np.rint(values) if self.result is DType.BOOL else values  # so that some are equal
 
+        def adjust(inputs: Sequence[Tensor]) -> list[Tensor]:
+            return self.fit(spec, [self._in_domain(spec, n, x) for n, x in enumerate(inputs)])
+
         return Recipe(
             name=name,
             draws=[partial(draw, position) for position in range(len(spec.shapes))],
             attrs=spec.attrs,
             elements=spec.elements,
             forward_only=self.lacks_gradient(spec),
-            adjust=lambda inputs: self.inputs_in_domain(spec, [x.values().reshape(-1) for x in inputs]),
+            adjust=adjust,
         )
+
+    def _in_domain(self, spec: CallSpec, position: int, x: Tensor) -> Tensor:
+        shape, dtype, domain = spec.shapes[position], spec.dtypes[position], self.domain(spec, position)
+        if x.dtype is dtype is DType.F32 and x.shape == shape and _is_well_inside(x, domain):
+            return x
+        return Tensor.of(domain.fit(x.values().reshape(-1)).reshape(shape), dtype)
+
+
+def _is_well_inside(x: Tensor, domain: Domain) -> bool:
+    """If so, `Domain.fit` would change nothing, and take several times as long as this."""
+    if not (x.size and domain.zero and domain.low < 0):
+        return False
+    sizes = np.abs(x.data)
+    has_tiny = ((sizes <= domain.least) & (sizes > 0)).any()
+    return not has_tiny and float(sizes.max()) <= min(-domain.low, domain.high)

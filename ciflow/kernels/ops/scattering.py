@@ -65,8 +65,10 @@ def _distinct(spec: CallSpec, inputs: list[Tensor]) -> list[Tensor]:
     (x, index, source), dim = inputs, spec.attrs["dim"]
     if not index.size:
         return inputs
-    given, length = index.values(), x.shape[dim]
-    ranks = given.argsort(dim, kind="stable").argsort(dim)
+    given, length = index.numbers(), x.shape[dim]
+    ranks = np.empty(given.shape, np.int64)
+    places = np.indices(given.shape, sparse=True)[dim]
+    np.put_along_axis(ranks, given.argsort(dim, kind="stable"), places, dim)
     spread = (ranks * (length // index.shape[dim]) + given.take([0], dim)) % length
     return [x, Tensor.of(spread, DType.I32), source]
 

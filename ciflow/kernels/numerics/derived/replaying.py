@@ -41,7 +41,8 @@ class Noise:
         return self._random.choice((-1, 1)) * self._random.uniform(0.5, 1)
 
     def by_key(self, keys: torch.Tensor) -> torch.Tensor:
-        return _table(keys.device, torch.float64)[self._random.getrandbits(16) :].take(keys)
+        table = _table(keys.device, torch.float64)[self._random.getrandbits(16) :]
+        return table.index_select(0, keys.reshape(-1)).view(keys.shape)  # `take` is several times slower
 
     def add_bias(self, y: torch.Tensor, error: StepError) -> None:
         if error.bias is not None:
