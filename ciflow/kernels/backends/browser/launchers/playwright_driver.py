@@ -18,7 +18,8 @@ from playwright.sync_api import CDPSession, Error, sync_playwright
 
 _READY_TABS = 2
 """A run may try the last failures in one page, and then all cases in another."""
-_QUIET_SECONDS = 0.2
+_QUIET_SECONDS = 0.3
+"""Opening a tab would slow a run that is only between two pages."""
 
 
 class _Tab(NamedTuple):
@@ -46,7 +47,8 @@ def _serve(session: CDPSession, listener: socket.socket) -> None:
     blank_tabs: list[_Tab] = []
     with listener, suppress(EOFError, OSError):
         while True:
-            while len(blank_tabs) < _READY_TABS and not select.select([listener], [], [], _QUIET_SECONDS)[0]:
+            select.select([listener], [], [], _QUIET_SECONDS)
+            while len(blank_tabs) < _READY_TABS and not select.select([listener], [], [], 0)[0]:
                 blank_tabs.append(_open(session, "about:blank"))
             with connections.Connection(listener.accept()[0].detach()) as connection:
                 url = connection.recv_bytes().decode()
