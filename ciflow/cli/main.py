@@ -32,6 +32,7 @@ _RUN_EXTRA = (
     "watchfiles",
     "wgpu",
     "wsproto",
+    "wsproto",
 )
 
 _GROUPS = {
