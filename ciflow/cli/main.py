@@ -31,6 +31,8 @@ _RUN_EXTRA = (
     "tree_sitter_javascript",
     "watchfiles",
     "wgpu",
+    "wsproto",
+    "wsproto",
 )
 
 _GROUPS = {
