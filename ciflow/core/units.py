@@ -12,6 +12,9 @@ from ciflow.core.ids import Unit
 from ciflow.core.names import Vocabulary, is_glob, quoted
 from ciflow.core.ops import OPS, Family, Op
 
+BOUND_CACHE = "CIFLOW_BOUND_CACHE"
+"""The variable that names the folder in which costly expected values and bounds are kept between runs."""
+
 
 class Depth(StrEnum):
     SMOKE = "smoke"

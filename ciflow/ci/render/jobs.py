@@ -245,6 +245,7 @@ def _test_stage(matrix: Matrix, job: Job, build: _StageRuns | None) -> _StageRun
         tables=(machine, suite),
         build=build.settings if build else None,
         downloads=tuple(suite.downloads),
+        suite_caches_bounds=suite.caches_bounds,
         matrix_keys=matrix_keys,
         has_browser=any(backend and backend.is_browser for backend in suite.backend_choices()),
     )

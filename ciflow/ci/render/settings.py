@@ -11,6 +11,7 @@ from ciflow.ci.matrix.runners import RunnerLabels, is_hosted, job_limit_minutes,
 from ciflow.ci.matrix.stage import DEFAULT_TIMEOUT_MINUTES, Stage
 from ciflow.core.platforms import OS, Gpu
 from ciflow.core.tiers import MODEL_CACHE
+from ciflow.core.units import BOUND_CACHE
 
 SETUP_MINUTES = 90
 
@@ -39,6 +40,7 @@ class JobSettings:
     build: "JobSettings | None" = None
     """In a test job: the build whose outputs it downloads."""
     downloads: tuple[str, ...] = ()
+    suite_caches_bounds: bool = False
     matrix_keys: tuple[str, ...] = ()
     """The keys of its matrix, if it is a build or has steps of the user's that can read them."""
     needs_python: bool = True
@@ -121,13 +123,17 @@ class JobSettings:
     @property
     def cache_key(self) -> str | None:
         """For the model checkpoints. None if there are none, or the user chose a folder for them."""
-        if (
-            not self.downloads
-            or self.machine.launcher
-            or any(name.upper() == MODEL_CACHE for name in self.env)
-        ):
+        if not (self.downloads and self._may_cache(MODEL_CACHE)):
             return None
         return f"ciflow-models-{hashlib.sha256(' '.join(self.downloads).encode()).hexdigest()[:16]}"
+
+    @property
+    def caches_bounds(self) -> bool:
+        return self.suite_caches_bounds and self._may_cache(BOUND_CACHE)
+
+    def _may_cache(self, variable: str) -> bool:
+        """Not if the tests run on another machine, or the user has set the variable that names the folder."""
+        return not self.machine.launcher and all(name.upper() != variable for name in self.env)
 
     @property
     def permissions(self) -> dict[str, str]:

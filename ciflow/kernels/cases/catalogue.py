@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import os
 import threading
 from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ from ciflow.core.names import quoted, suggestion
 from ciflow.core.ops import Op
 from ciflow.core.own_ops import OwnOp, has_examples, if_own
 from ciflow.core.rules import Tolerance
-from ciflow.core.units import CATALOGUE, Depth, KnownOps, parse_unit
+from ciflow.core.units import BOUND_CACHE, CATALOGUE, Depth, KnownOps, parse_unit
 from ciflow.kernels.cases.case import Case, CaseSource
 from ciflow.kernels.cases.combinations import ChoiceCombination, combinations, parse_combination, recipe_of
 from ciflow.kernels.cases.probing import has_gradient_cases
@@ -112,7 +113,12 @@ class CatalogueCase(Case):
 
     def expected(self, call: Call, precision: Precision) -> Expected:
         with self._reporting_invalid_call():
-            expected = super().expected(call, precision)
+            if os.environ.get(BOUND_CACHE):
+                from ciflow.kernels.cases.bound_cache import cached_expect  # it loads torch
+
+                expected = cached_expect(call, precision, self.terms)
+            else:
+                expected = super().expected(call, precision)
         if self.recipe.subnormal and call.own:
             flushed = (_tensor(x.numbers(), x.dtype) if x.dtype in FLOAT else x for x in call.inputs)
             return expected.widened_to(super().expected(replace(call, inputs=tuple(flushed)), precision))

@@ -143,6 +143,11 @@ class OpsSuite(JudgedSuite):
     def baselines_file(self) -> str | None:
         return self.baselines
 
+    @property
+    def caches_bounds(self) -> bool:
+        """Only the gradients of the catalogue's ops save more time than moving the cache takes."""
+        return self.gradients and any(not self.known_ops[unit.op].is_own for unit in self.units() or ())
+
     def fuzzing(self, seed: int) -> Fuzzing:
         return Fuzzing(seed=seed, minutes=self.fuzz_minutes, max_elements=self.fuzz_max_elements)
 
