@@ -224,6 +224,11 @@ class Suite(Stage):
         """The pinned files that its jobs download, which a workflow can cache."""
         return []
 
+    @property
+    def caches_bounds(self) -> bool:
+        """Whether it computes tolerances that are worth keeping between runs."""
+        return False
+
     def fuzzing(self, seed: int) -> Fuzzing | None:
         """Its settings for the fuzzer. None if its kind cannot fuzz."""
         return None
