@@ -19,7 +19,7 @@ from ciflow.kernels.inputs.sizes import PAST_DISPATCH
 from ciflow.kernels.numerics.bounds import BoundInputs, summing_error
 from ciflow.kernels.numerics.lazy import torch
 from ciflow.kernels.numerics.precision import Terms
-from ciflow.kernels.numerics.tensors import Shape, Tensor
+from ciflow.kernels.numerics.tensors import Numbers, Shape, Tensor
 from ciflow.kernels.ops.indexing import FORWARD_PICKS, PICKS
 from ciflow.kernels.ops.record import FLOAT, PLAIN
 from ciflow.kernels.ops.reduction import summable
@@ -67,7 +67,7 @@ def _distinct(spec: CallSpec, inputs: list[Tensor]) -> list[Tensor]:
         return inputs
     given, length = index.numbers(), x.shape[dim]
     ranks = np.empty(given.shape, np.int64)
-    places = np.indices(given.shape, sparse=True)[dim]
+    places: Numbers = np.indices(given.shape, sparse=True)[dim]
     np.put_along_axis(ranks, given.argsort(dim, kind="stable"), places, dim)
     spread = (ranks * (length // index.shape[dim]) + given.take([0], dim)) % length
     return [x, Tensor.of(spread, DType.I32), source]

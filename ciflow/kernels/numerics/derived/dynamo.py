@@ -19,7 +19,7 @@ _REPLACEMENT = "__dynamo_disable"
 
 def put_off_loading_dynamo(functions: Iterable[object]) -> None:
     """For these functions, and for those that they wrap."""
-    disabling_code = torch._disable_dynamo(lambda: None).__code__
+    disabling_code = torch._disable_dynamo(lambda: None).__code__  # type: ignore[attr-defined]
     pending, seen = list(functions), set()
     while pending:
         wrapper = pending.pop()
