@@ -17,7 +17,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from ciflow.kernels.backends import worker
-from ciflow.kernels.processes import child, forking, watched
+from ciflow.kernels.processes import child, forking, shared_torch, watched
 
 MODULES = [
     "torch._dynamo",
@@ -56,7 +56,7 @@ def _server():
     """It also gets our end of its socket, through which the commands ask for their workers."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     command = [sys.executable, "-P", "-X", "faulthandler", __file__, str(ours.fileno()), *MODULES]
-    env = {"OMP_NUM_THREADS": "1", **worker.torch_environment()}
+    env = {"OMP_NUM_THREADS": "1", **shared_torch.torch_environment()}
     env = {name: value for name, value in env.items() if not name.startswith(("GITHUB_", "CIFLOW_"))}
     stack = ExitStack()
     atexit.register(stack.close)
@@ -121,7 +121,7 @@ def _run_command(order, server):
 
 
 def _fork_workers_from(server, stderr):
-    unchanged, spawn = worker.torch_environment().items(), worker.Worker.spawn
+    unchanged, spawn = shared_torch.torch_environment().items(), worker.Worker.spawn
 
     def fork(env, mark):
         process = forking.Forked(server, mark)
@@ -135,7 +135,7 @@ def _fork_workers_from(server, stderr):
         return spawn(self)
 
     worker.Worker.spawn = spawn_or_fork
-    worker.fork_server = lambda command, env: nullcontext()
+    shared_torch.fork_server = lambda command, env: nullcontext()
 
 
 def _serve(descriptor, *modules):

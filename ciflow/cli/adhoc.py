@@ -15,8 +15,8 @@ from ciflow.core.errors import BadInput, Finding, InvalidFile
 from ciflow.core.ids import JobId
 from ciflow.core.libraries import Shipped
 from ciflow.core.platforms import BACKENDS, GPUS, Backend, Gpu
-from ciflow.core.results import Shard
 from ciflow.core.rules import Rules
+from ciflow.core.shards import Shard
 from ciflow.core.toml.fields import Context
 from ciflow.core.toml.validation import check_table
 from ciflow.core.units import KnownOps, MatmulPrecision

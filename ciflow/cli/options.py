@@ -18,10 +18,8 @@ from ciflow.core.dtypes import DType
 from ciflow.core.errors import BadInput, CiflowError
 from ciflow.core.ids import Unit
 from ciflow.core.ops import OPS, Family
-from ciflow.core.results import Shard
 from ciflow.core.toml.source import Mistake
 from ciflow.core.units import CATALOGUE, KnownOps
-from ciflow.suites.shard import ShardOptions
 
 _CUSTOM_OPS = re.compile(rb"(?im)^\s*(\[+\s*(ops|case|dtypes)\b|(ops|dtypes)\.)")
 
@@ -157,15 +155,3 @@ def tested_units(path: Path) -> dict[Unit, set[str]]:
             for unit in job.all_units or ():
                 suites.setdefault(unit, set()).add(job.suite_name)
     return suites
-
-
-def job_options(job: Job, matrix: Matrix) -> ShardOptions:
-    """The options for running a job of the matrix, before any flag is applied."""
-    flags, nearest = ["--job", job.id], find_matrix(Path.cwd())
-    if not (nearest and nearest.samefile(matrix.path)):
-        # Relative if possible, since an absolute path is useless to whoever reads the log.
-        is_below = matrix.path.is_relative_to(Path.cwd())
-        flags += ["--matrix", (matrix.path.relative_to(Path.cwd()) if is_below else matrix.path).as_posix()]
-    return ShardOptions(
-        job=job, shard=Shard(1, 1), folder=matrix.folder, out=matrix.folder, repro_flags=flags
-    )

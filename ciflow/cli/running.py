@@ -11,6 +11,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from ciflow.ci.matrix.load import find_matrix
 from ciflow.ci.matrix.model import Matrix
 from ciflow.ci.plan.job import Job
 from ciflow.ci.plan.planner import make_plan
@@ -20,7 +21,7 @@ from ciflow.cli.adhoc import reject_flags
 from ciflow.cli.output import on_github, say, warn
 from ciflow.cli.verdict import conclude
 from ciflow.core.errors import RED, BadInput, CiflowError
-from ciflow.core.results import Shard
+from ciflow.core.shards import Shard
 from ciflow.suites.environment import job_environment
 from ciflow.suites.ops.table import MOST_WORKERS
 from ciflow.suites.shard import ShardOptions
@@ -54,6 +55,18 @@ WITH_BACKEND = "with --backend, which runs without a matrix file"
 
 def no_job_chosen() -> BadInput:
     return BadInput("nothing to run: name a job, or pass --backend", "`ciflow plan` lists the jobs")
+
+
+def job_options(job: Job, matrix: Matrix) -> ShardOptions:
+    """The options for running a job of the matrix, before any flag is applied."""
+    flags, nearest = ["--job", job.id], find_matrix(Path.cwd())
+    if not (nearest and nearest.samefile(matrix.path)):
+        # Relative if possible, since an absolute path is useless to whoever reads the log.
+        is_below = matrix.path.is_relative_to(Path.cwd())
+        flags += ["--matrix", (matrix.path.relative_to(Path.cwd()) if is_below else matrix.path).as_posix()]
+    return ShardOptions(
+        job=job, shard=Shard(1, 1), folder=matrix.folder, out=matrix.folder, repro_flags=flags
+    )
 
 
 def python_for(job: Job, given: str | None) -> str | None:

@@ -10,15 +10,12 @@ from typing import Any, NamedTuple
 
 from ciflow.core.diagnosis import Diagnosis
 from ciflow.core.diagnosis.conditions import FailureCondition
-from ciflow.core.errors import BadInput
 from ciflow.core.fuzzing import Fuzzing
 from ciflow.core.ids import CaseId, JobId
-from ciflow.core.names import quoted
+from ciflow.core.shards import Shard
 
 FORMAT = 1
 PLAN_FORMAT = 2
-MAX_SHARDS = 20_000
-"""The limit for one plan, over all its flows."""
 MAX_LINE_BYTES = 64 << 20
 
 EXIT_CODE_ONLY = "exit code only"
@@ -58,28 +55,6 @@ class Status(StrEnum):
 
 FAILED = frozenset({Status.FAIL, Status.ERROR, Status.FALLBACK})
 RED_STATUSES = FAILED | {Status.XPASS}
-
-
-@dataclass(frozen=True, order=True)
-class Shard:
-    """Shard `index` of `count`, counted from 1."""
-
-    index: int
-    count: int
-
-    def __str__(self) -> str:
-        return f"{self.index}/{self.count}"
-
-    @classmethod
-    def parse(cls, text: str) -> "Shard":
-        match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
-        if not match or not 1 <= int(match[1]) <= int(match[2]):
-            raise BadInput(
-                f"{quoted(text)} is not a shard number", "write I/N for shard I of N, from 1, such as 2/4"
-            )
-        if int(match[2]) > MAX_SHARDS:
-            raise BadInput(f"{quoted(text)} is past the limit of {MAX_SHARDS:,} shards", "use fewer shards")
-        return cls(int(match[1]), int(match[2]))
 
 
 @dataclass(frozen=True)
@@ -171,6 +146,10 @@ class CaseResult:
         return CaseId.read(self.case, self.op)
 
     @property
+    def has_failed(self) -> bool:
+        return self.status in FAILED
+
+    @property
     def traceback(self) -> str:
         return str((self.detail or {}).get("traceback") or "")
 
@@ -190,11 +169,6 @@ _values_of = attrgetter(*CaseResult.__slots__)
 
 def _unpickled(*values: Any) -> CaseResult:
     return CaseResult(**dict(zip(CaseResult.__slots__, values, strict=True)))
-
-
-def case_facts(case: str, op: str | None, dtype: str | None) -> dict[str, str | None]:
-    """What rules see of a case."""
-    return {"op": op, "dtype": dtype, "case": CaseId.read(case, op).without_seed}
 
 
 def plain(number: float) -> float | str:

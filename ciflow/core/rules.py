@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ciflow.core.ids import CaseId
 from ciflow.core.names import is_selected
-from ciflow.core.results import FAILED, CaseResult, case_facts
+
+if TYPE_CHECKING:  # a plan has rules, and should not wait for the format of results to load
+    from ciflow.core.results import CaseResult
 
 Facts = Mapping[str, str | None]
 """The properties of a job, a unit or a case, by selector name. None means that it has no such property."""
@@ -23,6 +25,11 @@ def attr_text(value: Any) -> str:
     if isinstance(value, list | tuple):
         return attr_text(value[0]) if len(value) == 1 else f"[{', '.join(map(attr_text, value))}]"
     return repr(value).removesuffix(".0") if isinstance(value, float) else str(value).lower()
+
+
+def case_facts(case: str, op: str | None, dtype: str | None) -> dict[str, str | None]:
+    """What rules see of a case."""
+    return {"op": op, "dtype": dtype, "case": CaseId.read(case, op).without_seed}
 
 
 def attr_facts(attrs: Mapping[str, Any]) -> dict[str, str | None]:
@@ -82,12 +89,12 @@ def last_match(rules: Sequence[AnyRule], facts: Facts) -> AnyRule | None:
     return next((rule for rule in reversed(rules) if rule.matches(facts)), None)
 
 
-def facts_of(result: CaseResult) -> Facts:
+def facts_of(result: "CaseResult") -> Facts:
     facts = case_facts(result.case, result.op, result.dtype) | attr_facts(result.attrs or {})
     return facts | ({"file": result.file} if result.file else {})
 
 
-def rule_for(rules: Sequence[AnyRule], result: CaseResult) -> AnyRule | None:
+def rule_for(rules: Sequence[AnyRule], result: "CaseResult") -> AnyRule | None:
     return last_match(rules, facts_of(result))
 
 
@@ -100,9 +107,9 @@ class Rules:
     def all(self) -> tuple[Rule, ...]:
         return self.tolerance + self.skip + self.xfail
 
-    def is_unexpected(self, result: CaseResult) -> bool:
+    def is_unexpected(self, result: "CaseResult") -> bool:
         """Whether it is a failure that no xfail rule covers."""
-        return result.status in FAILED and rule_for(self.xfail, result) is None
+        return result.has_failed and rule_for(self.xfail, result) is None
 
     def narrowed(self, keeps: Callable[[Rule], bool]) -> "Rules":
         return Rules(

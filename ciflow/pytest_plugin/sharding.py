@@ -8,7 +8,7 @@ import pytest
 
 from ciflow.ci.plan.sharding import share_of
 from ciflow.core.errors import BadInput
-from ciflow.core.results import Shard
+from ciflow.core.shards import Shard
 from ciflow.core.timings import Timings, read_timings
 from ciflow.pytest_plugin.agent.selection import SelectionPlugin
 

@@ -46,7 +46,7 @@ def _kind(options: ShardOptions) -> ModuleType:
 @contextmanager
 def _with_workers(options: ShardOptions[JudgedSuite]) -> Iterator[ShardOptions]:
     """Decides on the workers, and starts to load torch for them, which takes as long as a browser's start."""
-    from ciflow.kernels.backends.worker import sharing_torch, torch_environment
+    from ciflow.kernels.processes.shared_torch import sharing_torch, torch_environment
 
     job, needs, count = options.job, options.suite.worker_needs, worker_count(options)
     modules = needs.modules if needs and count > 1 and job.all_units else ()  # fixtures need no torch
@@ -61,8 +61,8 @@ def worker_count(options: ShardOptions[JudgedSuite], *, has_torch: bool = False)
 
     `has_torch` says that the main process has loaded torch already.
     """
-    from ciflow.kernels.backends.worker import SHARES_TORCH
     from ciflow.kernels.processes.capacity import memory_bytes, processors
+    from ciflow.kernels.processes.shared_torch import SHARES_TORCH
 
     needs = options.suite.worker_needs
     if needs is None:

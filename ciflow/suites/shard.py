@@ -14,7 +14,8 @@ from ciflow.core.diagnosis.conditions import FailureCondition
 from ciflow.core.errors import CannotRun
 from ciflow.core.fuzzing import Checksum, Fuzzing
 from ciflow.core.platforms import Gpu
-from ciflow.core.results import AuditSummary, CaseResult, Combinations, Shard
+from ciflow.core.results import AuditSummary, CaseResult, Combinations
+from ciflow.core.shards import Shard
 
 Table_co = TypeVar("Table_co", bound=Suite, default=Suite, covariant=True)
 

@@ -15,7 +15,7 @@ from ciflow.ci.plan.planner import make_plan
 from ciflow.cli.adhoc import adhoc_job
 from ciflow.cli.main import application
 from ciflow.core.ops import OPS
-from ciflow.core.results import Shard
+from ciflow.core.shards import Shard
 from ciflow.core.toml.source import Source
 from ciflow.core.units import CATALOGUE
 from ciflow.kernels.backends.webgpu.listing import load_kernels

@@ -12,7 +12,8 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from ciflow.cli.options import job_options, open_plan
+from ciflow.cli.options import open_plan
+from ciflow.cli.running import job_options
 from ciflow.cli.watching.files import Watcher
 from tests.support import REPO, clean_environment, verdicts
 

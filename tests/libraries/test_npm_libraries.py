@@ -9,8 +9,7 @@ import pytest
 
 from ciflow.ci.matrix.load import load_matrix
 from ciflow.core.ops import OPS
-from ciflow.core.results import case_facts
-from ciflow.core.rules import attr_facts, last_match
+from ciflow.core.rules import attr_facts, case_facts, last_match
 from ciflow.core.units import Depth
 from ciflow.kernels.cases.catalogue import CaseScope, cases_of, find_case
 from ciflow.kernels.libraries.javascript import ScriptCall

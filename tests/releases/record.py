@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from ciflow.cli.adhoc import adhoc_job
-from ciflow.core.results import Shard
+from ciflow.core.shards import Shard
 from ciflow.core.units import CATALOGUE
 from ciflow.suites.ops.listing import case_by_id
 from ciflow.suites.shard import ShardOptions

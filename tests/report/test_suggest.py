@@ -9,8 +9,7 @@ from ciflow.ci.matrix.load import load_matrix
 from ciflow.ci.plan.planner import make_plan
 from ciflow.ci.report.formats.rules import as_rules, problems_beyond_rules
 from ciflow.core.ids import JobId
-from ciflow.core.results import case_facts
-from ciflow.core.rules import last_match
+from ciflow.core.rules import case_facts, last_match
 from tests.report.results import HOSTILE, case, ciflow_in_process, report_of, write_shard
 from tests.support import ciflow, result_lines
 

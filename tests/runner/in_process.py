@@ -12,7 +12,8 @@ import torch
 from ciflow.ci.matrix.load import load_matrix
 from ciflow.ci.plan.planner import make_plan
 from ciflow.core.platforms import Gpu
-from ciflow.core.results import Shard, Status
+from ciflow.core.results import Status
+from ciflow.core.shards import Shard
 from ciflow.kernels.backends.crashes import ProcessCrashed
 from ciflow.kernels.backends.host import Adapter, HostLost, Packed
 from ciflow.kernels.backends.torch.catalogue import prepare

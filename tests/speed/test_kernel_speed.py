@@ -10,8 +10,8 @@ from unittest.mock import Mock, patch
 
 import pytest
 
-from ciflow.kernels.backends import worker
 from ciflow.kernels.backends.host import Clock, HostLost, TimingSamples
+from ciflow.kernels.processes import shared_torch
 from ciflow.suites import runner
 from ciflow.suites.ops.load import CpuMeter, CpuUse
 from ciflow.suites.recording import Provenance, open_attempt, record_shard
@@ -193,7 +193,7 @@ def run_on_shared_cpu(folder, host, keys=""):
     attempt = open_attempt(options, Provenance(commit=None))
     with (
         patch.object(runner, "host_for", lambda target: host),
-        patch.object(worker, "SHARES_TORCH", False),
+        patch.object(shared_torch, "SHARES_TORCH", False),
         patch.object(CpuMeter, "_read", lambda meter: host.read()),
     ):
         record_shard(attempt, (), Mock())

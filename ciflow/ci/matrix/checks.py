@@ -15,7 +15,7 @@ from ciflow.ci.matrix.stage import Stage
 from ciflow.ci.matrix.steps import secrets_read, unpinned_action
 from ciflow.ci.matrix.suite import Suite
 from ciflow.core.names import is_selected, quoted, suggestion
-from ciflow.core.results import MAX_SHARDS
+from ciflow.core.shards import MAX_SHARDS
 from ciflow.core.toml.source import KeyPath, Mistake
 from ciflow.core.versions import PYTHON, TWO_NUMBERS, VERSION
 

@@ -16,8 +16,8 @@ from ciflow.core.digests import digest_of
 from ciflow.core.errors import BadInput
 from ciflow.core.ids import JobId, Unit
 from ciflow.core.platforms import Backend
-from ciflow.core.results import Shard
 from ciflow.core.rules import MATRIX, Facts, Rule, Rules, Tolerance, last_match
+from ciflow.core.shards import Shard
 from ciflow.core.timings import WHOLE_COMMAND, JobTimings
 
 SETUP_MINUTES = 2

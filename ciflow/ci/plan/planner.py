@@ -13,8 +13,8 @@ from ciflow.ci.plan.warnings import warnings_of
 from ciflow.core.errors import BadInput, InvalidFile
 from ciflow.core.ids import Unit
 from ciflow.core.names import Vocabulary, glob_matches, quoted, suggestion
-from ciflow.core.results import MAX_SHARDS
 from ciflow.core.rules import Facts
+from ciflow.core.shards import MAX_SHARDS
 from ciflow.core.timings import JobTimings
 from ciflow.core.toml.source import Mistake
 from ciflow.core.units import ops_listed_by_name, ops_named, split_exclusion

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from ciflow.ci.plan.estimates import estimated
 from ciflow.core.digests import collection_digest
 from ciflow.core.names import counted
-from ciflow.core.results import Shard
+from ciflow.core.shards import Shard
 from ciflow.core.timings import Timings
 
 # Whole microseconds add up to the same sum in any order and on any machine.

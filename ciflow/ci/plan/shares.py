@@ -10,7 +10,7 @@ from ciflow.ci.matrix.suite import Sharding, Suite
 from ciflow.ci.plan.estimates import estimated
 from ciflow.ci.plan.sharding import split
 from ciflow.core.ids import Unit
-from ciflow.core.results import MAX_SHARDS
+from ciflow.core.shards import MAX_SHARDS
 from ciflow.core.timings import WHOLE_COMMAND, JobTimings
 
 _FEWEST_CASES = 4

@@ -11,7 +11,7 @@ from ciflow.ci.plan.job import Job
 from ciflow.ci.render.settings import JobSettings, runs_only_node
 from ciflow.core.names import counted
 from ciflow.core.platforms import OS, Gpu
-from ciflow.core.results import Shard
+from ciflow.core.shards import Shard
 
 MAX_MATRIX_ENTRIES = 256
 

@@ -12,8 +12,8 @@ from ciflow.ci.report.model import JobRecord, JobReport, Problem, ProblemKind, R
 from ciflow.ci.report.node_ids import NodeId
 from ciflow.core.coverage import FILE_NAME, Coverage
 from ciflow.core.digests import digest_of
-from ciflow.core.results import EXIT_CODE_ONLY, Status, case_facts
-from ciflow.core.rules import last_match
+from ciflow.core.results import EXIT_CODE_ONLY, Status
+from ciflow.core.rules import case_facts, last_match
 
 _KEYS_THAT_SELECT_TESTS = ("args", "run", "junit")
 

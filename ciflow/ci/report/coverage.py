@@ -8,8 +8,8 @@ from ciflow.ci.report.model import JobReport, Problem, ProblemKind, Report
 from ciflow.ci.report.node_ids import NodeId
 from ciflow.core.coverage import FILE_NAME, Coverage, UnitCoverage
 from ciflow.core.names import counted
-from ciflow.core.results import NOT_RUN, CaseResult, Status, case_facts
-from ciflow.core.rules import Rule, last_match
+from ciflow.core.results import NOT_RUN, CaseResult, Status
+from ciflow.core.rules import Rule, case_facts, last_match
 
 
 def check_skips(report: Report, job: JobReport) -> None:

@@ -10,8 +10,8 @@ from ciflow.ci.report.base_branch import BaseRun, check_against_base, record_wha
 from ciflow.ci.report.coverage import check_coverage
 from ciflow.ci.report.model import ProblemKind, Report
 from ciflow.core.coverage import Coverage, read_coverage
-from ciflow.core.results import Status, case_facts
-from ciflow.core.rules import Rule, facts_of
+from ciflow.core.results import Status
+from ciflow.core.rules import Rule, case_facts, facts_of
 from ciflow.core.units import ops_listed_by_name
 
 

@@ -15,7 +15,8 @@ from ciflow.ci.report.reading import ShardFile, read_contents, read_header
 from ciflow.core.files import OverLimit
 from ciflow.core.ids import JobId
 from ciflow.core.names import counted
-from ciflow.core.results import MAX_SHARDS, NO_BASELINE, NOISY, FileName, Shard, Status, as_xpass
+from ciflow.core.results import NO_BASELINE, NOISY, FileName, Status, as_xpass
+from ciflow.core.shards import MAX_SHARDS, Shard
 
 
 def merge(

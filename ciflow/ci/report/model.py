@@ -24,9 +24,9 @@ from ciflow.core.results import (
     Combinations,
     EndLine,
     Header,
-    Shard,
     Status,
 )
+from ciflow.core.shards import Shard
 
 FAULTY = FAILED | {Status.XFAIL}
 """The code under test got it wrong, whether or not a rule expects that."""

@@ -18,7 +18,6 @@ from ciflow.core.results import (
     AUDIT,
     FORMAT,
     MAX_LINE_BYTES,
-    MAX_SHARDS,
     NO_BASELINE,
     NOISY,
     NOT_RUN,
@@ -27,9 +26,9 @@ from ciflow.core.results import (
     EndLine,
     FileName,
     Header,
-    Shard,
     Status,
 )
+from ciflow.core.shards import MAX_SHARDS, Shard
 
 MAX_FILE_BYTES = 16 << 30
 _NOTABLE_TAGS = {NO_BASELINE, NOISY, AUDIT}

@@ -13,8 +13,9 @@ from pathlib import Path
 from ciflow.ci.matrix.load import parse_matrix
 from ciflow.ci.plan.planner import make_plan
 from ciflow.cli.adhoc import adhoc_options
-from ciflow.cli.options import job_options, known_ops
+from ciflow.cli.options import known_ops
 from ciflow.cli.output import say
+from ciflow.cli.running import job_options
 from ciflow.core.errors import BadInput, CiflowError
 from ciflow.core.names import quoted, suggestion
 from ciflow.core.results import CaseResult

@@ -19,9 +19,9 @@ from ciflow.ci.plan.planner import make_plan
 from ciflow.ci.step_files import set_outputs
 from ciflow.cli.adhoc import adhoc_options
 from ciflow.cli.commands.report import report
-from ciflow.cli.options import job_options, known_ops, open_matrix, words
+from ciflow.cli.options import known_ops, open_matrix, words
 from ciflow.cli.output import folded_group
-from ciflow.cli.running import exit_status_of, run_shards
+from ciflow.cli.running import exit_status_of, job_options, run_shards
 from ciflow.core.errors import RED, BadInput, CiflowError
 from ciflow.core.names import Vocabulary
 from ciflow.core.platforms import BACKENDS, GPUS, SYSTEMS, Backend, Gpu

@@ -22,9 +22,9 @@ from ciflow.cli.adhoc import (
     reject_flags,
 )
 from ciflow.cli.job_choice import only_job
-from ciflow.cli.options import MatrixOption, complete_job, job_options, open_plan
+from ciflow.cli.options import MatrixOption, complete_job, open_plan
 from ciflow.cli.output import say, warn
-from ciflow.cli.running import WITH_BACKEND, PythonOption, python_for
+from ciflow.cli.running import WITH_BACKEND, PythonOption, job_options, python_for
 from ciflow.core.errors import BadInput, CannotRun, CiflowError
 from ciflow.core.ids import CaseId
 from ciflow.core.names import quoted

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from ciflow.ci.plan.planner import make_plan
-from ciflow.cli.options import MatrixOption, complete_job, job_options, open_matrix
+from ciflow.cli.options import MatrixOption, complete_job, open_matrix
+from ciflow.cli.running import job_options
 from ciflow.core.errors import BadInput
 
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from ciflow.cli.options import JsonOption, MatrixOption, job_options, open_plan
+from ciflow.cli.options import JsonOption, MatrixOption, open_plan
 from ciflow.cli.output import say, say_json
+from ciflow.cli.running import job_options
 from ciflow.core.errors import BadInput, CannotRun
 from ciflow.suites.environment import job_environment
 

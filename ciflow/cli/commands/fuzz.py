@@ -25,7 +25,6 @@ from ciflow.cli.options import (
     MatrixOption,
     OpOption,
     complete_job,
-    job_options,
     known_ops,
     open_job,
     selection_of,
@@ -40,6 +39,7 @@ from ciflow.cli.running import (
     SeedOption,
     WorkersOption,
     fuzz_seed,
+    job_options,
     no_job_chosen,
     run_shards,
 )

@@ -7,19 +7,11 @@ from typing import Annotated
 
 import typer
 
-from ciflow.cli.options import (
-    MatrixOption,
-    OpOption,
-    complete_job,
-    job_options,
-    open_plan,
-    selection_of,
-    words,
-)
+from ciflow.cli.options import MatrixOption, OpOption, complete_job, open_plan, selection_of, words
 from ciflow.cli.output import on_github, warn, workflow_commands_disabled
-from ciflow.cli.running import DEFAULT_OUT, OutOption, SeedOption, commit_of, run_attempt
+from ciflow.cli.running import DEFAULT_OUT, OutOption, SeedOption, commit_of, job_options, run_attempt
 from ciflow.core.errors import BadInput
-from ciflow.core.results import Shard
+from ciflow.core.shards import Shard
 
 
 def launch(

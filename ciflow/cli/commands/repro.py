@@ -21,9 +21,9 @@ from ciflow.cli.adhoc import (
     adhoc_options,
     reject_flags,
 )
-from ciflow.cli.options import MatrixOption, complete_job, job_options, known_ops, open_job
+from ciflow.cli.options import MatrixOption, complete_job, known_ops, open_job
 from ciflow.cli.output import say, warn
-from ciflow.cli.running import WITH_BACKEND, NoBuildOption, PythonOption, build_first, python_for
+from ciflow.cli.running import WITH_BACKEND, NoBuildOption, PythonOption, build_first, job_options, python_for
 from ciflow.core.errors import RED, BadInput
 from ciflow.core.files import replace_file
 from ciflow.core.names import quoted

@@ -31,7 +31,6 @@ from ciflow.cli.options import (
     OpOption,
     SuiteOption,
     complete_job,
-    job_options,
     known_ops,
     open_job,
     open_matrix,
@@ -48,11 +47,12 @@ from ciflow.cli.running import (
     SeedOption,
     WorkersOption,
     fuzz_seed,
+    job_options,
     no_job_chosen,
     python_for,
     run_shards,
 )
-from ciflow.core.results import Shard
+from ciflow.core.shards import Shard
 from ciflow.core.units import ops_listed_by_name, select_ops, units_of
 from ciflow.suites.shard import ShardOptions
 

@@ -15,7 +15,7 @@ from ciflow.core.errors import BadInput
 from ciflow.core.names import counted
 from ciflow.core.platforms import Backend
 from ciflow.core.results import CaseResult
-from ciflow.kernels.backends.worker import sharing_torch, torch_environment
+from ciflow.kernels.processes.shared_torch import sharing_torch, torch_environment
 from ciflow.suites.environment import job_environment
 from ciflow.suites.ops.checking import OpsChecker
 from ciflow.suites.ops.listing import case_by_id

@@ -16,7 +16,8 @@ from ciflow.cli.watching.files import Watcher, folders_to_watch
 from ciflow.cli.watching.process import Order
 from ciflow.cli.watching.warm import Needs, Warm
 from ciflow.core.errors import CiflowError
-from ciflow.core.results import FAILED, Shard
+from ciflow.core.results import FAILED
+from ciflow.core.shards import Shard
 from ciflow.kernels.processes import ending
 from ciflow.suites.environment import job_environment
 from ciflow.suites.shard import ShardOptions

@@ -18,10 +18,11 @@ from ciflow.ci.matrix.model import Matrix
 from ciflow.cli.output import LogHandler, say_error
 from ciflow.cli.running import build_first, run_shards
 from ciflow.core.errors import CiflowError
-from ciflow.core.results import Shard
+from ciflow.core.shards import Shard
 from ciflow.kernels.backends.webgpu.channel import keep_wgpu_loaded
-from ciflow.kernels.backends.worker import SHARES_TORCH, answer_requests
+from ciflow.kernels.backends.worker import answer_requests
 from ciflow.kernels.processes import forking
+from ciflow.kernels.processes.shared_torch import SHARES_TORCH
 from ciflow.suites.opening import worker_count
 from ciflow.suites.shard import ShardOptions
 from ciflow.suites.tables import JudgedSuite

@@ -16,9 +16,9 @@ from ciflow.core.platforms import Backend
 from ciflow.core.units import CATALOGUE
 from ciflow.kernels.backends.browser.launchers.kept import SOCKET_VARIABLE, can_keep, kept_browser
 from ciflow.kernels.backends.host import START_SECONDS, Target
-from ciflow.kernels.backends.worker import SHARES_TORCH, torch_environment
 from ciflow.kernels.processes import child, scratch_folder
 from ciflow.kernels.processes.forking import Forked, fork_server, forked
+from ciflow.kernels.processes.shared_torch import SHARES_TORCH, torch_environment
 from ciflow.suites.environment import job_environment
 from ciflow.suites.runner import target_of
 from ciflow.suites.shard import ShardOptions

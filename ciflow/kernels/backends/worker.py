@@ -12,12 +12,11 @@ import os
 import pickle
 import queue
 import signal
-import socket
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from types import GeneratorType
 from typing import IO, Any
 
@@ -26,21 +25,9 @@ from ciflow.kernels.backends.crashes import ProcessCrashed, summary_of
 from ciflow.kernels.backends.host import FINISH_SECONDS, START_SECONDS, HostLost, HostSilent
 from ciflow.kernels.backends.worker_output import WorkerOutput, print_into
 from ciflow.kernels.processes import child, forking, uninterrupted
-from ciflow.kernels.processes.forking import Forked, fork_server, forked
+from ciflow.kernels.processes.forking import Forked, forked
+from ciflow.kernels.processes.shared_torch import WORKER_COMMAND, torch_server
 
-SHARES_TORCH = sys.platform == "linux"
-"""Whether workers share one import of torch. That takes a fork, which macOS's libraries do not survive."""
-
-_TORCH_VARIABLES = {
-    "PYTORCH_ENABLE_MPS_FALLBACK": "0",
-    "PYTORCH_ENABLE_XPU_FALLBACK": "0",
-    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",
-    "KINETO_LOG_LEVEL": "6",  # the profiler that watches for fallbacks would print two lines a case
-}
-"""torch reads them as it loads."""
-
-# -P: a folder named torch or ciflow in the user's project must not shadow the installed one.
-_COMMAND = [sys.executable, "-P", "-X", "faulthandler", "-m", __name__]
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _PIPE_CLOSED = object()
 _EXIT_SECONDS = 5
@@ -48,24 +35,6 @@ _PIPE_BYTES, _BUFFER_BYTES = 1 << 20, 1 << 17
 _SMALL_READ_BYTES = 1 << 15 if sys.platform == "linux" else 0
 """On other systems even a full pipe gives only a small read."""
 _COALESCE_SECONDS = 0.001
-
-_servers: list[socket.socket] = []
-
-
-def torch_environment(*, spins: bool = False) -> dict[str, str]:
-    """With `spins`, idle OpenMP threads busy-wait as usual. Otherwise they sleep, and free their cores."""
-    defaults = {} if spins else {"OMP_WAIT_POLICY": "PASSIVE"}
-    return {**defaults, **os.environ, **_TORCH_VARIABLES}
-
-
-@contextlib.contextmanager
-def sharing_torch(env: Mapping[str, str], modules: Sequence[str]) -> Iterator[None]:
-    """In this block, the workers that need torch load it once between them, and these modules too."""
-    with contextlib.ExitStack() as stack:
-        if SHARES_TORCH:
-            _servers.append(stack.enter_context(fork_server([*_COMMAND, "torch", *modules], env)))
-            stack.callback(_servers.pop)
-        yield
 
 
 class _Chunks(list[bytes]):
@@ -95,9 +64,9 @@ class Worker:
             raise CannotRun(message, "its own output, above, may say why") from error
 
     def spawn(self) -> contextlib.AbstractContextManager[subprocess.Popen[bytes] | Forked]:
-        if self.may_fork and _servers:
-            return forked(_servers[-1], START_SECONDS)
-        return child(_COMMAND, env=self.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        if self.may_fork and (server := torch_server()):
+            return forked(server, START_SECONDS)
+        return child(WORKER_COMMAND, env=self.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def launch(self, arguments: Any) -> None:
         """Starts it without waiting. The first reply will be its greeting."""

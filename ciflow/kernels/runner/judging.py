@@ -9,8 +9,8 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 
 from ciflow.core.ids import Unit
 from ciflow.core.read_only import read_only
-from ciflow.core.results import BY_RULE, FAILED, CaseResult, Status, as_xfail, case_facts
-from ciflow.core.rules import AnyRule, Rules, Tolerance, attr_facts, attr_text, last_match
+from ciflow.core.results import BY_RULE, FAILED, CaseResult, Status, as_xfail
+from ciflow.core.rules import AnyRule, Rules, Tolerance, attr_facts, attr_text, case_facts, last_match
 from ciflow.kernels.backends.fallback import Trivial
 from ciflow.kernels.backends.host import Adapter, Host, Packed
 from ciflow.kernels.backends.supervisor import Replies, Retried

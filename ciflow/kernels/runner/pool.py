@@ -17,8 +17,9 @@ from ciflow.kernels.backends import host_for
 from ciflow.kernels.backends.host import Adapter, HostLost, Target
 from ciflow.kernels.backends.supervisor import Replies
 from ciflow.kernels.backends.webgpu.loop_limit import LoopLimit
-from ciflow.kernels.backends.worker import Worker, torch_environment
+from ciflow.kernels.backends.worker import Worker
 from ciflow.kernels.cases.case import Case
+from ciflow.kernels.processes.shared_torch import torch_environment
 from ciflow.kernels.runner.judging import Batch, Checker, Judging, StepReport
 
 _log = logging.getLogger(__name__)

@@ -12,8 +12,8 @@ from ciflow.core.errors import BadInput
 from ciflow.core.ids import CaseId, Tier, Unit
 from ciflow.core.libraries import Shipped
 from ciflow.core.names import quoted, suggestion
-from ciflow.core.results import BY_RULE, FAILED, VACUOUS, CaseResult, Status, case_facts
-from ciflow.core.rules import Rule, last_match
+from ciflow.core.results import BY_RULE, FAILED, VACUOUS, CaseResult, Status
+from ciflow.core.rules import Rule, case_facts, last_match
 from ciflow.kernels.monitor import monitor
 from ciflow.kernels.numerics.judge import Verdict
 from ciflow.kernels.processes import scratch_folder

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 from ciflow.core.ids import Tier
 from ciflow.core.libraries import Shipped
 from ciflow.core.platforms import check_system
-from ciflow.core.results import case_facts
-from ciflow.core.rules import Tolerance, last_match
+from ciflow.core.rules import Tolerance, case_facts, last_match
 from ciflow.kernels.backends.host import Adapter, Target
 from ciflow.kernels.backends.supervisor import ProcessSupervisor
 from ciflow.kernels.backends.torch.host import TorchWorker

@@ -14,8 +14,7 @@ from ciflow.core.libraries import is_shipped
 from ciflow.core.names import glob_matches, quoted, suggestion
 from ciflow.core.own_ops import has_examples
 from ciflow.core.platforms import Backend
-from ciflow.core.results import case_facts
-from ciflow.core.rules import Rule, attr_facts
+from ciflow.core.rules import Rule, attr_facts, case_facts
 from ciflow.core.units import Depth, parse_unit, split_exclusion, units_of
 from ciflow.kernels.cases.case import Case
 from ciflow.kernels.cases.catalogue import (

@@ -66,7 +66,7 @@ def with_reruns(
             yield result
         if failures:
             _Reruns(failures, passes, cases, runner, options).run(is_wgsl)
-    except (CiflowError, KeyboardInterrupt, SystemExit):
+    except (Exception, KeyboardInterrupt, SystemExit):
         yield from failures.values()
         raise
     yield from failures.values()

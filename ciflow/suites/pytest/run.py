@@ -12,8 +12,8 @@ from ciflow.ci.plan.sharding import share_of
 from ciflow.core.digests import collection_digest
 from ciflow.core.errors import BadInput, CannotRun
 from ciflow.core.names import quoted
-from ciflow.core.results import AuditSummary, CaseResult, Status, case_facts
-from ciflow.core.rules import last_match
+from ciflow.core.results import AuditSummary, CaseResult, Status
+from ciflow.core.rules import case_facts, last_match
 from ciflow.core.timings import Timings
 from ciflow.kernels.processes import scratch_folder
 from ciflow.pytest_plugin.agent.exchange import CollectedTests

@@ -13,7 +13,8 @@ from ciflow.ci.github import read_event
 from ciflow.ci.matrix.machine import Machine
 from ciflow.ci.render.layout import ProjectLayout
 from ciflow.core.errors import BadInput, CannotRun, CiflowError
-from ciflow.core.results import FileName, Shard
+from ciflow.core.results import FileName
+from ciflow.core.shards import Shard
 from ciflow.kernels.processes import cannot_write_temporary, scratch_folder
 from ciflow.suites.recording import Provenance, open_attempt
 from ciflow.suites.remote.connection import Launcher, RemoteWork, run_remotely

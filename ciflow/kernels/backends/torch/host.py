@@ -15,9 +15,10 @@ from ciflow.kernels.backends.host import (
     TimingSamples,
     receive_or_yield,
 )
-from ciflow.kernels.backends.worker import Worker, torch_environment
+from ciflow.kernels.backends.worker import Worker
 from ciflow.kernels.numerics.calls import Computed, NotComputed, Outcome, Task
 from ciflow.kernels.numerics.tensors import Tensor
+from ciflow.kernels.processes.shared_torch import torch_environment
 
 TaskReply = bytes | list[bytes]
 """A pickled outcome; or just the data of each result, if all have the expected dtype and shape."""
