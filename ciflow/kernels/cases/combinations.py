@@ -23,6 +23,7 @@ from numpy.typing import ArrayLike, NDArray
 from ciflow.core.dtypes import INTEGERS, DType
 from ciflow.core.errors import BadInput
 from ciflow.core.names import quoted
+from ciflow.core.ops import Family
 from ciflow.core.units import Depth
 from ciflow.kernels.cases.probing import costly_dims
 from ciflow.kernels.inputs.choices import Choices, OptionValue
@@ -31,6 +32,7 @@ from ciflow.kernels.inputs.draws import Draw
 from ciflow.kernels.inputs.recipe import Recipe
 from ciflow.kernels.inputs.shapes import CallSpec
 from ciflow.kernels.numerics.calls import Layout
+from ciflow.kernels.numerics.lazy import torch
 from ciflow.kernels.ops import RECORDS
 from ciflow.kernels.ops.record import OpRecord
 
@@ -41,6 +43,7 @@ _PAIRS, _TRIPLES = Path(__file__).with_name("pairs.json"), Path(__file__).with_n
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 _SPEC_ELEMENTS = 1 << 18
 _MOST_ELEMENTS = 1 << 23
+"""In any input or result. A worker needs about 70 bytes for each."""
 _RANDOM_ROWS_FOR_PAIRS = 3000
 _MAJOR_NUMBERS = ("dim", "weights")
 """Like ranks and switches, and unlike a stride or a shift, these choose among a kernel's paths."""
@@ -300,11 +303,19 @@ def _stored_text(depth: Depth) -> str:
                 cases = _search(op, dtype, depth, on_torch, random_rows=_RANDOM_ROWS_FOR_PAIRS)
             else:
                 cases = _search(op, dtype, depth, on_torch, combinations(op, dtype, Depth.SMOKE, on_torch))
+            if op.family is Family.CONVOLUTION or op.name == "unfold":  # their results outgrow their inputs
+                cases = [one for one in cases if _result_elements(op, dtype, one.name) <= _MOST_ELEMENTS]
             units[tuple((one.name, one.elements, one.covers) for one in cases)].append(
                 _key(op.name, dtype, on_torch)
             )
     lines = (json.dumps([" ".join(keys), rows], separators=(",", ":")) for rows, keys in units.items())
     return "[\n" + ",\n".join(lines) + "\n]\n"
+
+
+def _result_elements(op: OpRecord, dtype: DType, name: str) -> int:
+    _, spec, _ = _decoded(op, dtype, name)
+    inputs = (torch.empty(shape, device="meta") for shape in spec.shapes)
+    return int(op.pytorch()(*inputs, **spec.attrs).numel())
 
 
 def _digits(row: OptionRow) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from ciflow.core.dtypes import INTEGERS
+from ciflow.core.ops import Family
 from ciflow.kernels.numerics.calls import Call
 from ciflow.kernels.numerics.pytorch import TORCH_DTYPES, as_results, gradients_of
 from ciflow.kernels.numerics.tensors import Shape, Tensor
@@ -28,6 +29,8 @@ class CallSplit:
     """The axis of `shape` along which the call is split."""
     shape: Shape
     """The shape of the largest input."""
+    only_first: bool = False
+    """Whether the other inputs stay whole, even if one has a dimension of the same length."""
 
     @property
     def length(self) -> int:
@@ -43,7 +46,9 @@ class CallSplit:
         backward = self.call.backward
         if backward:
             backward = replace(backward, upstream=tuple(self._part(x, span) for x in backward.upstream))
-        inputs = tuple(self._part(x, span) for x in self.call.inputs)
+        inputs = tuple(
+            x if n and self.only_first else self._part(x, span) for n, x in enumerate(self.call.inputs)
+        )
         return replace(self.call, inputs=inputs, backward=backward)
 
     def axis_of(self, shape: Shape) -> int | None:
@@ -64,6 +69,8 @@ def find_split(call: Call, function: Callable[..., Any]) -> tuple[CallSplit, lis
         return None
     if any(x.dtype.block for x in call.inputs) or call.dtype.block:
         return None
+    if call.signature.family is Family.CONVOLUTION:
+        return _by_batch(call, function)
     shape = max(call.inputs, key=lambda x: x.size).shape
     splits = [CallSplit(call, axis, shape) for axis in np.argsort(shape)[::-1].tolist() if shape[axis] > 1]
     if call.signature.elementwise and not call.backward:
@@ -77,6 +84,19 @@ def find_split(call: Call, function: Callable[..., Any]) -> tuple[CallSplit, lis
         if shapes:
             return split, shapes
     return None
+
+
+def _by_batch(call: Call, function: Callable[..., Any]) -> tuple[CallSplit, list[Shape]] | None:
+    """No other split is tried, since oneDNN corrupts the heap on some odd shapes. float64 does not use it."""
+    x, weight, *_ = call.inputs
+    has_batch = len(x.shape) == len(weight.shape) and x.shape[0] > 1
+    if not has_batch or x.size < weight.size or (call.backward and call.backward.position):
+        return None
+    split = CallSplit(call, 0, x.shape, only_first=True)
+    if call.backward:
+        return split, [x.shape]
+    first = function(*(torch.from_numpy(one.values()) for one in split.piece(slice(1)).inputs), **call.attrs)
+    return split, [(x.shape[0], *first.shape[1:])]
 
 
 def _shapes_if_independent(

@@ -23,6 +23,12 @@ def supports(call: Any) -> bool | str:
         # It is no known failure, since it crashes, and a few crashes in a row end the op's other cases.
         link = "https://github.com/pytorch/pytorch/issues/183484"
         return f"PyTorch's fused attention crashes on a view that is not aligned to 16 bytes; see {link}"
+    if (
+        call.op in ("conv2d", "conv3d")
+        and call.inputs[0].is_cpu
+        and _is_narrow_channels_last(*call.inputs[:2])
+    ):
+        return "on the CPU, PyTorch may crash or be wrong on a channels-last convolution of width 1"
     if dtype not in _PARTLY_SUPPORTED:
         return True
     try:
@@ -32,6 +38,13 @@ def supports(call: Any) -> bool | str:
             name = str(TORCH_DTYPES[dtype]).removeprefix("torch.")
             return f"PyTorch does not implement {call.op} for {name} on this device"
     return True
+
+
+def _is_narrow_channels_last(x: torch.Tensor, weight: torch.Tensor) -> bool:
+    """docs/findings.md has examples."""
+    channels = 1 - weight.ndim
+    has_channels_last = any(one.shape[channels] > 1 and one.stride(channels) == 1 for one in (x, weight))
+    return x.shape[-1] == weight.shape[-1] == 1 and has_channels_last
 
 
 def is_misaligned(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *mask: torch.Tensor) -> bool:
