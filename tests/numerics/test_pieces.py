@@ -1,10 +1,13 @@
 """A large call is worked out and compared a piece at a time, with the verdict that the whole would get."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
 
 from ciflow.core.dtypes import DType
+from ciflow.core.ops import OPS
 from ciflow.core.results import Status
 from ciflow.core.rules import Tolerance
 from ciflow.kernels.cases import oracle, pieces
@@ -74,3 +77,25 @@ def test_a_gradient_is_split_with_its_upstream():
     assert oracle.expect(call, TORCH).pieces
     right = call.backward.upstream[0].values() * call.inputs[1].values()
     assert [verdict(call, got).status for got in (right, right * 1.001)] == [Status.PASS, Status.FAIL]
+
+
+def convolution(op, *shapes, backward=None, **attrs):
+    inputs = tuple(random_tensor(*shape) for shape in shapes)
+    return Call(op=op, dtype=DType.F32, attrs={**OPS[op].attrs, **attrs}, inputs=inputs, backward=backward)
+
+
+@pytest.mark.parametrize("backward", [None, Backward(0, (random_tensor(6, 6, 7, 7),))])
+def test_a_convolution_is_split_by_batch_though_its_filters_are_as_many(backward, monkeypatch):
+    call = convolution("conv2d", (6, 4, 9, 9), (6, 4, 3, 3), (6,), backward=backward)
+    split = oracle.expect(call, TORCH)
+    monkeypatch.setattr(oracle, "_MAX_WHOLE_ELEMENTS", 1 << 20)
+    assert split.pieces.axes == [0]
+    np.testing.assert_allclose(split.refined().values, oracle.expect(call, TORCH).values, atol=1e-12)
+
+
+def test_no_odd_piece_of_a_convolution_is_tried():
+    """In f32, oneDNN corrupted the heap on one row of this input with one row of its weight."""
+    call = convolution("conv_transpose2d", (2, 65, 5, 1), (65, 1, 5, 5), stride=[1, 3], output_padding=[0, 2])
+    reference = Mock(wraps=torch.conv_transpose2d)
+    assert pieces.find_split(call, reference) is None
+    reference.assert_not_called()

@@ -16,6 +16,7 @@ from ciflow.kernels.cases.combinations import (
     _choose_call,
     _decoded,
     _name,
+    _result_elements,
     _search,
     _stored,
     combinations,
@@ -136,6 +137,13 @@ def test_the_stored_cases_for_full_are_what_the_search_finds(name, on_torch):
     pairs = combinations(op, DType.F32, Depth.SMOKE, on_torch)
     found = _search(op, DType.F32, Depth.FULL, on_torch, pairs)
     assert combinations(op, DType.F32, Depth.FULL, on_torch) == found
+
+
+@pytest.mark.parametrize("name", ["conv_transpose2d", "unfold"])
+def test_no_stored_case_has_a_result_past_the_limit(name):
+    op = RECORDS[name]
+    cases = combinations(op, DType.F32, Depth.FULL, on_torch=True)
+    assert 1 << 22 < max(_result_elements(op, DType.F32, case.name) for case in cases) <= 1 << 23
 
 
 def test_a_planned_id_is_found_again_with_the_same_inputs():

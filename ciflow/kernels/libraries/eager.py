@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
 from ciflow.core.dtypes import DType
@@ -11,6 +12,7 @@ from ciflow.kernels.libraries.torch_blocks import FORMATS, dequantize, quantize
 from ciflow.kernels.numerics.pytorch import TORCH_DTYPES
 from ciflow.kernels.ops import RECORDS
 
+_CONVOLUTIONS = ("conv2d", "conv3d", "conv_transpose2d")
 _PARTLY_SUPPORTED = {DType.U32: "UInt32", DType.F8_E4M3: "Float8", DType.F8_E5M2: "Float8"}
 
 
@@ -23,11 +25,7 @@ def supports(call: Any) -> bool | str:
         # It is no known failure, since it crashes, and a few crashes in a row end the op's other cases.
         link = "https://github.com/pytorch/pytorch/issues/183484"
         return f"PyTorch's fused attention crashes on a view that is not aligned to 16 bytes; see {link}"
-    if (
-        call.op in ("conv2d", "conv3d")
-        and call.inputs[0].is_cpu
-        and _is_narrow_channels_last(*call.inputs[:2])
-    ):
+    if call.op in _CONVOLUTIONS and call.inputs[0].is_cpu and _upsets_onednn(*call.inputs[:2], call.attrs):
         return "on the CPU, PyTorch may crash or be wrong on a channels-last convolution of width 1"
     if dtype not in _PARTLY_SUPPORTED:
         return True
@@ -40,11 +38,16 @@ def supports(call: Any) -> bool | str:
     return True
 
 
-def _is_narrow_channels_last(x: torch.Tensor, weight: torch.Tensor) -> bool:
-    """docs/findings.md has examples."""
+def _upsets_onednn(x: torch.Tensor, weight: torch.Tensor, attrs: Mapping[str, Any]) -> bool:
+    """docs/findings.md has an example of each of the two faults."""
     channels = 1 - weight.ndim
     has_channels_last = any(one.shape[channels] > 1 and one.stride(channels) == 1 for one in (x, weight))
-    return x.shape[-1] == weight.shape[-1] == 1 and has_channels_last
+    is_dilated = bool(np.ravel(attrs["dilation"])[-1] > 1)
+    return (
+        x.shape[-1] == weight.shape[-1] == 1
+        and has_channels_last
+        and (is_dilated or not weight.is_contiguous())
+    )
 
 
 def is_misaligned(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *mask: torch.Tensor) -> bool:
