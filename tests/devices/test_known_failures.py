@@ -7,7 +7,7 @@ import pytest
 
 from ciflow.core.libraries import Shipped
 from ciflow.core.platforms import Backend
-from ciflow.core.results import NOT_RUN, Status
+from ciflow.core.results import NOT_RUN, CaseResult, Status
 from ciflow.kernels.backends.host import Target
 from ciflow.kernels.backends.torch import service
 from ciflow.kernels.libraries.known_failures import known_failures
@@ -110,4 +110,13 @@ def test_only_builtin_is_excused(tmp_path, monkeypatch, library, is_excused):
     monkeypatch.setattr(service, "known_failures", lambda _, version: known_failures("cuda", version))
     adapter, _ = service.serve(Target(backend=Backend.TORCH, library=library, folder=tmp_path))
     assert bool(adapter.known_failures) == is_excused
-    assert not known_failures("cpu", "2.13.0")
+
+
+def test_on_the_cpu_only_a_channels_last_group_norm_is_excused():
+    [known] = known_failures("cpu", "2.13.0")
+    reason = "6 of 12 wrong; worst at [0]\nthe call: group_norm({} f32[3, 4, 1, 1], num_groups=2)"
+    for layout, is_excused in [("channels-last", True), ("strided", False)]:
+        failure = CaseResult(
+            case="group_norm/f32/view-combo-01", status=Status.FAIL, reason=reason.format(layout)
+        )
+        assert known.explains(failure) is is_excused

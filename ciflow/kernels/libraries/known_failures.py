@@ -1,4 +1,4 @@
-"""Where PyTorch's own GPU kernels miss ciflow's bounds. docs/backends.md lists them for users."""
+"""Where PyTorch's own kernels miss ciflow's bounds. docs/backends.md lists them for users."""
 
 import re
 from dataclasses import dataclass
@@ -41,6 +41,14 @@ _KNOWN_FAILURES = (
         name="PyTorch's group_norm in f16",
         selectors={"op": ("group_norm",), "dtype": ("f16",)},
         reason=f"it rounds eps to f16, and older releases the mean and rstd too; see {_PYTORCH}/pull/183946",
+    ),
+    KnownFailure(
+        name="PyTorch's group_norm on the CPU",
+        selectors={"op": ("group_norm",), "case": ("*/view-combo-*",)},
+        reason="it takes the variance of a channels-last input in one pass, which cancels; "
+        f"see {_PYTORCH}/blob/v2.13.0/aten/src/ATen/native/cpu/group_norm_kernel.cpp",
+        symptom=r"^[\d,]+ of [\d,]+ wrong.*\nthe call: group_norm\(channels-last",
+        devices=("cpu",),
     ),
     KnownFailure(
         name="PyTorch's var and std",
