@@ -1,7 +1,7 @@
 """`builtin` on the torch backend: eager PyTorch, in the form of a Python adapter."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ def supports(call: Any) -> bool | str:
         # It is no known failure, since it crashes, and a few crashes in a row end the op's other cases.
         link = "https://github.com/pytorch/pytorch/issues/183484"
         return f"PyTorch's fused attention crashes on a view that is not aligned to 16 bytes; see {link}"
-    if call.op in _CONVOLUTIONS and call.inputs[0].is_cpu and _upsets_onednn(*call.inputs[:2], call.attrs):
+    if call.op in _CONVOLUTIONS and _upsets_onednn(call.inputs, call.attrs):
         return "on the CPU, PyTorch may crash or be wrong on a channels-last convolution of width 1"
     if dtype not in _PARTLY_SUPPORTED:
         return True
@@ -38,16 +38,15 @@ def supports(call: Any) -> bool | str:
     return True
 
 
-def _upsets_onednn(x: torch.Tensor, weight: torch.Tensor, attrs: Mapping[str, Any]) -> bool:
+def _upsets_onednn(inputs: Sequence[torch.Tensor], attrs: Mapping[str, Any]) -> bool:
     """docs/findings.md has an example of each of the two faults."""
+    x, weight = inputs[:2]
+    if not (x.is_cpu and x.shape[-1] == weight.shape[-1] == 1):
+        return False
     channels = 1 - weight.ndim
     has_channels_last = any(one.shape[channels] > 1 and one.stride(channels) == 1 for one in (x, weight))
     is_dilated = bool(np.ravel(attrs["dilation"])[-1] > 1)
-    return (
-        x.shape[-1] == weight.shape[-1] == 1
-        and has_channels_last
-        and (is_dilated or not weight.is_contiguous())
-    )
+    return has_channels_last and (is_dilated or not weight.is_contiguous())
 
 
 def is_misaligned(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *mask: torch.Tensor) -> bool:

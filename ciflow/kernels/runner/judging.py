@@ -200,7 +200,8 @@ class Judging:
 
     def _expected(self, cases: Sequence[Case]) -> Iterator[tuple[Case, Call, ExpectedResult | NotComputed]]:
         """For cases of one unit, whose expected results are quicker to compute together."""
-        calls = [call for kind, same in groupby(cases, type) for call in kind.calls_of(list(same))]
+        runs = [list(run) for _, run in groupby(cases, type)]
+        calls = [call for run in runs for call in run[0].calls_of(run)]
         skips = [matching_rule(self.rules.skip, case, call) for case, call in zip(cases, calls, strict=True)]
         kept = [n for n, skip in enumerate(skips) if not skip]
         answers = iter(

@@ -112,11 +112,11 @@ class GuardedCall:
 
     def _take(self, returned: object) -> None:
         """Finds the results to compare, which for a gradient takes the backward pass."""
-        results = list(returned) if isinstance(returned, (list, tuple)) else [returned]
+        items = returned if isinstance(returned, (list, tuple)) else [returned]
+        results = self._tensors([y for y in items if y is not None] if self._written else items)
         if self._written:
-            results = self._tensors([y for y in results if y is not None])
             results, self._unwritten = with_written(results, self._inputs, self._task.outputs)
-        self._results = self._returned = self._tensors(results)
+        self._results = self._returned = results
         if backward := self._task.call.backward:
             self._gradients = self._run_backward()
             self._results = self._tensors([self._gradients[backward.position]])

@@ -90,5 +90,5 @@ def synchronize(device: torch.device) -> None:
     kind = device.type
     if kind in ("cuda", "xpu"):
         getattr(torch, kind).synchronize(device)
-    elif kind != "cpu" and hasattr(module := getattr(torch, kind, None), "synchronize"):
-        module.synchronize()
+    elif kind != "cpu" and (wait := getattr(getattr(torch, kind, None), "synchronize", None)):
+        wait()

@@ -130,7 +130,7 @@ def _poison_for(width: int, position: int) -> np.generic:
 def _aligned(count: int, dtype: np.dtype[Any]) -> np.ndarray:
     """As torch.empty would place it. That, and then its `numpy`, would take several times as long."""
     raw = np.empty(count * dtype.itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(count, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % _ALIGNMENT)
+    return np.ndarray(count, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % _ALIGNMENT)
 
 
 def stored_shape(dtype: DType, shape: Sequence[int]) -> tuple[int, ...]:
