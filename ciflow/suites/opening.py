@@ -46,6 +46,7 @@ def _kind(options: ShardOptions) -> ModuleType:
 @contextmanager
 def _with_workers(options: ShardOptions[JudgedSuite]) -> Iterator[ShardOptions]:
     """Decides on the workers, and starts to load torch for them, which takes as long as a browser's start."""
+    importlib.import_module("numpy")  # without the extra `run`, say so before a child fails for lack of it
     from ciflow.kernels.processes.shared_torch import sharing_torch, torch_environment
 
     job, needs, count = options.job, options.suite.worker_needs, worker_count(options)

@@ -41,12 +41,13 @@ def supports(call: Any) -> bool | str:
 def _upsets_onednn(inputs: Sequence[torch.Tensor], attrs: Mapping[str, Any]) -> bool:
     """docs/findings.md has an example of each of the two faults."""
     x, weight = inputs[:2]
-    if not (x.is_cpu and x.shape[-1] == weight.shape[-1] == 1):
+    if not x.is_cpu or x.dtype is torch.float64 or not x.shape[-1] == weight.shape[-1] == 1:
         return False
     channels = 1 - weight.ndim
     has_channels_last = any(one.shape[channels] > 1 and one.stride(channels) == 1 for one in (x, weight))
-    is_dilated = bool(np.ravel(attrs["dilation"])[-1] > 1)
-    return has_channels_last and (is_dilated or not weight.is_contiguous())
+    stride, padding, dilation = (int(np.ravel(attrs[key])[-1]) for key in ("stride", "padding", "dilation"))
+    may_crash = stride > 1 and padding > 0 and dilation > 1
+    return has_channels_last and (may_crash or (attrs["groups"] > 1 and not weight.is_contiguous()))
 
 
 def is_misaligned(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *mask: torch.Tensor) -> bool:

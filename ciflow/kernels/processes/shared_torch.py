@@ -1,7 +1,4 @@
-"""The environment in which torch loads, and one import of it for all workers.
-
-Nothing here needs NumPy, so that torch can begin to load before it.
-"""
+"""The environment in which torch loads, and one import of it for all workers."""
 
 import contextlib
 import os
