@@ -8,7 +8,7 @@ from ciflow.core.ids import CaseId, Unit
 from ciflow.core.own_ops import OwnOp
 from ciflow.core.units import KnownOps, parse_unit
 from ciflow.kernels.cases.case import CaseSource, StoredCase
-from ciflow.kernels.cases.fuzzed import Draw, random_calls
+from ciflow.kernels.cases.fuzzed import CallDraw, random_calls
 from ciflow.kernels.cases.oracle import expect
 from ciflow.kernels.inputs.choices import Choices, Randomness
 from ciflow.kernels.numerics.precision import Precision
@@ -41,7 +41,7 @@ def op_cases(op: str | OwnOp, dtype: str = "f32", *, max_side: int = 9) -> st.Se
         spec = record_of(known[name]).call_spec(_HypothesisChoices(draw), parsed, max_elements, max_side)
         case_name = f"drawn@{draw(st.integers(0, 2**32))}"
         rng = Randomness(CaseId.of(Unit.of(name, parsed), case_name))
-        [(call, terms)] = random_calls(known[name], [Draw(spec, Choices(), rng)])
+        [(call, terms)] = random_calls(known[name], [CallDraw(spec, Choices(), rng)])
         expected = expect(call, Precision(webgpu=False), terms)
         if call.own:  # or its check would skip the whole test
             assume(expected.compares_anything)

@@ -61,7 +61,7 @@ class FuzzSeries:
 
 
 @read_only(eq=False)
-class Draw:
+class CallDraw:
     """A call without its values, and what those are to be generated from."""
 
     spec: CallSpec
@@ -110,7 +110,7 @@ class FuzzedCase(Case):
         position = positions[int(rng.fraction() * len(positions))]
         return with_gradient(call, position, self.series.backward_reuses_buffers)
 
-    def draw(self) -> Draw:
+    def draw(self) -> CallDraw:
         record, limit = record_of(self.signature), self.series.max_elements
         rng = Randomness(self.id)
         choices: Choices = RandomChoices(rng)
@@ -121,10 +121,10 @@ class FuzzedCase(Case):
         for _ in range(_ATTEMPTS):
             spec = record.call_spec(choices, self.dtype, limit)
             if spec.elements <= limit and not (self.is_gradient and record.lacks_gradient(spec)):
-                return Draw(spec, choices, rng, self.series.nonfinite)
+                return CallDraw(spec, choices, rng, self.series.nonfinite)
             choices = RandomChoices(rng)
         simplest = Choices()
-        return Draw(record.call_spec(simplest, self.dtype, limit), simplest, rng, self.series.nonfinite)
+        return CallDraw(record.call_spec(simplest, self.dtype, limit), simplest, rng, self.series.nonfinite)
 
 
 def fuzzed_case(op: Op, dtype: DType, series: FuzzSeries, number: int) -> FuzzedCase:
@@ -174,7 +174,7 @@ def with_gradient(call: Call, position: int, may_overwrite: bool) -> Call:
     return replace(call, backward=Backward(position, tuple(upstream), may_overwrite, is_generated=True))
 
 
-def random_calls(op: Op, draws: Sequence[Draw]) -> Iterator[tuple[Call, Terms]]:
+def random_calls(op: Op, draws: Sequence[CallDraw]) -> Iterator[tuple[Call, Terms]]:
     """Fills each spec with random values, which do not depend on the other draws."""
     record = record_of(op)
     drawn = [_raw_inputs(record, draw) for draw in draws]
@@ -189,7 +189,7 @@ def random_calls(op: Op, draws: Sequence[Draw]) -> Iterator[tuple[Call, Terms]]:
         yield call_of(op, spec, inputs), terms
 
 
-def _raw_inputs(record: OpInputSpace, draw: Draw) -> tuple[list[RawInput], Terms]:
+def _raw_inputs(record: OpInputSpace, draw: CallDraw) -> tuple[list[RawInput], Terms]:
     spec, choices, rng = draw.spec, draw.choices, draw.rng
     inputs: list[RawInput] = []
     has_pattern = False
@@ -223,7 +223,7 @@ def call_of(op: Op, spec: CallSpec, inputs: Sequence[Tensor]) -> Call:
         dtype=spec.dtype,
         attrs=spec.attrs,
         inputs=(inputs[0], inputs[0]) if spec.twice else tuple(inputs),
-        layouts=layouts if layouts and layouts.count(Layout.CONTIGUOUS) < len(layouts) else (),
+        layouts=layouts if layouts.count(Layout.CONTIGUOUS) < len(layouts) else (),
         twice=spec.twice,
         own=if_own(op),
     )

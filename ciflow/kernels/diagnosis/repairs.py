@@ -6,11 +6,10 @@ from dataclasses import replace
 
 from ciflow.core.diagnosis.causes import CauseKind, LikelyCause
 from ciflow.core.errors import CiflowError
-from ciflow.core.platforms import Backend, Gpu
 from ciflow.core.results import Status
 from ciflow.kernels.backends.host import Adapter, BatchRefused, HostLost, Target
-from ciflow.kernels.backends.webgpu.channel import NativeChannel
-from ciflow.kernels.backends.webgpu.host import KernelHost, kernel_library
+from ciflow.kernels.backends.webgpu.host import kernel_library
+from ciflow.kernels.backends.webgpu.software_device import SoftwareDevice
 from ciflow.kernels.diagnosis.edits import Edit, barriers, slips
 from ciflow.kernels.libraries.kernel import Device, Kernel, Shader
 from ciflow.kernels.numerics.calls import Call, Computed, NotComputed, Task
@@ -31,9 +30,7 @@ class RepairSearch:
     def __init__(self, target: Target, adapter: Adapter) -> None:
         self._library = kernel_library(target)
         self._device = Device(frozenset(adapter.features), adapter.limits)
-        native = replace(target, backend=Backend.WGPU, gpu=Gpu.SOFTWARE, options={})
-        self._host = KernelHost(NativeChannel(native), self._kernel)
-        self._adapter: Adapter | None = None
+        self._software = SoftwareDevice(target, self._kernel)
         self._edit: Edit | None = None
         self._found: set[Edit | None] = set()
         self.slips_left = _MOST_SLIPS
@@ -54,8 +51,7 @@ class RepairSearch:
         return LikelyCause(CauseKind.SLIP, str(edit), (len(trials),)) if edit else None
 
     def close(self) -> None:
-        self._adapter = None
-        self._host.stop()
+        self._software.close()
 
     def _edits(self, edits_of: Callable[[Shader], Iterable[Edit]], trial: Trial) -> list[Edit]:
         call, expected = trial
@@ -73,12 +69,10 @@ class RepairSearch:
 
     def _passes(self, edit: Edit | None, trial: Trial) -> bool:
         call, expected = trial
-        self._adapter, self._edit = self._adapter or self._host.start(), edit
-        packed = self._host.pack([Task(call, expected.specs)], self._adapter)
-        # What the compiler logs of an edited shader would only confuse.
-        self._host.submit(replace(packed.request, head={**packed.request.head, "isQuiet": True}))
+        self._edit = edit
         try:
-            [outcome] = packed.read(0, *filter(None, self._host.collect(_SECONDS)))
+            # What the compiler logs of an edited shader would only confuse.
+            outcome = self._software.run(Task(call, expected.specs), _SECONDS, is_quiet=True)
         except BatchRefused:
             return False
         return isinstance(outcome, Computed) and judge(call, expected, outcome).status is Status.PASS

@@ -12,8 +12,8 @@ from ciflow.core.errors import CiflowError
 from ciflow.core.libraries import backends_of
 from ciflow.core.platforms import Backend, Gpu
 from ciflow.kernels.backends.host import Adapter, BatchRefused, HostLost, Target
-from ciflow.kernels.backends.webgpu.channel import NativeChannel
-from ciflow.kernels.backends.webgpu.host import KernelHost, kernel_library
+from ciflow.kernels.backends.webgpu.host import kernel_library
+from ciflow.kernels.backends.webgpu.software_device import SoftwareDevice
 from ciflow.kernels.libraries.kernel import (
     Access,
     Binding,
@@ -47,7 +47,7 @@ class LoopLimit:
     def __init__(self, target: Target, adapter: Adapter) -> None:
         self._target, self._applies = target, _is_llvmpipe(target, adapter)
         self._device = Device(frozenset(adapter.features), adapter.limits)
-        self._host: KernelHost | None = None
+        self._software = SoftwareDevice(target, self._counting)
 
     def note(self, task: Task) -> str | None:
         """Only ciflow's own dispatches can be counted. For other libraries, long inputs give a hint."""
@@ -62,9 +62,7 @@ class LoopLimit:
         return f"this may not be the kernel's fault: {_LIMIT}" if is_long else None
 
     def close(self) -> None:
-        if host := self._host:
-            self._host = None
-            host.stop()
+        self._software.close()
 
     @cached_property
     def _library(self) -> KernelLibrary:
@@ -79,14 +77,8 @@ class LoopLimit:
         with suppress(CiflowError, HostLost, BatchRefused):
             if not self._has_loops(task):
                 return False
-            if self._host is None:
-                native = replace(self._target, backend=Backend.WGPU, gpu=Gpu.SOFTWARE, options={})
-                self._host = KernelHost(NativeChannel(native), self._counting)
-                self._own_adapter = self._host.start()
             counted = Task(task.call, (*task.outputs, TensorSpec(DType.U32, (1,))))
-            packed = self._host.pack([counted], self._own_adapter)
-            self._host.submit(packed.request)
-            [outcome] = packed.read(0, *filter(None, self._host.collect(_SECONDS)))
+            outcome = self._software.run(counted, _SECONDS)
             return isinstance(outcome, Computed) and outcome.outputs[-1].data[0] == 1
         self.close()
         return False
